@@ -1,0 +1,1 @@
+"""The kernel agent: from a profile to variants of the hot kernels."""

@@ -1,0 +1,1 @@
+"""Kernels to their sources, or to the reason why they have none."""

@@ -1,0 +1,24 @@
+"""The command line. Commands import their heavy parts when called, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from hyperloom.errors import HyperloomError
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+@app.callback()
+def hyperloom() -> None:
+    """Turn a GPU profile into kernel patches whose speed-up is proved."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="hyperloom")
+    except HyperloomError as error:
+        print(f"hyperloom: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

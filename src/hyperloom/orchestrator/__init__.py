@@ -1,0 +1,1 @@
+"""The graph that takes a run from its input to its report."""

@@ -1,0 +1,1 @@
+"""What runs inside the workload's Python. Imports only the standard library, torch and Triton."""

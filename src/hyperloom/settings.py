@@ -1,0 +1,23 @@
+"""Every setting, with its default."""
+
+from pathlib import Path
+
+from hyperloom.records.base import Record
+
+
+class Settings(Record):
+    # Triage
+    source_roots: tuple[Path, ...] = ()
+
+    # Run
+    runs_dir: Path = Path("runs")
+    target: str | None = None
+    """None means the GPU that is present, or else MI355X."""
+    python: str | None = None
+    """The interpreter for presets. None means our own."""
+    budget_s: float = 240
+    noise_floor: float = 0.02
+    min_share: float = 0.01
+    max_kernels: int = 8
+    capture_cap_mb: int = 1024
+    workload_timeout_s: float = 3600

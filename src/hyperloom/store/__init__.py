@@ -1,0 +1,1 @@
+"""What Hyperloom keeps on disk."""

@@ -1,0 +1,1 @@
+"""Starting the user's program, and processes that run its code."""
