@@ -20,4 +20,6 @@ class Settings(Record):
     min_share: float = 0.01
     max_kernels: int = 8
     capture_cap_mb: int = 1024
+    patience_s: float = 20
+    """What a variant may take to compile or run, beyond a multiple of the original's time."""
     workload_timeout_s: float = 3600

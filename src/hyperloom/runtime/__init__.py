@@ -1,1 +1,5 @@
-"""What runs inside the workload's Python. Imports only the standard library, torch and Triton."""
+"""What runs inside the workload's Python. Imports only the standard library, torch, numpy and Triton."""
+
+from hyperloom.runtime.loader import load
+
+__all__ = ["load"]

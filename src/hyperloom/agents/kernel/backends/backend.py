@@ -1,0 +1,33 @@
+"""What a backend is given, and what it returns."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from hyperloom.records.base import Record
+from hyperloom.records.judging import Attempt, BaseCase, Baseline, Variant
+from hyperloom.runtime.wire import Target
+
+
+class Task(Record):
+    baseline: Baseline
+    target: Target
+    source_roots: tuple[Path, ...]
+    noise_floor: float
+    deadline: float
+    """On the monotonic clock."""
+    width: int
+    """How many variants the judge can work on at once."""
+
+
+class Proposal(Record):
+    finalist: Variant | None
+    notes: tuple[str, ...] = ()
+
+
+class Screen(Protocol):
+    def __call__(self, variant: Variant, cases: Sequence[BaseCase], thorough: bool = False) -> Attempt: ...
+
+
+class Backend(Protocol):
+    def __call__(self, task: Task, screen: Screen) -> Proposal: ...

@@ -1,0 +1,80 @@
+"""Edits to a source text that leave all else, comments and line endings included, as it is."""
+
+import ast
+import itertools
+from collections.abc import Sequence
+
+from hyperloom.agents.kernel.launch_site import parse
+from hyperloom.patches.diff import lines_of
+
+WIDTH = 100
+
+
+class Editor:
+    def __init__(self, text: str) -> None:
+        self._bom, self._text = text[: text.startswith("\ufeff")], text.removeprefix("\ufeff")
+        self._lines = lines_of(self._text)
+        self._starts = [0, *itertools.accumulate(map(len, self._lines))]
+        self._newline = "\r\n" if "\r\n" in text else "\n"
+        self._edits: list[tuple[int, int, str]] = []
+        self.step = "\t" if any(line.startswith("\t") for line in self._lines) else "    "
+
+    def text_of(self, node: ast.expr) -> str:
+        return self._text[slice(*self._span(node))]
+
+    def starts_its_line(self, node: ast.stmt) -> bool:
+        line = self._lines[node.lineno - 1]
+        return not line.encode()[: node.col_offset].strip() and not line.lstrip().startswith("elif")
+
+    def wrap(self, node: ast.expr, before: str, after: str) -> None:
+        start, end = self._span(node)
+        self._edits += [(start, start, before), (end, end, after)]
+
+    def replace(self, node: ast.expr, text: str) -> None:
+        self._edits.append((*self._span(node), text))
+
+    def insert_above(self, line: int, lines: Sequence[str], past_comments: bool = True) -> None:
+        indent = self.indent_of(line)
+        while past_comments and line > 1 and self._lines[line - 2].startswith(indent + "#"):
+            line -= 1
+        start = self._starts[line - 1]
+        self._edits.append((start, start, "".join(indent * bool(each) + each + self._newline for each in lines)))
+
+    def add_argument(self, call: ast.Call, text: str) -> None:
+        last = max([*call.args, *call.keywords], key=lambda node: (node.lineno, node.col_offset))
+        closing = self._span(call)[1] - 1
+        between = "".join(line.partition("#")[0] for line in lines_of(self._text[self._span(last)[1] : closing]))
+        has_comma, end_line = "," in between, call.end_lineno or 0
+        if has_comma and not self._text[self._starts[end_line - 1] : closing].strip():
+            start = self._starts[end_line - 1]
+            self._edits.append((start, start, f"{self.indent_of(last.lineno)}{text},{self._newline}"))
+        else:
+            place = closing if has_comma or ")" in between else self._span(last)[1]
+            self._edits.append((place, place, f" {text}," if has_comma else f", {text}"))
+
+    def require_import(self, module: str) -> None:
+        body = parse(self._text).body
+        imports = [node for node in body if isinstance(node, ast.Import)]
+        if not any(each.name.partition(".")[0] == module and not each.asname for node in imports for each in node.names):
+            anchors = [
+                node for node in body if isinstance(node, ast.Import | ast.ImportFrom) and "__future__" not in ast.unparse(node)
+            ]
+            anchor = next((node for node in anchors if "triton" in ast.unparse(node)), anchors[0] if anchors else body[0])
+            self.insert_above(anchor.lineno, [f"import {module}"], past_comments=False)
+
+    def indent_of(self, line: int) -> str:
+        text = self._lines[line - 1]
+        return text[: len(text) - len(text.lstrip(" \t"))]
+
+    def result(self) -> str:
+        parts, position = [self._bom], 0
+        for start, end, text in sorted(self._edits, key=lambda edit: edit[:2]):
+            parts += [self._text[position:start], text]
+            position = end
+        return "".join(parts) + self._text[position:]
+
+    def _span(self, node: ast.expr | ast.keyword) -> tuple[int, int]:
+        def offset(line: int, column: int) -> int:  # `ast` counts columns in bytes.
+            return self._starts[line - 1] + len(self._lines[line - 1].encode()[:column].decode())
+
+        return offset(node.lineno, node.col_offset), offset(node.end_lineno or 0, node.end_col_offset or 0)

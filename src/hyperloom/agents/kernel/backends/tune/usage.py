@@ -1,0 +1,79 @@
+"""How a kernel's body uses its parameters."""
+
+import ast
+from dataclasses import dataclass
+
+from hyperloom.agents.kernel.launch_site import Function, names_in
+
+SHAPING_CALLS = {"arange", "zeros", "full", "make_block_ptr", "make_tensor_descriptor"}
+STEPPING_CALLS = {"cdiv", "range", "static_range"}
+
+
+@dataclass(frozen=True)
+class Usage:
+    shaping: frozenset[str]
+    """Names that size a tile."""
+    tiling: frozenset[tuple[str, str]]
+    """Pairs of a size and the step that a loop takes through it."""
+    compared: frozenset[str]
+    """Sizes that a mask or a boundary check keeps to."""
+    scaling_program: frozenset[str]
+    """Names that a program's id is multiplied by, so that the grid has to know them."""
+    may_loop: bool
+
+
+def called(node: ast.AST) -> str:
+    return ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else ""
+
+
+def division(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
+    """The size and the step of `cdiv(size, step)`, `size // step` or `(size + step - 1) // step`."""
+    if isinstance(node, ast.Call) and called(node) in ("cdiv", "ceil_div") and len(node.args) == 2:
+        return node.args[0], node.args[1]
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
+        size = node.left
+        while isinstance(size, ast.BinOp) and isinstance(size.op, ast.Add | ast.Sub):
+            if not isinstance(size.right, ast.Constant) and not names_in(size.right) <= names_in(node.right):
+                break
+            size = size.left
+        return size, node.right
+    return None
+
+
+def usage_of(kernel: Function) -> Usage:
+    shaping, compared, scaling = set[str](), set[str](), set[str]()
+    tiling = set[tuple[str, str]]()
+    nodes = [node for statement in kernel.body for node in ast.walk(statement)]
+    ids = _program_ids(nodes)
+    for node in nodes:
+        if called(node) in SHAPING_CALLS:
+            shaping |= names_in(node)
+        if isinstance(node, ast.Compare) or called(node) in ("make_block_ptr", "make_tensor_descriptor"):
+            compared |= names_in(node)
+        steps = division(node)
+        if isinstance(node, ast.Call) and called(node) in STEPPING_CALLS and len(node.args) == 3:
+            steps = node.args[1], node.args[2]
+        if steps:
+            tiling |= {(size, step) for size in names_in(steps[0]) for step in names_in(steps[1])}
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+            for one, other in ((node.left, node.right), (node.right, node.left)):
+                if isinstance(other, ast.Name) and (called(one) == "program_id" or ast.unparse(one) in ids):
+                    scaling.add(other.id)
+    is_persistent = any(called(node) == "num_programs" for node in nodes)
+    may_loop = any(
+        isinstance(node, ast.For | ast.While) or (isinstance(node, ast.Call) and isinstance(node.func, ast.Name))
+        for node in nodes
+    )
+    return Usage(
+        frozenset(shaping), frozenset(tiling), frozenset(compared), frozenset(() if is_persistent else scaling), may_loop
+    )
+
+
+def _program_ids(nodes: list[ast.AST]) -> set[str]:
+    """Names computed from program ids alone, as grouped orderings do, up to the point where they index data."""
+    ids = set[str]()
+    for node in sorted((each for each in nodes if isinstance(each, ast.Assign)), key=lambda each: each.lineno):
+        calls = set(map(called, ast.walk(node.value)))
+        if ("program_id" in calls or names_in(node.value) & ids) and not calls & {"arange", "load"}:
+            ids |= names_in(node, ast.Store)
+    return ids

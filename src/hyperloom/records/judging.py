@@ -1,0 +1,94 @@
+"""What backends propose, and what the judge says of it."""
+
+from pathlib import Path
+from typing import Literal
+
+from hyperloom.records.base import Record
+from hyperloom.runtime.requests import Method, Resources
+from hyperloom.runtime.wire import Case
+
+Decision = Literal[
+    "keep", "within_noise", "slower", "inconclusive", "wrong", "failed", "unmeasured", "no_variant"
+]
+
+
+class Recording(Record):
+    """The calls to one kernel's launcher."""
+
+    cases: tuple[Case, ...]
+    small_cases: tuple[Case, ...] = ()
+    """For the interpreter, where `cases` hold shapes alone."""
+    notes: tuple[str, ...] = ()
+
+
+class BaseCase(Record):
+    """A case on which the original works."""
+
+    case: Case
+    time_us: float | None = None
+    resources: tuple[Resources, ...] = ()
+    """Empty if the launcher cannot be compiled away from the GPU."""
+    compile_s: float = 0
+    check_s: float = 0
+
+    @property
+    def weight(self) -> float:
+        return self.case.calls * (self.time_us or sum(each.size for each in self.case.storages))
+
+
+class Baseline(Record):
+    cases: tuple[BaseCase, ...]
+    """Heaviest first."""
+    small_cases: tuple[Case, ...] = ()
+    method: Method | None = None
+    bandwidth: float | None = None
+    """How near the original comes to a plain copy of its tensors, where 1 is as fast."""
+    notes: tuple[str, ...] = ()
+
+
+class Variant(Record):
+    backend: str
+    summary: str
+    diff: str
+    root: Path
+    """The folder that the diff's paths start from."""
+
+
+class Attempt(Record):
+    backend: str
+    summary: str
+    patch: str
+    outcome: Literal["timed", "checked", "compiled", "dropped", "wrong", "failed"]
+    detail: str = ""
+    speedup: float | None = None
+    """From the search. It ranks attempts, and proves nothing."""
+    rank: float | None = None
+    """Higher is more promising; None for an attempt that cannot be used."""
+
+
+class Interval(Record):
+    """A ratio with its 95% confidence interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+class CaseResult(Record):
+    name: str
+    shapes: str
+    calls: float
+    original_us: float | None = None
+    variant_us: float | None = None
+    speedup: Interval | None = None
+
+
+class Verdict(Record):
+    decision: Decision
+    detail: str
+    speedup: Interval | None = None
+    noise: float | None = None
+    """How far two copies of the original may differ, as a fraction."""
+    checked: bool = False
+    """Whether the changed code ran, and agreed with the original."""
+    cases: tuple[CaseResult, ...] = ()

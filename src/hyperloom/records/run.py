@@ -1,0 +1,63 @@
+"""A run, as `run.json` holds it."""
+
+from pathlib import Path
+from typing import Literal
+
+from hyperloom.records.base import Record
+from hyperloom.records.judging import Attempt, CaseResult, Decision, Interval
+from hyperloom.records.triage import Kernel
+from hyperloom.runtime.wire import Target
+
+
+class Skipped(Kernel):
+    skipped: str
+    """Why no backend got it."""
+    starter: str | None = None
+    """A workload script inside the run, where the run had no workload."""
+
+
+class Dispatched(Kernel):
+    decision: Decision
+    detail: str
+    speedup: float | None
+    interval: Interval | None
+    noise: float | None
+    checked: bool
+    patch: str | None
+    patch_root: Path | None
+    """Where `git apply` or `patch -p1` takes the patch."""
+    cases: tuple[CaseResult, ...]
+    notes: tuple[str, ...]
+    attempts: tuple[Attempt, ...]
+
+
+class Conditions(Record):
+    """What a run's workload was, and what it ran on."""
+
+    workload: str
+    scope: str | None = None
+    """What a preset stands for, and what it does not."""
+    target: Target
+    measured: bool
+    torch: str
+    triton: str
+
+
+class Run(Record):
+    schema_version: Literal[1] = 1
+    id: str
+    conditions: Conditions | None
+    """None for a run that was given a report or trace alone."""
+    noise_floor: float
+    duration_s: float
+    warnings: tuple[str, ...]
+    kernels: tuple[Dispatched | Skipped, ...]
+
+    @property
+    def dispatched(self) -> list[Dispatched]:
+        return [kernel for kernel in self.kernels if isinstance(kernel, Dispatched)]
+
+    @property
+    def has_failed(self) -> bool:
+        decisions = {kernel.decision for kernel in self.dispatched} - {"no_variant"}
+        return bool(decisions) and decisions <= {"failed", "wrong"}

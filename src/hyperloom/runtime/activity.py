@@ -1,0 +1,109 @@
+"""Device activity, from torch.profiler."""
+
+import bisect
+import dataclasses
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from hyperloom.runtime.wire import Activity, Findings
+
+if TYPE_CHECKING:
+    from hyperloom.runtime.observer import Observer
+
+
+class Event(NamedTuple):
+    start_ns: int
+    duration_ns: int
+    name: str
+
+
+def start_profiler() -> Any:
+    profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+    profiler.start()
+    return profiler
+
+
+def stop_profiler(profiler: Any) -> list[Event]:
+    torch.cuda.synchronize()
+    profiler.stop()
+    return sorted(
+        Event(event.start_ns(), event.duration_ns(), event.name())
+        for event in profiler.profiler.kineto_results.events()
+        if event.device_type() == torch.autograd.DeviceType.CUDA and not event.is_user_annotation()
+    )
+
+
+class WorkloadActivity:
+    """Profiles a process from its first use of the GPU. Starting sooner would break a later fork."""
+
+    def __init__(self, hold: Callable[[], None]) -> None:
+        self._hold = hold
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+        initialise, set_device = torch.cuda._lazy_init, torch._C._cuda_setDevice
+
+        def initialise_and_start() -> None:
+            initialise()
+            if self._thread is None and torch.cuda.is_initialized():
+                self._start()
+
+        def follow_device(device: int) -> None:
+            # Synchronising another rank's GPU would create a context on it.
+            set_device(device)
+            self._device = device
+
+        torch.cuda._lazy_init, torch._C._cuda_setDevice = initialise_and_start, follow_device
+
+    def _reset(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._started, self._stop = threading.Event(), threading.Event()
+        self._events: list[Event] = []
+        self._error: Exception | None = None
+        self._device: int | None = None
+
+    def _start(self) -> None:
+        # A profiler must stop on the thread that started it, and any thread may be the one that exits.
+        self._thread = threading.Thread(target=self._profile, daemon=True)
+        self._hold()
+        self._thread.start()
+        self._started.wait(60)
+
+    def _profile(self) -> None:
+        try:
+            profiler = start_profiler()
+            self._started.set()
+            self._stop.wait()
+            if self._device is not None:
+                torch.cuda.set_device(self._device)
+            self._events = stop_profiler(profiler)
+        except Exception as error:
+            self._error = error
+            self._started.set()
+
+    def add_to(self, findings: Findings, observer: "Observer | None") -> Findings:
+        if self._thread is None:
+            return findings
+        self._stop.set()
+        self._thread.join()
+        trials = observer.autotuning_ns if observer else []
+        calls, time_ns = Counter[str](), Counter[str]()
+        for event in self._events:
+            before = bisect.bisect(trials, event.start_ns, key=lambda trial: trial[0])
+            if not before or event.start_ns > trials[before - 1][1]:
+                calls[event.name] += 1
+                time_ns[event.name] += event.duration_ns
+        activities = tuple(
+            Activity(name, count, time_ns[name] / 1000, observer.definition(name) if observer else None)
+            for name, count in calls.items()
+        )
+        warnings = findings.warnings
+        if self._error or (findings.activities and not activities):
+            cause = self._error or "does the workload run a profiler of its own?"
+            warnings += (f"torch.profiler saw nothing in process {os.getpid()}: {cause}",)
+            activities = findings.activities
+        return dataclasses.replace(findings, activities=activities, warnings=warnings)

@@ -1,0 +1,94 @@
+"""Storage contents: shared between cases, and resampled past the size cap."""
+
+import hashlib
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hyperloom.runtime.arguments import Span
+from hyperloom.runtime.wire import Storage
+
+SAMPLE_VALUES = 1 << 16
+ALWAYS_KEPT_BYTES = 1 << 18
+INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@dataclass(eq=False)
+class Contents:
+    size: int
+    on_gpu: bool
+    payload: bool
+    data: Any = None
+    sample_width: int = 0
+
+    @property
+    def is_constant(self) -> bool:
+        """True for zeros, ones and the like, in any dtype."""
+        return self.data is None or torch.equal(self.data[8:], self.data[:-8])
+
+    def write(self, folder: Path) -> Storage:
+        name = None
+        if self.data is not None:
+            name = hashlib.sha256(self.data.numpy()).hexdigest()[:32] + ".bin"
+            if not (folder / name).exists():
+                self.data.numpy().tofile(folder / name)
+        return Storage(self.size, self.on_gpu, self.payload, name, self.sample_width)
+
+
+class Keeper:
+    """Copies storages to host memory, within a cap on all the copies that are still in use."""
+
+    def __init__(self, cap_bytes: int, with_payloads: bool) -> None:
+        self._cap, self._with_payloads = cap_bytes, with_payloads
+        self._live: weakref.WeakSet[Contents] = weakref.WeakSet()
+        self._latest: weakref.WeakValueDictionary[tuple[int, int], Contents] = weakref.WeakValueDictionary()
+
+    def keep(self, span: Span) -> Contents:
+        size, is_payload = span.data.numel(), span.payload is not None
+        contents = Contents(size, span.data.device.type != "cpu", is_payload)
+        if is_payload and not self._with_payloads:
+            return contents
+        earlier = self._latest.get((span.address, size))
+        if earlier and not earlier.sample_width and torch.equal(earlier.data, span.data.cpu()):
+            return earlier
+        room = self._cap - sum(each.data.numel() for each in self._live)
+        # No one storage may take more than an eighth, or the first weights would leave nothing for the rest.
+        if is_payload and size > max(ALWAYS_KEPT_BYTES, min(room, self._cap // 8)):
+            contents.data, contents.sample_width = _sample(span), span.payload.itemsize
+        else:
+            contents.data = span.data.to("cpu", copy=True)
+        self._live.add(contents)
+        self._latest[span.address, size] = contents
+        return contents
+
+
+def _sample(span: Span) -> Any:
+    width = span.payload.itemsize
+    values = span.data[: span.data.numel() // width * width].view(INTEGERS[width])
+    places = np.random.default_rng(0).integers(values.numel(), size=SAMPLE_VALUES * 16)
+    drawn = values[torch.from_numpy(places).to(values.device)].cpu()
+    # A pool is mostly unused, and drawing its zeros or garbage would leave nothing to compare.
+    used = drawn != 0
+    if span.payload.is_floating_point and "x2" not in str(span.payload):
+        used &= ~drawn.view(span.payload).double().isnan()
+    return (drawn[used] if used.any() else drawn)[:SAMPLE_VALUES].clone().view(torch.uint8)
+
+
+def read(storage: Storage, folder: Path, gpu: str, with_payloads: bool) -> Any:
+    device = gpu if storage.on_gpu else "cpu"
+    data = torch.empty(storage.size, dtype=torch.uint8, device=device)
+    if storage.blob is None or not storage.size or (storage.payload and not with_payloads):
+        return data
+    stored = torch.from_numpy(np.fromfile(folder / storage.blob, np.uint8))
+    if not storage.sample_width:
+        return data.copy_(stored)
+    width = storage.sample_width
+    sample = stored.view(INTEGERS[width]).to(device)
+    generator = torch.Generator(device).manual_seed(int(storage.blob[:8], 16))
+    for part in data.zero_()[: storage.size // width * width].view(sample.dtype).split(1 << 24):
+        part.copy_(sample[torch.randint(len(sample), part.shape, generator=generator, device=device)])
+    return data

@@ -1,0 +1,32 @@
+"""Put on PYTHONPATH, so that it starts in the workload and in each of its child processes."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def expose_runtime() -> None:
+    # By location: adding our site-packages to the path would shadow the versions that the workload pins.
+    spec = importlib.util.spec_from_file_location("hyperloom", HERE.parents[1] / "__init__.py")
+    assert spec
+    sys.modules["hyperloom"] = importlib.util.module_from_spec(spec)
+
+
+def run_shadowed_sitecustomize() -> None:
+    others = [entry for entry in sys.path if Path(entry).resolve() != HERE]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+if sys.version_info >= (3, 10):  # noqa: UP036 (a workload may call an older system Python)
+    expose_runtime()
+    if "HYPERLOOM_PROBE" in os.environ:
+        from hyperloom.runtime.probe import install
+
+        install(Path(os.environ["HYPERLOOM_PROBE"]))
+run_shadowed_sitecustomize()

@@ -1,0 +1,115 @@
+"""Gets a process's findings onto the disk however it ends: servers kill their workers.
+
+A process that holds findings keeps `<pid>.live` in the probe's folder, and saves them when `<pid>.save`
+appears there.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+SAVE_LIMIT_S = 300
+FATAL_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGQUIT)
+_kill = os.kill
+
+
+def unsaved(folder: Path) -> list[int]:
+    return [int(marker.stem) for marker in folder.glob("*.live")]
+
+
+def ask_to_save(folder: Path, pids: Iterable[int]) -> None:
+    waiting = [pid for pid in pids if (folder / f"{pid}.live").exists()]
+    for pid in waiting:
+        (folder / f"{pid}.save").touch()
+    deadline = time.monotonic() + SAVE_LIMIT_S
+    while time.monotonic() < deadline and any(_is_running(pid) for pid in set(waiting) & set(unsaved(folder))):
+        time.sleep(0.02)
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except OSError:
+        return False
+
+
+class Saver:
+    def __init__(self, folder: Path, save: Callable[[], None]) -> None:
+        self.folder, self._save = folder, save
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+        atexit.register(self.save)
+        leave, kill_group = os._exit, os.killpg
+
+        def save_and_leave(status: int) -> None:
+            try:
+                self.save()
+            finally:
+                leave(status)
+
+        def save_and_kill(pid: int, number: int) -> None:
+            if number in FATAL_SIGNALS:
+                self._before_killing([pid] if pid > 0 else self._members(-pid))
+            _kill(pid, number)
+
+        def save_and_kill_group(group: int, number: int) -> None:
+            if number in FATAL_SIGNALS:
+                self._before_killing(self._members(group))
+            kill_group(group, number)
+
+        vars(os).update(_exit=save_and_leave, kill=save_and_kill, killpg=save_and_kill_group)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._holding = self._saved = False
+
+    def hold(self) -> None:
+        """Says that this process has findings."""
+        if self._holding:
+            return
+        self._holding = True
+        (self.folder / f"{os.getpid()}.live").touch()
+        threading.Thread(target=self._await_request, daemon=True).start()
+        if threading.current_thread() is threading.main_thread() and not signal.getsignal(signal.SIGTERM):
+            signal.signal(signal.SIGTERM, self._on_terminate)
+
+    def save(self) -> None:
+        with self._lock:
+            if not self._holding or self._saved:
+                return
+            self._saved = True
+            self._save()
+            if signal.getsignal(signal.SIGTERM) == self._on_terminate:
+                # A Python handler cannot run while the main thread is stuck in a collective.
+                ctypes.CDLL(None).signal(signal.SIGTERM, None)
+            (self.folder / f"{os.getpid()}.live").unlink()
+
+    def _await_request(self) -> None:
+        while not (self.folder / f"{os.getpid()}.save").exists():
+            time.sleep(0.05)
+        self.save()
+
+    def _on_terminate(self, number: int, frame: Any) -> None:
+        self.save()
+        signal.signal(number, signal.SIG_DFL)
+        _kill(os.getpid(), number)
+
+    def _before_killing(self, pids: list[int]) -> None:
+        if os.getpid() in pids:
+            self.save()
+        ask_to_save(self.folder, pids)
+
+    def _members(self, group: int) -> list[int]:
+        members = []
+        for pid in unsaved(self.folder):
+            with contextlib.suppress(ProcessLookupError):
+                if os.getpgid(pid) == (group or os.getpgrp()):
+                    members.append(pid)
+        return members

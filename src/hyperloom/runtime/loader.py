@@ -1,0 +1,178 @@
+"""Loads a definition from a real file, patched or not, without running the rest of that file."""
+
+import __future__
+
+import ast
+import builtins
+import copy
+import hashlib
+import importlib.util
+import itertools
+import sys
+import tokenize
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from hyperloom.runtime.slices import Statement, outline
+
+_serial = itertools.count()
+_unimportable: set[str] = set()
+
+
+def load(path: str | Path, name: str) -> Any:
+    """Returns the top-level definition `name` of a Python file, even if its package cannot be imported."""
+    return getattr(_shared.module(Path(path).resolve()), name)
+
+
+def import_root(path: Path) -> Path:
+    """The folder that holds a file's top-level package. Inner folders may lack an `__init__.py`."""
+    root = path.parent
+    for depth, folder in enumerate(path.parents):
+        if not folder.name.isidentifier() or depth - path.parents.index(root) > 3:
+            break
+        if (folder / "__init__.py").is_file():
+            root = folder.parent
+    return root
+
+
+class Unavailable:
+    """Stands for a definition that failed to load. That only matters if the launcher uses it."""
+
+    def __init__(self, name: str, error: BaseException) -> None:
+        self.reason = f"`{name}` could not be loaded ({type(error).__name__}: {error})"
+
+    def fail(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ImportError(self.reason)
+
+    __getattr__ = __call__ = __getitem__ = __bool__ = __iter__ = __index__ = __eq__ = fail
+
+
+class Loader:
+    """One private copy of the code, with `overlay` in place of the files that it names."""
+
+    def __init__(self, overlay: Mapping[str, str], scratch: Path | None = None, bare: str = "") -> None:
+        """The function named `bare` loses its decorators: recorded arguments have been through them."""
+        self.overlay = {Path(path): text for path, text in overlay.items()}
+        self.scratch, self.bare = scratch, bare
+        self._slices: dict[Path, Slice] = {}
+
+    def module(self, path: Path) -> ModuleType:
+        return self.slice(path).module
+
+    def slice(self, path: Path) -> "Slice":
+        if path not in self._slices:
+            self._slices[path] = Slice(self, path)
+        return self._slices[path]
+
+    def source(self, path: Path) -> tuple[str, Path]:
+        """A file's text, and a file that holds it, since Triton reads kernels from disk."""
+        if path in self.overlay:
+            assert self.scratch
+            text = self.overlay[path]
+            shadow = self.scratch / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}-{path.name}"
+            shadow.write_bytes(text.encode())
+            return text, shadow
+        if not path.is_file() and path.name == "__init__.py":
+            return "", path
+        with tokenize.open(path) as file:
+            return file.read(), path
+
+
+class Slice:
+    """A module whose statements run only when a name needs them."""
+
+    def __init__(self, loader: Loader, path: Path) -> None:
+        self.loader, self.path, self.root = loader, path, import_root(path)
+        text, self.shadow = loader.source(path)
+        self.outline = outline(text, str(self.shadow))
+        self.package = ".".join(path.parent.relative_to(self.root).parts)
+        self.module = ModuleType(f"{path.stem}_{next(_serial)}")
+        sys.modules[self.module.__name__] = self.module
+        vars(self.module).update(
+            __file__=str(path),
+            __getattr__=self.require,
+            __builtins__={**vars(builtins), "__import__": self._import},
+        )
+        self._done: set[Statement] = set()
+
+    def require(self, name: str) -> Any:
+        namespace = vars(self.module)
+        if name.startswith("__"):
+            raise AttributeError(name)
+        statements, names = self.outline.needed_by(name)
+        for unbound in names:
+            if unbound not in namespace and not hasattr(builtins, unbound) and not self.outline.binds(unbound):
+                self._take_from_stars(unbound)
+        for statement in statements:
+            if statement not in self._done:
+                self._done.add(statement)
+                self._run(statement)
+        if name in namespace:
+            value = namespace[name]
+            if type(value) is Unavailable:
+                del namespace[name]
+                self._done.difference_update(each for each in statements if name in each.binds)
+                value.fail()
+            return value
+        if self.path.name == "__init__.py" and (file := _module_file(self.path.parent / name)):
+            return self.loader.module(file)
+        raise AttributeError(f"{self.path} does not define `{name}`")
+
+    def _run(self, statement: Statement) -> None:
+        node = statement.node
+        if isinstance(node, ast.FunctionDef) and node.name == self.loader.bare:
+            node = copy.copy(node)
+            node.decorator_list = []
+        flags = __future__.annotations.compiler_flag if self.outline.lazy_annotations else 0
+        try:
+            exec(compile(ast.Module([node], []), self.shadow, "exec", flags, True), vars(self.module))
+        except Exception as error:
+            if not statement.binds:
+                raise
+            for name in statement.binds:
+                vars(self.module).setdefault(name, Unavailable(name, error))
+
+    def _take_from_stars(self, name: str) -> None:
+        for star in reversed(self.outline.stars):
+            try:
+                vars(self.module)[name] = getattr(self._import(star.module or "", {}, {}, ("*",), star.level), name)
+            except (AttributeError, ImportError):
+                continue
+            return
+
+    def _import(
+        self, name: str, scope: Any = None, _: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
+    ) -> ModuleType:
+        if level:
+            base = self.path.parents[level - 1]
+            name = ".".join([*base.relative_to(self.root).parts, *filter(None, name.split("."))])
+        top = name.partition(".")[0]
+        file = _module_file(self.root.joinpath(*name.split(".")))
+        is_neighbour = file and file.is_file() or top == self.package.partition(".")[0]
+        if not file or not is_neighbour:
+            return builtins.__import__(name, {}, {}, fromlist or ())
+        if file not in self.loader.overlay and top not in _unimportable and self._is_installed(top):
+            try:
+                return builtins.__import__(name, {}, {}, fromlist or ())
+            except Exception:
+                _unimportable.add(top)
+        return self.loader.module(file if fromlist else _module_file(self.root / top) or file)
+
+    def _is_installed(self, top: str) -> bool:
+        """True if importing `top` gives this very tree. A lone file may be a script: never import those."""
+        spec = importlib.util.find_spec(top) if top else None
+        folders = spec.submodule_search_locations if spec else None
+        return any(Path(folder).resolve() == self.root / top for folder in folders or ())
+
+
+def _module_file(stem: Path) -> Path | None:
+    if (stem / "__init__.py").is_file():
+        return stem / "__init__.py"
+    if stem.with_name(stem.name + ".py").is_file():
+        return stem.with_name(stem.name + ".py")
+    return stem / "__init__.py" if stem.is_dir() else None
+
+
+_shared = Loader({})

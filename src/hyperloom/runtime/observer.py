@@ -1,0 +1,77 @@
+"""Watches a workload's Triton launches: which function ran under which name, and how often."""
+
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+
+from hyperloom.runtime.launches import Call, Watcher, definition_of
+from hyperloom.runtime.wire import Activity, Definition, Findings, Host, Plan
+
+
+class Observer(Watcher):
+    def __init__(self, plan: Plan, hold: Callable[[], None]) -> None:
+        self.plan, self.hold = plan, hold
+        self._defined: dict[str, list[Any]] = {}
+        self.reset()
+        os.register_at_fork(after_in_child=self.reset)
+        define = triton.JITFunction.__init__
+
+        def note_definition(kernel: Any, fn: Any, *args: Any, **kwargs: Any) -> None:
+            define(kernel, fn, *args, **kwargs)
+            self._defined.setdefault(fn.__name__, []).append(fn)
+
+        triton.JITFunction.__init__ = note_definition
+
+    def reset(self) -> None:
+        self.launched: Counter[tuple[str, Any]] = Counter()
+        self.autotuning_ns: list[tuple[int, int]] = []
+        self.warnings: dict[str, str] = {}
+
+    def launch(self, call: Call, run: Callable[..., Any]) -> Any:
+        self.hold()
+        compiled = self._execute(call, run)
+        self.launched[getattr(compiled, "name", call.function.__name__), call.function] += 1
+        return compiled
+
+    def _execute(self, call: Call, run: Callable[..., Any]) -> Any:
+        if self.plan.execution == "skip":
+            return None
+        try:
+            return run()
+        except triton.runtime.errors.InterpreterError as error:
+            name = call.function.__name__
+            self.warnings[name] = f"The interpreter cannot run {name}, so its outputs were not computed: {error}"
+            return None
+
+    def autotune_trial(self, run: Callable[[], list[float]]) -> list[float]:
+        if self.plan.execution != "gpu":
+            return [0.0]
+        torch.cuda.synchronize()
+        start = time.time_ns()
+        try:
+            return run()
+        finally:
+            torch.cuda.synchronize()
+            self.autotuning_ns.append((start, time.time_ns()))
+
+    def definition(self, device_name: str) -> Definition | None:
+        name = device_name.removesuffix(".kd")
+        for (launched_name, function), _ in self.launched.most_common():
+            if launched_name == name:
+                return definition_of(function)
+        # Inductor numbers a hand-written kernel, and launches its own copy of the source.
+        functions = self._defined.get(name, []) + self._defined.get(re.sub(r"_\d+$", "", name), [])
+        written = {definition_of(each) for each in functions if "inductor" not in each.__module__}
+        return written.pop() if len(written) == 1 else None
+
+    def findings(self, host: Host) -> Findings:
+        activities = [
+            Activity(name, calls, 0.0, definition_of(function)) for (name, function), calls in self.launched.items()
+        ]
+        return Findings(host, tuple(activities), warnings=tuple(self.warnings.values()))

@@ -1,0 +1,86 @@
+"""Starts in every Python process of a workload, and stays idle until torch or Triton is imported."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from hyperloom.runtime import wire
+from hyperloom.runtime.exits import Saver
+
+if TYPE_CHECKING:
+    from hyperloom.runtime.observer import Observer
+
+
+def install(plan_file: Path) -> None:
+    probe = Probe(wire.loads(wire.Plan, plan_file.read_text()), plan_file.parent)
+    sys.meta_path.insert(0, AfterImport({"torch": probe.on_torch, "triton": probe.on_triton}))
+
+
+class AfterImport:
+    def __init__(self, callbacks: dict[str, Callable[[], None]]) -> None:
+        self._callbacks = callbacks
+        self._searching = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in self._callbacks or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec and spec.loader and spec.origin:
+            execute = spec.loader.exec_module
+
+            def execute_then_call(module: ModuleType) -> None:
+                execute(module)
+                self._callbacks.pop(name, lambda: None)()
+
+            vars(spec.loader)["exec_module"] = execute_then_call
+        return spec
+
+
+class Probe:
+    def __init__(self, plan: wire.Plan, folder: Path) -> None:
+        self.plan, self.folder = plan, folder
+        self.saver = Saver(folder, self.save)
+        self.observer: Observer | None = None
+        self.activity: Any = None
+
+    def on_torch(self) -> None:
+        if self.plan.execution != "gpu":
+            from hyperloom.runtime.pretend import pretend_torch
+
+            pretend_torch(self.plan.target)
+        elif self.plan.task == "profile":
+            from hyperloom.runtime.activity import WorkloadActivity
+
+            self.activity = WorkloadActivity(self.saver.hold)
+
+    def on_triton(self) -> None:
+        from hyperloom.runtime.launches import watch
+        from hyperloom.runtime.observer import Observer
+        from hyperloom.runtime.pretend import pretend_triton
+        from hyperloom.runtime.recorder import Recorder
+
+        if self.plan.execution != "gpu":
+            pretend_triton(self.plan.target)
+        if self.plan.task == "profile":
+            self.observer = Observer(self.plan, self.saver.hold)
+        else:
+            self.observer = Recorder(self.plan, self.saver.hold, self.folder)
+        watch(self.observer)
+
+    def save(self) -> None:
+        host = wire.Host(sys.executable, str(Path.cwd()), tuple(map(str, sys.path)), tuple(sys.argv))
+        findings = self.observer.findings(host) if self.observer else wire.Findings(host)
+        if self.activity:
+            findings = self.activity.add_to(findings, self.observer)
+        partial = self.folder / f"{os.getpid()}.partial"
+        partial.write_text(wire.dumps(findings))
+        partial.replace(partial.with_suffix(".findings"))

@@ -1,0 +1,193 @@
+"""Records calls to the hot kernels' launchers, with the arguments as they were before the call."""
+
+import dataclasses
+import inspect
+import os
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, Literal
+
+import torch
+
+from hyperloom.runtime.arguments import Span, UnstorableError, flatten, signature
+from hyperloom.runtime.blobs import Keeper
+from hyperloom.runtime.casebook import Casebook, Key, Page, Snapshot
+from hyperloom.runtime.launches import Call, tensor_type
+from hyperloom.runtime.observer import Observer
+from hyperloom.runtime.wire import Findings, Host, Launch, Plan, Site, Tally
+
+GRAPH_COPY_BYTES = 16 << 20
+"""A graph gets a copy node for storages up to this size. Larger ones are read after the replay."""
+
+
+@dataclass
+class Entry:
+    """A call on its way to its launches, or held in a graph."""
+
+    key: Key
+    page: Page | None = None
+    snapshot: Snapshot | None = None
+    in_graph: tuple[Any, list[Span]] | None = None
+    calls: Counter[str] = field(default_factory=Counter)
+    launches: dict[str, tuple[Site, Launch]] = field(default_factory=dict)
+
+
+class Recorder(Observer):
+    def __init__(self, plan: Plan, hold: Callable[[], None], folder: Path) -> None:
+        super().__init__(plan, hold)
+        self._folder, self._kernels = folder, frozenset(plan.kernels)
+        self._not_launchers: set[CodeType] = set()
+        threading.settrace(self._on_call)
+        sys.settrace(self._on_call)
+        if plan.execution == "gpu":
+            self._follow_graphs()
+
+    def reset(self) -> None:
+        super().reset()
+        self._keeper = Keeper(self.plan.cap_bytes, with_payloads=self.plan.execution != "skip")
+        self._book = Casebook()
+        self._entries: dict[FrameType | int, Entry] = {}
+        self._capturing: dict[Key, Entry] | None = None
+        self._has_replayed = False
+        self._launches, self._warm_up = Counter[str](), Counter[str]()
+        self._obstacles: dict[str, str] = {}
+
+    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
+        code = frame.f_code
+        if self._kernels.isdisjoint(code.co_names) or code in self._not_launchers:
+            return None
+        if not _can_be_called_again(frame):
+            self._not_launchers.add(code)
+            return None
+        try:
+            self._entries[frame] = self._begin("launcher", code, _arguments_of(frame))
+        except UnstorableError:
+            return None
+        frame.f_trace_lines = False
+        return self._on_return
+
+    def _on_return(self, frame: FrameType, event: str, _: Any) -> Any:
+        if event == "return":
+            self._entries.pop(frame, None)
+        return self._on_return
+
+    def enter(self, call: Call) -> None:
+        name = call.function.__code__.co_name
+        if name not in self._kernels or call.caller in self._entries:
+            return
+        if sys.gettrace() is None:  # Autograd's threads are not started by Python.
+            sys.settrace(self._on_call)
+        try:
+            origin = (name, call.caller.f_code, call.caller.f_lineno)
+            grid = None if callable(call.grid) else tuple(call.grid)
+            self._entries[id(call)] = self._begin("launch", origin, (call.args, call.kwargs), grid)
+        except UnstorableError as error:
+            self._obstacles[name] = str(error)
+
+    def launch(self, call: Call, run: Callable[..., Any]) -> Any:
+        name = call.function.__code__.co_name
+        if name in self._kernels:
+            entry = self._entries.pop(id(call), None) or self._entries.get(call.caller)
+            if self._capturing is None:
+                self._launches[name] += 1
+            if entry and entry.in_graph:
+                entry.calls[name] += 1
+                entry.launches.setdefault(name, (_site(call.caller), call.describe()))
+            elif entry and entry.page:
+                entry.page.calls[name] += 1
+                if entry.snapshot and name not in entry.launches:
+                    entry.launches[name] = _site(call.caller), call.describe()
+                    entry.page.replace(entry.snapshot, *entry.launches[name])
+        return super().launch(call, run)
+
+    def _begin(self, level: Literal["launcher", "launch"], origin: Hashable, arguments: Any, grid: Any = None) -> Entry:
+        key = Key(level, origin, signature((arguments, grid)), signature((arguments, grid), coarse=True))
+        if self._capturing is not None:
+            if key not in self._capturing:
+                tree, spans = flatten(arguments)
+                self._capturing[key] = Entry(key, in_graph=(tree, list(map(_copied_by_graph, spans))))
+            return self._capturing[key]
+        page = self._book.page(key)
+        return Entry(key, page, self._snapshot(*flatten(arguments)) if page and page.enter(key) else None)
+
+    def _snapshot(self, tree: Any, spans: list[Span]) -> Snapshot:
+        return Snapshot(tree, [self._keeper.keep(span) for span in spans])
+
+    def _follow_graphs(self) -> None:
+        """A launcher under graph replay never sees real data, so its arguments are read after replays."""
+        graph = torch.cuda.CUDAGraph
+        begin, end, replay = graph.capture_begin, graph.capture_end, graph.replay
+
+        def capture_begin(this: Any, *args: Any, **kwargs: Any) -> None:
+            begin(this, *args, **kwargs)
+            self._capturing = this.hyperloom_entries = {}
+
+        def capture_end(this: Any) -> None:
+            captured, self._capturing = self._capturing or {}, None
+            end(this)
+            self._warm_up += self._book.discard(set(captured) if self._has_replayed else None)
+
+        def replay_and_read(this: Any) -> None:
+            replay(this)
+            if self._capturing is None:
+                self._has_replayed = True
+                for entry in getattr(this, "hyperloom_entries", {}).values():
+                    self._read_replay(entry)
+
+        graph.capture_begin, graph.capture_end, graph.replay = capture_begin, capture_end, replay_and_read
+
+    def _read_replay(self, entry: Entry) -> None:
+        self._launches += entry.calls
+        page = self._book.page(entry.key) if entry.calls else None
+        if page and entry.in_graph:
+            page.calls += entry.calls
+            if page.enter(entry.key):
+                snapshot = self._snapshot(*entry.in_graph)
+                for site, launch in entry.launches.values():
+                    page.replace(snapshot, site, launch)
+
+    def findings(self, host: Host) -> Findings:
+        tallies = {
+            name: Tally(self._launches[name], self._warm_up[name], self._obstacles.get(name))
+            for name in self._kernels
+        }
+        cases = self._book.write(self._folder)
+        return dataclasses.replace(super().findings(host), cases=cases, tallies=tallies)
+
+
+def _copied_by_graph(span: Span) -> Span:
+    if span.data.is_cuda and span.data.numel() > GRAPH_COPY_BYTES:
+        return span
+    return dataclasses.replace(span, data=span.data.clone())
+
+
+def _can_be_called_again(frame: FrameType) -> bool:
+    """True for a top-level function that gets its tensors as arguments."""
+    code = frame.f_code
+    resumable = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_NESTED
+    if code.co_flags & resumable or code.co_name not in frame.f_globals or not code.co_filename.endswith(".py"):
+        return False
+    owner = frame.f_globals[code.co_name]
+    is_method = getattr(code, "co_qualname", code.co_name) != code.co_name or inspect.isclass(owner)
+    used = [frame.f_globals.get(name) for name in code.co_names]
+    return not is_method and not any(isinstance(value, torch.Tensor | torch.nn.Module) for value in used)
+
+
+def _arguments_of(frame: FrameType) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    names, rest, keywords, values = inspect.getargvalues(frame)
+    count = frame.f_code.co_argcount
+    args = tuple(values[name] for name in names[:count]) + (values[rest] if rest else ())
+    return args, {name: values[name] for name in names[count:]} | (values[keywords] if keywords else {})
+
+
+def _site(frame: FrameType) -> Site:
+    code = frame.f_code
+    scope = {name: frame.f_globals[name] for name in code.co_names if name in frame.f_globals} | dict(frame.f_locals)
+    integers = {name: value for name, value in scope.items() if type(value) is int}
+    tensors = {name: tensor_type(value) for name, value in scope.items() if isinstance(value, torch.Tensor)}
+    return Site(os.path.realpath(code.co_filename), code.co_name, frame.f_lineno, integers, tensors)

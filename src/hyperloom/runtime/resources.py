@@ -1,0 +1,32 @@
+"""What the compiler says that a kernel needs."""
+
+import re
+import subprocess
+import tempfile
+from typing import Any
+
+import triton
+
+from hyperloom.runtime.requests import Resources
+
+
+def resources_of(compiled: Any, programs: int) -> Resources:
+    if "amdgcn" in compiled.asm:
+        text = compiled.asm["amdgcn"]
+        registers, spills = _number(r"\.vgpr_count:\s*", text), _number(r"\.vgpr_spill_count:\s*", text)
+    else:
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+            cubin.write(compiled.asm["cubin"])
+            cubin.flush()
+            command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin.name]
+            text = subprocess.check_output(command, text=True)
+        registers, spills = _number("REG:", text), _number("STACK:", text) // 4
+    # The assembly's own LDS figure is always 0: Triton allocates it at launch.
+    return Resources(registers, spills, compiled.metadata.shared, compiled.metadata.num_warps, programs)
+
+
+def _number(label: str, text: str) -> int:
+    match = re.search(label + r"(\d+)", text)
+    if not match:
+        raise ValueError(f"the compiler's output has no {label}")
+    return int(match[1])

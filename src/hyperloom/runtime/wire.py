@@ -1,0 +1,191 @@
+"""Records that cross between Hyperloom and the workload's Python, which may lack pydantic."""
+
+import dataclasses
+import functools
+import json
+import types
+import typing
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+Scalar = bool | int | float | str | None
+Execution = Literal["gpu", "interpret", "skip"]
+"""What becomes of a workload's Triton launches."""
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    backend: Literal["hip", "cuda"]
+    arch: str
+    """`gfx950`, or `sm_90`."""
+    compute_units: int
+    shared_memory: int
+    """The most LDS or shared memory that one program may use, in bytes."""
+    cache: int
+    """The last-level cache, in bytes."""
+    warp_size: int
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What an interpreter has."""
+
+    torch: str
+    triton: str
+    gpu: Target | None
+    package: str | None
+    """The folder of the package that was asked for, if it is installed."""
+
+
+@dataclass(frozen=True)
+class Host:
+    """How a workload process was started, so that its launchers can be loaded again."""
+
+    python: str
+    cwd: str
+    path: tuple[str, ...]
+    argv: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Definition:
+    function: str
+    path: str
+    line: int
+
+
+@dataclass(frozen=True)
+class TensorType:
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """A `triton.autotune` or `triton.heuristics` around a kernel."""
+
+    kind: Literal["autotune", "heuristics"]
+    supplies: tuple[str, ...]
+    keys: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One launch, as the kernel received it."""
+
+    kernel: Definition
+    grid: tuple[int, ...]
+    parameters: tuple[str, ...]
+    tensors: dict[str, TensorType]
+    scalars: dict[str, Scalar]
+    constexprs: dict[str, Scalar]
+    options: dict[str, Scalar]
+    wrappers: tuple[Wrapper, ...]
+    """Outermost first."""
+    autotuned: dict[str, Scalar]
+
+
+@dataclass(frozen=True)
+class Site:
+    """The line that launched a kernel, and the sizes in scope there."""
+
+    path: str
+    function: str
+    line: int
+    integers: dict[str, int]
+    tensors: dict[str, TensorType]
+
+
+@dataclass(frozen=True)
+class Storage:
+    size: int
+    on_gpu: bool
+    payload: bool
+    blob: str | None
+    """None where only shapes were recorded."""
+    sample_width: int = 0
+    """If not 0, the blob is a sample of values this many bytes wide, to draw the contents from."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """A recorded call."""
+
+    name: str
+    level: Literal["launcher", "launch"]
+    site: Site
+    launch: Launch
+    arguments: Any
+    storages: tuple[Storage, ...]
+    calls: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the probe in a workload is to do."""
+
+    task: Literal["profile", "record"]
+    execution: Execution
+    target: Target
+    kernels: tuple[str, ...] = ()
+    cap_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Activity:
+    name: str
+    calls: int
+    time_us: float
+    definition: Definition | None
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A kernel's launches in a recording run, whether or not a case stands for them."""
+
+    launches: int = 0
+    warm_up: int = 0
+    obstacle: str | None = None
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the probe saw in one process."""
+
+    host: Host
+    activities: tuple[Activity, ...] = ()
+    cases: tuple[Case, ...] = ()
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+
+def dumps(record: Any) -> str:
+    return json.dumps(record, default=dataclasses.asdict)
+
+
+def loads(kind: type[T], text: str | bytes) -> T:
+    return build(kind, json.loads(text))
+
+
+def build(kind: type[T], value: Any) -> T:
+    return typing.cast(T, _build(kind, value))
+
+
+_hints = functools.cache(typing.get_type_hints)
+
+
+def _build(kind: Any, value: Any) -> Any:
+    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+    if value is None:
+        return None
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return kind(**{name: _build(_hints(kind)[name], item) for name, item in value.items()})
+    if origin is tuple:
+        return tuple(_build(inner[0], item) for item in value)
+    if origin is dict:
+        return {key: _build(inner[1], item) for key, item in value.items()}
+    if origin in (types.UnionType, typing.Union):
+        return _build(inner[0], value)
+    return value

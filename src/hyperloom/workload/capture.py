@@ -1,0 +1,128 @@
+"""The second run of a workload: real calls to the hot kernels' launchers."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from hyperloom.records.base import Record
+from hyperloom.records.judging import Recording
+from hyperloom.runtime.wire import Case, Execution, Findings, Host, Plan, Tally
+from hyperloom.settings import Settings
+from hyperloom.store.run_folder import RunFolder
+from hyperloom.workload.process import Observed, observe
+from hyperloom.workload.workload import Workload
+
+SEEN_FRACTION = 0.1
+"""If the recording run sees fewer of the profile's calls than this, what it saw was a warm-up."""
+
+
+class Wanted(Record):
+    function: str
+    path: Path | None
+    calls: int
+    is_profiled: bool
+    """Whether `calls` was counted in this very workload."""
+
+
+class Capture(Record):
+    recordings: dict[str, Recording]
+    missed: dict[str, str]
+    """Why each of the other functions has no recording."""
+    host: Host | None
+    warnings: tuple[str, ...]
+
+
+def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, folder: RunFolder) -> Capture:
+    def record(command: Sequence[str], execution: Execution, log: str) -> Observed:
+        names = tuple(each.function for each in wanted)
+        plan = Plan("record", execution, workload.conditions.target, names, settings.capture_cap_mb << 20)
+        return observe(command, plan, folder.logs / log, settings.workload_timeout_s, folder.blobs)
+
+    full = record(workload.command, workload.execution, "capture.log")
+    small = record(workload.small_command, "interpret", "capture-small.log") if workload.small_command else None
+    recordings, missed = {}, {}
+    for kernel in wanted:
+        tally = _tally(full.processes, kernel.function)
+        cases = _cases(full.processes, kernel, "")
+        if reason := _obstacle(kernel, tally, cases):
+            missed[kernel.function] = reason
+            continue
+        scale = kernel.calls / (tally.launches + tally.warm_up) if kernel.calls else 1
+        recordings[kernel.function] = Recording(
+            cases=tuple(dataclasses.replace(case, calls=case.calls * scale) for case in cases),
+            small_cases=_cases(small.processes, kernel, "small-") if small else (),
+            notes=_notes(_tally([_busiest(full.processes, kernel.function)], kernel.function), cases),
+        )
+    _prune(folder.blobs, list(recordings.values()))
+    warnings = full.warnings + (small.warnings if small else ())
+    return Capture(recordings=recordings, missed=missed, host=_host(full.processes), warnings=warnings)
+
+
+def _busiest(processes: Sequence[Findings], function: str) -> Findings:
+    """Ranks repeat each other's work, so one process stands for all."""
+    return max(processes, key=lambda process: process.tallies.get(function, Tally()).launches)
+
+
+def _tally(processes: Sequence[Findings], function: str) -> Tally:
+    tallies = [process.tallies.get(function, Tally()) for process in processes]
+    obstacle = next((tally.obstacle for tally in tallies if tally.obstacle), None)
+    return Tally(sum(each.launches for each in tallies), sum(each.warm_up for each in tallies), obstacle)
+
+
+def _cases(processes: Sequence[Findings], kernel: Wanted, prefix: str) -> tuple[Case, ...]:
+    """The cases of the launcher that makes most of the kernel's calls."""
+    cases = _busiest(processes, kernel.function).cases if processes else ()
+    named = [case for case in cases if case.launch.kernel.function == kernel.function]
+    named = [case for case in named if Path(case.launch.kernel.path) == kernel.path] or named
+
+    def launcher(case: Case) -> tuple[str, ...]:
+        return case.level, case.site.path, case.site.function, case.launch.kernel.path
+
+    calls = Counter[tuple[str, ...]]()
+    for case in named:
+        calls[launcher(case)] += round(case.calls)
+    chosen = [case for case in named if launcher(case) == calls.most_common(1)[0][0]]
+    return tuple(
+        dataclasses.replace(case, name=f"{kernel.function}/{prefix}{number}") for number, case in enumerate(chosen, 1)
+    )
+
+
+def _obstacle(kernel: Wanted, tally: Tally, cases: Sequence[Case]) -> str | None:
+    if not tally.launches:
+        return "the workload did not launch it from Python in the recording run"
+    if tally.launches <= tally.warm_up:
+        return "seen only at warm-up, before a graph was captured, so there is no real data to judge it on"
+    if kernel.is_profiled and tally.launches < SEEN_FRACTION * kernel.calls:
+        return (
+            f"seen only at warm-up: the recording run saw {tally.launches} of its {kernel.calls} calls; "
+            "switch off the workload's graph replay"
+        )
+    return None if cases else tally.obstacle or "none of its calls could be recorded"
+
+
+def _notes(tally: Tally, cases: Sequence[Case]) -> tuple[str, ...]:
+    notes = []
+    real, covered = tally.launches - tally.warm_up, round(sum(case.calls for case in cases))
+    if tally.warm_up:
+        notes.append(f"{tally.warm_up} warm-up calls, made before a graph was captured, are left out.")
+    if covered < real:
+        notes.append(f"The cases stand for {covered} of its {real} calls; the rest have other launchers or sizes.")
+    if cases[0].level == "launch":
+        notes.append(f"`{cases[0].site.function}` cannot be called on its own, so the launch itself was recorded.")
+    if any(storage.sample_width for case in cases for storage in case.storages):
+        notes.append("Payloads past the size cap are resampled from their own values.")
+    return tuple(notes)
+
+
+def _host(processes: Sequence[Findings]) -> Host | None:
+    hosts = [process.host for process in sorted(processes, key=lambda each: -len(each.cases)) if process.cases]
+    path = dict.fromkeys(entry for host in hosts if host.python == hosts[0].python for entry in host.path)
+    return dataclasses.replace(hosts[0], path=tuple(path)) if hosts else None
+
+
+def _prune(blobs: Path, recordings: Sequence[Recording]) -> None:
+    used = {storage.blob for each in recordings for case in each.cases + each.small_cases for storage in case.storages}
+    for file in blobs.iterdir():
+        if file.name not in used:
+            file.unlink()

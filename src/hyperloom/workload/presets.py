@@ -1,0 +1,56 @@
+"""The workloads that `--model` names: a TOML file and a script under configs/."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hyperloom.errors import InputError
+from hyperloom.records.base import Record
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_PACKAGE = Path(__file__).parents[1]
+_CHECKOUT = _PACKAGE.parents[1]
+CONFIGS = _CHECKOUT / "configs" if (_CHECKOUT / "src/hyperloom") == _PACKAGE else _PACKAGE / "configs"
+
+
+class Framework(Record):
+    package: str
+    marker: str
+    """A file that the package has in the versions that the preset drives."""
+    advice: str
+
+
+class Preset(Record):
+    name: str
+    script: Path
+    scope: str
+    framework: Framework | None = None
+
+
+def preset_named(name: str) -> Preset:
+    files = sorted(CONFIGS.glob("*.toml"))
+    for file in files:
+        if file.stem.lower() == name.strip().lower():
+            fields = tomllib.loads(file.read_text())
+            return Preset(**{**fields, "name": file.stem, "script": CONFIGS / fields["script"]})
+    names = ", ".join(file.stem for file in files)
+    raise InputError(f"no preset is called {name!r}; choose from {names}, or give a command after --")
+
+
+def find_framework(framework: Framework, source_roots: Sequence[Path], installed: str | None) -> Path:
+    """The package's folder: under a source root if one has it, or else the installed one."""
+    folders = [
+        folder
+        for root in source_roots
+        for folder in (root, *(each for depth in range(3) for each in sorted(root.glob("*/" * depth + framework.package))))
+    ]
+    for folder in [*folders, *([Path(installed)] if installed else [])]:
+        if (folder / framework.marker).is_file():
+            return folder.resolve()
+    raise InputError(
+        f"found no {framework.package} with {framework.marker}, installed or under --source-root; {framework.advice}"
+    )

@@ -1,0 +1,59 @@
+"""The workload's Python: finding it, asking what it has, and putting the runtime into it."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hyperloom import runtime
+from hyperloom.errors import InputError
+from hyperloom.runtime import wire
+
+BOOT = Path(runtime.__file__).parent / "boot"
+OLDEST_TRITON = (3, 6)
+
+
+def environment(*, gpu: bool, interpret: bool = False) -> dict[str, str]:
+    variables = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(BOOT), os.environ.get("PYTHONPATH")])),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONUNBUFFERED": "1",
+        "TRITON_INTERPRET": str(int(interpret)),
+    }
+    variables.pop("HYPERLOOM_PROBE", None)
+    return variables if gpu else {**variables, "CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
+
+
+def python_of(command: Sequence[str]) -> str:
+    """The Python that a command names, itself or in its `#!` line; ours if it names none."""
+    words = list(command[:1])
+    if program := shutil.which(command[0]):
+        with open(program, "rb") as file:
+            first = file.readline(512).decode(errors="replace")
+        words += first[2:].split() if first.startswith("#!") else []
+    return next((word for word in words if re.fullmatch(r"python[\d.]*", Path(word).name)), sys.executable)
+
+
+def describe(python: str, package: str | None) -> wire.Machine:
+    command = [python, "-m", "hyperloom.runtime.machine", *filter(None, [package])]
+    try:
+        done = subprocess.run(
+            command, env=environment(gpu=True), capture_output=True, text=True, errors="replace", timeout=600
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InputError(f"cannot run {python}: {getattr(error, 'strerror', 'it did not answer')}") from None
+    answer = next((line for line in done.stdout.splitlines() if line.startswith('{"torch"')), None)
+    if answer is None:
+        cause = done.stderr.strip().rpartition("\n")[2] or "it is not Python 3.10 or newer"
+        raise InputError(
+            f"{python} cannot run kernels ({cause}); install torch, Triton and numpy there, "
+            "or name the workload's interpreter with --python"
+        )
+    machine = wire.loads(wire.Machine, answer)
+    if tuple(map(int, re.findall(r"\d+", machine.triton)[:2])) < OLDEST_TRITON:
+        raise InputError(f"{python} has Triton {machine.triton}; Hyperloom needs 3.6 or newer")
+    return machine
