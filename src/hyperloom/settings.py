@@ -1,13 +1,26 @@
 """Every setting, with its default."""
 
+import os
 from pathlib import Path
 
+from pydantic import Field
+
 from hyperloom.records.base import Record
+
+
+def _user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hyperloom"
 
 
 class Settings(Record):
     # Triage
     source_roots: tuple[Path, ...] = ()
+    cache_dir: Path | None = Field(default_factory=_user_cache)
+    """Holds source indexes and model answers. None keeps nothing."""
+    llm_resolve: bool = False
+    llm_model: str | None = None
+    """None means the client's default."""
+    llm_timeout_s: float = 60
 
     # Run
     runs_dir: Path = Path("runs")

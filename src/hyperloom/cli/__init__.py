@@ -4,11 +4,14 @@ import sys
 
 import typer
 
+from hyperloom.cli.analyze import analyze
 from hyperloom.errors import HyperloomError
+from hyperloom.text import printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.command()(analyze)
 
 
 @app.callback()
@@ -20,5 +23,5 @@ def main() -> None:
     try:
         app(prog_name="hyperloom")
     except HyperloomError as error:
-        print(f"hyperloom: {error}", file=sys.stderr)
+        print(f"hyperloom: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -22,6 +22,8 @@ Kind = Literal[
     "runtime_api",
     "unknown",
 ]
+Vendor = Literal["amd", "nvidia"]
+Launch = Literal["triton", "inductor", "native"]
 
 
 class Source(Record):
@@ -45,6 +47,18 @@ class Operand(Record):
     dtype: str | None = None
 
 
+class ReportNotes(Record):
+    """What a report says of a kernel's hottest row."""
+
+    library: str | None = None
+    efficiency: float | None = None
+    """Fraction of the roofline, 0 to 1."""
+    bound: Literal["compute", "memory"] | None = None
+    identification: str | None = None
+    reasoning: str | None = None
+    resolution: str | None = None
+
+
 class HotKernel(Record):
     name: str
     calls: int
@@ -57,11 +71,25 @@ class HotKernel(Record):
     """One operand list per distinct call, hottest first."""
     observed: Source | None = None
     """The Triton function that the running workload was seen to launch under this name."""
+    launch: Launch | None = None
+    """What started the kernel. Set only from a trace's stack, where `launcher` is the very frame that did."""
+    callers: tuple[Frame, ...] = ()
+    """The frames around `launcher`, innermost first."""
+    other_launchers: tuple[Frame, ...] = ()
+    given_path: str | None = None
+    """A file that the input offers as the source."""
+    operation_only: bool = False
+    """The input names no device kernel, so `name` is the operation's."""
+    timed_with: str | None = None
+    """The kernel that carries this one's time, where a report times several as one."""
+    notes: ReportNotes | None = None
+    """None where no report lists the kernel."""
 
 
 class Profile(Record):
     kernels: tuple[HotKernel, ...]
     warnings: tuple[str, ...] = ()
+    vendor: Vendor | None = None
 
 
 class Kernel(HotKernel):
@@ -70,6 +98,10 @@ class Kernel(HotKernel):
     source: Source | None
     method: str | None
     reason: str
+    advice: str | None = None
+    """What the user can do about a kernel that is not patchable."""
+    candidates: tuple[Source, ...] = ()
+    """Definitions that were considered and not accepted."""
 
 
 class Triage(Record):

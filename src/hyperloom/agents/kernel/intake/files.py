@@ -1,0 +1,85 @@
+"""Input files as UTF-8 bytes, however they were compressed or encoded."""
+
+import codecs
+import json
+from collections.abc import Generator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any, cast
+
+from hyperloom.errors import InputError
+
+try:
+    from isal import igzip as gzip
+    from isal.isal_zlib import error as InflateError
+except ImportError:
+    import gzip  # type: ignore[no-redef]
+    from zlib import error as InflateError  # type: ignore[assignment]
+
+_BAD_GZIP: tuple[Any, ...] = (gzip.BadGzipFile, InflateError)
+MIB = 1 << 20
+MAX_TRACE_BYTES = 32 << 30
+MAX_DOCUMENT_BYTES = 64 * MIB
+_FOREIGN_FORMATS = {
+    b"PK\x03\x04": "a zip archive; unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
+    b"\xfd7zXZ": "compressed with xz; unpack it first",
+    b"BZh9": "compressed with bzip2; unpack it first",
+    b"SQLite format": "an SQLite database; run rocprofv3 with --output-format json",
+}
+
+
+def blocks(path: Path, limit: int = MAX_TRACE_BYTES) -> Generator[bytes, None, None]:
+    """The file's text in pieces. `limit` counts bytes after decompression."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: not a regular file")
+    try:
+        with ExitStack() as stack:
+            stream: IO[bytes] = stack.enter_context(path.open("rb"))
+            compressed = stream.read(2) == b"\x1f\x8b"
+            stream.seek(0)
+            if compressed:
+                stream = cast(IO[bytes], stack.enter_context(gzip.open(stream)))  # type: ignore[no-untyped-call]
+            else:
+                _check_size(path, path.stat().st_size, limit)
+            yield from _as_utf8(path, stream, limit)
+    except EOFError:
+        raise InputError(f"{path}: truncated: the gzip stream ends early") from None
+    except _BAD_GZIP as error:
+        raise InputError(f"{path}: corrupt gzip data ({error})") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def read_text(path: Path) -> str:
+    data = b"".join(blocks(path, MAX_DOCUMENT_BYTES))
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        # Windows editors save in the ANSI code page. A few damaged bytes in UTF-8 are not that.
+        repaired = data.decode(errors="replace")
+        return data.decode("cp1252", "replace") if repaired.replace("\ufffd", "").isascii() else repaired
+
+
+def _as_utf8(path: Path, stream: IO[bytes], limit: int) -> Generator[bytes, None, None]:
+    block = stream.read(MIB)
+    for magic, description in _FOREIGN_FORMATS.items():
+        if block.startswith(magic):
+            raise InputError(f"{path}: this is {description}")
+    encoding = json.detect_encoding(block)
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    size = 0
+    while block:
+        text = block if encoding == "utf-8" else decoder.decode(block).encode()
+        if not size and b"\0" in text[:4096]:
+            raise InputError(f"{path}: binary data, not a report or a JSON trace")
+        size += len(block)
+        _check_size(path, size, limit)
+        if text:
+            yield text
+        block = stream.read(MIB)
+
+
+def _check_size(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{path}: too large: the limit for this kind of file is {limit // MIB:,} MiB")

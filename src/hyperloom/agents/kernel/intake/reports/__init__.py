@@ -1,0 +1,1 @@
+"""TraceLens and AMD Hyperloom reports."""

@@ -1,0 +1,1 @@
+"""torch.profiler and rocprofv3 traces."""
