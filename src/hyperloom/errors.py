@@ -1,10 +1,17 @@
 """Errors that end a command with one line and no traceback."""
 
+from collections.abc import Sequence
+
 
 class HyperloomError(Exception):
     """The message names the cause and, where there is one, the next step."""
 
     exit_status = 1
+
+    def __init__(self, message: str, quoted: Sequence[str] = ()) -> None:
+        """`quoted` is another program's output, shown below the message."""
+        super().__init__(message)
+        self.quoted = quoted
 
 
 class InputError(HyperloomError):

@@ -27,8 +27,10 @@ class Settings(Record):
     target: str | None = None
     """None means the GPU that is present, or else MI355X."""
     python: str | None = None
-    """The interpreter for presets. None means our own."""
+    """The interpreter that has torch. None means the one that the command names, or else our own."""
+    backends: tuple[str, ...] = ("tune",)
     budget_s: float = 240
+    """For the search, over all kernels."""
     noise_floor: float = 0.02
     min_share: float = 0.01
     max_kernels: int = 8

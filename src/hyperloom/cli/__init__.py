@@ -5,12 +5,14 @@ import sys
 import typer
 
 from hyperloom.cli.analyze import analyze
+from hyperloom.cli.run import run
 from hyperloom.errors import HyperloomError
 from hyperloom.text import printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.command()(run)
 app.command()(analyze)
 
 
@@ -24,4 +26,6 @@ def main() -> None:
         app(prog_name="hyperloom")
     except HyperloomError as error:
         print(f"hyperloom: {printable(str(error))}", file=sys.stderr)
+        for line in error.quoted:
+            print(f"  | {printable(line)}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -10,14 +10,19 @@ def noise_of(copies: Interval) -> float:
     return max(copies.high - 1, 1 / copies.low - 1)
 
 
-def decide(speedup: Interval, noise: float, cases: Sequence[CaseResult], floor: float) -> tuple[Decision, str]:
+def decide(
+    speedup: Interval, noise: float, cases: Sequence[CaseResult], floor: float
+) -> tuple[Decision, str]:
     """For a variant that is correct on every case, timed on fresh samples in a fresh process."""
     bar = 1 + floor
     if speedup.high < 1 / bar:
         return "slower", f"The best variant is slower than the original by more than the {floor:.1%} floor."
     for case in cases:
         if case.speedup and case.speedup.estimate < 1 / bar:
-            return "slower", f"The best variant takes {1 / case.speedup.estimate - 1:.1%} longer on {case.shapes}."
+            return (
+                "slower",
+                f"The best variant takes {1 / case.speedup.estimate - 1:.1%} longer on {case.shapes}.",
+            )
     if speedup.low > max(bar, 1 + noise):
         return "keep", (
             f"Correct on every case, and faster by at least {speedup.low - 1:.1%}, "

@@ -15,7 +15,16 @@ from hyperloom.judge.worker import TooSlowError, Worker, WorkerError
 from hyperloom.judge.workers import Workers
 from hyperloom.patches.diff import Patched, PatchError, apply_diff
 from hyperloom.records.judging import Attempt, BaseCase, Baseline, CaseResult, Variant, Verdict
-from hyperloom.runtime.requests import Check, Checked, Compile, Compiled, Measure, Measured, Overlay, Resources
+from hyperloom.runtime.requests import (
+    Check,
+    Checked,
+    Compile,
+    Compiled,
+    Measure,
+    Measured,
+    Overlay,
+    Resources,
+)
 from hyperloom.settings import Settings
 
 QUICK, THOROUGH, CONFIRMING = (2, 3), (10, 3), (30, 5)
@@ -69,7 +78,9 @@ class Judge:
         try:
             files = apply_diff(variant.diff, variant.root)
             self._compile(overlay_of(files), self.baseline.cases)
-            return self._measure_afresh(overlay_of(files)) if self._workers.measured else self._unmeasured(files)
+            return (
+                self._measure_afresh(overlay_of(files)) if self._workers.measured else self._unmeasured(files)
+            )
         except WrongError as error:
             return Verdict(decision="wrong", detail=f"The variant is wrong: {error}.")
         except UnprovedError as error:
@@ -83,7 +94,9 @@ class Judge:
         if self._workers.measured:
             with self._workers.runner() as worker:
                 self._check(worker, overlay, cases)
-                timed = [self._time(worker, each, ({}, overlay), THOROUGH if thorough else QUICK) for each in cases]
+                timed = [
+                    self._time(worker, each, ({}, overlay), THOROUGH if thorough else QUICK) for each in cases
+                ]
             ratio = speedup([each.case.calls for each in cases], *zip(*timed, strict=True)).estimate
             return {"outcome": "timed", "speedup": ratio, "rank": ratio}
         rank = sum(promise(each, self._workers.target) for each in resources) / len(resources)
@@ -127,33 +140,47 @@ class Judge:
         self, worker: Worker, base: BaseCase, arms: tuple[Overlay, ...], effort: tuple[int, int]
     ) -> Sequence[Blocks]:
         blocks, repeats = effort
-        request = Measure(base.case, arms, shuffled_blocks(len(arms), blocks), repeats, self.baseline.method or "graph")
+        request = Measure(
+            base.case, arms, shuffled_blocks(len(arms), blocks), repeats, self.baseline.method or "graph"
+        )
         expected_s = len(arms) * blocks * repeats * (base.time_us or 0) / 1e6
         return worker.ask(request, Measured, self._running_limit + self._limit(expected_s)).samples_us
 
     def _measure_afresh(self, overlay: Overlay) -> Verdict:
         cases = self.baseline.cases
-        with self._workers.fresh_runner() as worker:
+        with self._workers.fresh_runner(max(each.case.size for each in cases)) as worker:
             self._check(worker, overlay, cases)
             timed = [self._time(worker, each, ({}, {}, overlay), CONFIRMING) for each in cases]
         arms = ("original", "original_again", "variant")
-        samples = {each.case.name: dict(zip(arms, one, strict=True)) for each, one in zip(cases, timed, strict=True)}
-        self._save("samples.json", json.dumps({"schema_version": 1, "method": self.baseline.method, "us": samples}))
+        samples = {
+            each.case.name: dict(zip(arms, one, strict=True)) for each, one in zip(cases, timed, strict=True)
+        }
+        self._save(
+            "samples.json", json.dumps({"schema_version": 1, "method": self.baseline.method, "us": samples})
+        )
         calls, (original, again, variant) = [each.case.calls for each in cases], zip(*timed, strict=True)
         results = tuple(
             _result(each).model_copy(
-                update={"original_us": typical(old), "variant_us": typical(new), "speedup": speedup([1], [old], [new])}
+                update={
+                    "original_us": typical(old),
+                    "variant_us": typical(new),
+                    "speedup": speedup([1], [old], [new]),
+                }
             )
             for each, old, new in zip(cases, original, variant, strict=True)
         )
         overall, noise = speedup(calls, original, variant), noise_of(speedup(calls, original, again))
         decision, detail = decide(overall, noise, results, self._settings.noise_floor)
-        return Verdict(decision=decision, detail=detail, speedup=overall, noise=noise, checked=True, cases=results)
+        return Verdict(
+            decision=decision, detail=detail, speedup=overall, noise=noise, checked=True, cases=results
+        )
 
     def _unmeasured(self, files: list[Patched]) -> Verdict:
         reason = self._interpret(files, self.baseline.cases)
         check = f"not checked: {reason}" if reason else "checked in the interpreter"
-        detail = f"Compiled for {self._workers.target.arch} and {check}. It has not been timed, and may be slower."
+        detail = (
+            f"Compiled for {self._workers.target.arch} and {check}. It has not been timed, and may be slower."
+        )
         results = tuple(map(_result, self.baseline.cases))
         return Verdict(decision="unmeasured", detail=detail, checked=not reason, cases=results)
 

@@ -31,7 +31,7 @@ def require_fit(launches: Sequence[Resources], target: Target, allowed_spills: f
 
 
 def promise(launches: Sequence[Resources], target: Target) -> float:
-    """Orders variants that cannot be timed: busy compute units, times the share of the work resident at once."""
+    """Orders variants that cannot be timed: the share of units busy, times the share of work resident."""
     worst = 1.0
     for launch in launches:
         resident = min(

@@ -44,7 +44,13 @@ class Worker:
         self._reader = self._channel.makefile("rb")
         with theirs, self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                [setup.host.python or sys.executable, "-m", "hyperloom.runtime.worker", str(theirs.fileno()), str(os.getpid())],
+                [
+                    setup.host.python or sys.executable,
+                    "-m",
+                    "hyperloom.runtime.worker",
+                    str(theirs.fileno()),
+                    str(os.getpid()),
+                ],
                 env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -55,7 +61,9 @@ class Worker:
         try:
             self._exchange(setup, START_LIMIT_S)
         except WorkerError as error:
-            raise WorkerError(f"the worker did not start: {' '.join(last_output(self._log)[-1:]) or error}") from None
+            raise WorkerError(
+                f"the worker did not start: {' '.join(last_output(self._log)[-1:]) or error}"
+            ) from None
 
     def ask(self, request: object, answer: type[T], limit_s: float) -> T:
         self.start()

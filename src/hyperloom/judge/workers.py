@@ -15,6 +15,8 @@ from hyperloom.runtime.wire import Host, Target
 from hyperloom.store.run_folder import RunFolder
 
 MOST_COMPILERS = 24
+SHAREABLE_CASE_BYTES = 4 << 30
+"""Two runners may not both have room for a larger case."""
 
 
 class Workers:
@@ -46,7 +48,7 @@ class Workers:
             yield self._runner
 
     @contextlib.contextmanager
-    def fresh_runner(self) -> Iterator[Worker]:
+    def fresh_runner(self, largest_case: int) -> Iterator[Worker]:
         """A process that has run no other variant."""
         worker = self._new_runner()
         if self._is_closed:
@@ -54,7 +56,8 @@ class Workers:
         try:
             worker.start()
             with self._device:
-                self._runner.stop()  # It may hold half of the GPU's memory.
+                if largest_case > SHAREABLE_CASE_BYTES:
+                    self._runner.stop()
                 yield worker
                 worker.stop()
         finally:
@@ -69,5 +72,7 @@ class Workers:
         return self._new("gpu" if self.measured else "interpret")
 
     def _new(self, mode: Literal["gpu", "interpret", "compile"]) -> Worker:
-        self._all.append(Worker(dataclasses.replace(self._setup, mode=mode), self._logs / f"worker-{mode}.log"))
+        self._all.append(
+            Worker(dataclasses.replace(self._setup, mode=mode), self._logs / f"worker-{mode}.log")
+        )
         return self._all[-1]

@@ -33,7 +33,7 @@ class BaseCase(Record):
 
     @property
     def weight(self) -> float:
-        return self.case.calls * (self.time_us or sum(each.size for each in self.case.storages))
+        return self.case.calls * (self.time_us or self.case.size)
 
 
 class Baseline(Record):

@@ -27,7 +27,7 @@ class Dispatched(Kernel):
     patch_root: Path | None
     """Where `git apply` or `patch -p1` takes the patch."""
     cases: tuple[CaseResult, ...]
-    notes: tuple[str, ...]
+    remarks: tuple[str, ...]
     attempts: tuple[Attempt, ...]
 
 

@@ -43,6 +43,7 @@ class WorkloadActivity:
 
     def __init__(self, hold: Callable[[], None]) -> None:
         self._hold = hold
+        self._device: int | None = None
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         initialise, set_device = torch.cuda._lazy_init, torch._C._cuda_setDevice
@@ -64,7 +65,6 @@ class WorkloadActivity:
         self._started, self._stop = threading.Event(), threading.Event()
         self._events: list[Event] = []
         self._error: Exception | None = None
-        self._device: int | None = None
 
     def _start(self) -> None:
         # A profiler must stop on the thread that started it, and any thread may be the one that exits.

@@ -150,7 +150,9 @@ def _extent(tensors: list[Any]) -> tuple[int, int]:
         return 0, size
     starts, ends = [], []
     for tensor in filter(torch.numel, tensors):
-        last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        last = sum(
+            (length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True)
+        )
         starts.append(tensor.storage_offset() * tensor.element_size())
         ends.append(starts[-1] + (last + 1) * tensor.element_size())
     return min(starts, default=0) // ALIGNMENT * ALIGNMENT, max(ends, default=0)

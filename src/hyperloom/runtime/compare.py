@@ -22,7 +22,9 @@ def mismatch(expected: Any, again: Any, actual: Any, where: str) -> str | None:
         found = (mismatch(expected[key], again[key], actual[key], f"{where}[{key!r}]") for key in keys)
         return next(filter(None, found), None)
     if isinstance(expected, float):
-        return _tensor_mismatch(*(torch.tensor([each]) for each in (expected, again, actual)), where)
+        return _tensor_mismatch(
+            torch.tensor([expected]), torch.tensor([again]), torch.tensor([actual]), where
+        )
     if isinstance(expected, int | str | torch.dtype) and expected != actual:
         return f"{where} is {actual!r}, where the original's is {expected!r}"
     return None
@@ -61,7 +63,9 @@ def _tensor_mismatch(expected: Any, again: Any, actual: Any, where: str) -> str 
     count, seen, first = 0, 0, ""
     for parts in zip(_parts(expected), _parts(again), _parts(actual), strict=True):
         want, repeat, got = map(_numbers, parts)
-        bad = _outside_tolerance(want, repeat, got, expected.dtype) if want.is_floating_point() else want != got
+        bad = (
+            _outside_tolerance(want, repeat, got, expected.dtype) if want.is_floating_point() else want != got
+        )
         if found := int(bad.sum()):
             count += found
             place = int(bad.flatten().to(torch.uint8).argmax())

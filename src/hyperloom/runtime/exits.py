@@ -29,7 +29,9 @@ def ask_to_save(folder: Path, pids: Iterable[int]) -> None:
     for pid in waiting:
         (folder / f"{pid}.save").touch()
     deadline = time.monotonic() + SAVE_LIMIT_S
-    while time.monotonic() < deadline and any(_is_running(pid) for pid in set(waiting) & set(unsaved(folder))):
+    while time.monotonic() < deadline and any(
+        _is_running(pid) for pid in set(waiting) & set(unsaved(folder))
+    ):
         time.sleep(0.02)
 
 

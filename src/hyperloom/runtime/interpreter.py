@@ -40,7 +40,11 @@ def correct() -> None:
     cast, dot, atomic = builder.cast_impl, builder.create_dot, builder.create_atomic_rmw
 
     def cast_impl(self: Any, value: Any, to: Any) -> Any:
-        return _convert(value, to.scalar) if _is_narrow(value) or to.scalar.name in NARROW else cast(self, value, to)
+        return (
+            _convert(value, to.scalar)
+            if _is_narrow(value) or to.scalar.name in NARROW
+            else cast(self, value, to)
+        )
 
     def create_atomic_rmw(self: Any, operation: Any, pointer: Any, value: Any, *rest: Any) -> Any:
         if _is_narrow(value):
@@ -122,7 +126,9 @@ def _in_float32(operation: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _retyped(tensor: Any, handle: Any) -> Any:
-    return tl.tensor(handle, tl.block_type(handle.dtype, tensor.shape) if tensor.type.is_block() else handle.dtype)
+    return tl.tensor(
+        handle, tl.block_type(handle.dtype, tensor.shape) if tensor.type.is_block() else handle.dtype
+    )
 
 
 def _reducing_in_float32(apply: Callable[..., Any]) -> Callable[..., Any]:
@@ -131,7 +137,9 @@ def _reducing_in_float32(apply: Callable[..., Any]) -> Callable[..., Any]:
             return apply(self, inputs)
         results = apply(self, tuple(_retyped(each, _widen(each.handle)) for each in inputs))
         return tuple(
-            _retyped(result, _narrow(result.handle.data, source.dtype)) if _is_narrow(source.handle) else result
+            _retyped(result, _narrow(result.handle.data, source.dtype))
+            if _is_narrow(source.handle)
+            else result
             for source, result in zip(inputs, results, strict=True)
         )
 
@@ -154,7 +162,9 @@ def _dequantised(values: Any, scales: Any, number_format: Any, along_k: bool) ->
     if "E2M1" in str(number_format):
         if not along_k:
             raise NotImplementedError("the interpreter cannot unpack e2m1 along M or N")
-        numbers = E2M1[np.stack([values.data & 15, values.data >> 4], -1).reshape(*values.data.shape[:-1], -1)]
+        numbers = E2M1[
+            np.stack([values.data & 15, values.data >> 4], -1).reshape(*values.data.shape[:-1], -1)
+        ]
     else:
         numbers = _widen(values).data.astype(np.float32)
     if scales is None:
@@ -167,7 +177,9 @@ def _add_dot_scaled() -> None:
     def create_dot_scaled(self: Any, *operands: Any) -> Any:
         a, a_scales, a_format, b, b_scales, b_format, _, a_along_k, b_along_k, total = operands
         left = _dequantised(a, a_scales, a_format, a_along_k)
-        right = _dequantised(stock.TensorHandle(b.data.swapaxes(-1, -2), b.dtype), b_scales, b_format, b_along_k)
+        right = _dequantised(
+            stock.TensorHandle(b.data.swapaxes(-1, -2), b.dtype), b_scales, b_format, b_along_k
+        )
         return stock.TensorHandle(left @ right.swapaxes(-1, -2) + total.data, tl.float32)
 
     semantic = type(stock.interpreter_semantic)

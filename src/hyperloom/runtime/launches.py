@@ -58,7 +58,9 @@ class Call:
             tensors=tensors,
             scalars={name: value for name, value in others.items() if name not in constant},
             constexprs={name: value for name, value in others.items() if name in constant},
-            options=_scalars({k: v for k, v in self.final_kwargs.items() if k not in bound and v is not None}),
+            options=_scalars(
+                {k: v for k, v in self.final_kwargs.items() if k not in bound and v is not None}
+            ),
             wrappers=tuple(map(_wrapper, layers[:-1])),
             autotuned=_scalars(tuners[0].best_config.all_kwargs()) if tuners else {},
         )

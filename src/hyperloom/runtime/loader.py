@@ -103,7 +103,11 @@ class Slice:
             raise AttributeError(name)
         statements, names = self.outline.needed_by(name)
         for unbound in names:
-            if unbound not in namespace and not hasattr(builtins, unbound) and not self.outline.binds(unbound):
+            if (
+                unbound not in namespace
+                and not hasattr(builtins, unbound)
+                and not self.outline.binds(unbound)
+            ):
                 self._take_from_stars(unbound)
         for statement in statements:
             if statement not in self._done:
@@ -137,7 +141,9 @@ class Slice:
     def _take_from_stars(self, name: str) -> None:
         for star in reversed(self.outline.stars):
             try:
-                vars(self.module)[name] = getattr(self._import(star.module or "", {}, {}, ("*",), star.level), name)
+                vars(self.module)[name] = getattr(
+                    self._import(star.module or "", {}, {}, ("*",), star.level), name
+                )
             except (AttributeError, ImportError):
                 continue
             return
@@ -150,7 +156,7 @@ class Slice:
             name = ".".join([*base.relative_to(self.root).parts, *filter(None, name.split("."))])
         top = name.partition(".")[0]
         file = _module_file(self.root.joinpath(*name.split(".")))
-        is_neighbour = file and file.is_file() or top == self.package.partition(".")[0]
+        is_neighbour = (file and file.is_file()) or top == self.package.partition(".")[0]
         if not file or not is_neighbour:
             return builtins.__import__(name, {}, {}, fromlist or ())
         if file not in self.loader.overlay and top not in _unimportable and self._is_installed(top):

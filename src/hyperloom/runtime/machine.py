@@ -18,7 +18,8 @@ def describe(package: str | None) -> wire.Machine:
             backend="hip" if is_amd else "cuda",
             arch=device.gcnArchName.partition(":")[0] if is_amd else f"sm_{device.major}{device.minor}",
             compute_units=device.multi_processor_count,
-            shared_memory=getattr(device, "shared_memory_per_block_optin", 0) or device.shared_memory_per_block,
+            shared_memory=getattr(device, "shared_memory_per_block_optin", 0)
+            or device.shared_memory_per_block,
             cache=device.L2_cache_size,
             warp_size=device.warp_size,
         )

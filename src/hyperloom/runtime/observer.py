@@ -46,7 +46,9 @@ class Observer(Watcher):
             return run()
         except triton.runtime.errors.InterpreterError as error:
             name = call.function.__name__
-            self.warnings[name] = f"The interpreter cannot run {name}, so its outputs were not computed: {error}"
+            self.warnings[name] = (
+                f"The interpreter cannot run {name}, so its outputs were not computed: {error}"
+            )
             return None
 
     def autotune_trial(self, run: Callable[[], list[float]]) -> list[float]:
@@ -72,6 +74,7 @@ class Observer(Watcher):
 
     def findings(self, host: Host) -> Findings:
         activities = [
-            Activity(name, calls, 0.0, definition_of(function)) for (name, function), calls in self.launched.items()
+            Activity(name, calls, 0.0, definition_of(function))
+            for (name, function), calls in self.launched.items()
         ]
         return Findings(host, tuple(activities), warnings=tuple(self.warnings.values()))

@@ -11,7 +11,13 @@ import torch
 
 from hyperloom.runtime.wire import Target
 
-ARCHITECTURE_QUERIES = {"hip", "gcnArchName", "get_device_capability", "get_device_properties", "get_device_name"}
+ARCHITECTURE_QUERIES = {
+    "hip",
+    "gcnArchName",
+    "get_device_capability",
+    "get_device_properties",
+    "get_device_name",
+}
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 
 
@@ -108,5 +114,7 @@ def _is_user(frame: FrameType) -> bool:
 
 
 def _on_cpu(device: Any) -> Any:
-    is_gpu = type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith("cuda"))
+    is_gpu = type(device) is int or (
+        isinstance(device, str | torch.device) and str(device).startswith("cuda")
+    )
     return torch.device("cpu") if is_gpu else device

@@ -105,7 +105,9 @@ class Recorder(Observer):
                     entry.page.replace(entry.snapshot, *entry.launches[name])
         return super().launch(call, run)
 
-    def _begin(self, level: Literal["launcher", "launch"], origin: Hashable, arguments: Any, grid: Any = None) -> Entry:
+    def _begin(
+        self, level: Literal["launcher", "launch"], origin: Hashable, arguments: Any, grid: Any = None
+    ) -> Entry:
         key = Key(level, origin, signature((arguments, grid)), signature((arguments, grid), coarse=True))
         if self._capturing is not None:
             if key not in self._capturing:
@@ -170,7 +172,11 @@ def _can_be_called_again(frame: FrameType) -> bool:
     """True for a top-level function that gets its tensors as arguments."""
     code = frame.f_code
     resumable = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_NESTED
-    if code.co_flags & resumable or code.co_name not in frame.f_globals or not code.co_filename.endswith(".py"):
+    if (
+        code.co_flags & resumable
+        or code.co_name not in frame.f_globals
+        or not code.co_filename.endswith(".py")
+    ):
         return False
     owner = frame.f_globals[code.co_name]
     is_method = getattr(code, "co_qualname", code.co_name) != code.co_name or inspect.isclass(owner)
@@ -187,7 +193,9 @@ def _arguments_of(frame: FrameType) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 def _site(frame: FrameType) -> Site:
     code = frame.f_code
-    scope = {name: frame.f_globals[name] for name in code.co_names if name in frame.f_globals} | dict(frame.f_locals)
+    scope = {name: frame.f_globals[name] for name in code.co_names if name in frame.f_globals} | dict(
+        frame.f_locals
+    )
     integers = {name: value for name, value in scope.items() if type(value) is int}
     tensors = {name: tensor_type(value) for name, value in scope.items() if isinstance(value, torch.Tensor)}
     return Site(os.path.realpath(code.co_filename), code.co_name, frame.f_lineno, integers, tensors)

@@ -75,7 +75,9 @@ class Replay:
         self.case, self._setup, self._witness = case, setup, witness
         self._gpu = "cuda" if setup.mode == "gpu" else "cpu"
         with_payloads = setup.mode != "compile"
-        self.inputs = [blobs.read(each, Path(setup.blobs), self._gpu, with_payloads) for each in case.storages]
+        self.inputs = [
+            blobs.read(each, Path(setup.blobs), self._gpu, with_payloads) for each in case.storages
+        ]
 
     def load(self, overlay: Overlay) -> Callable[[list[Any]], Any]:
         """A private copy of the launcher, as a function of the storages that hold its arguments."""
@@ -102,7 +104,9 @@ class Replay:
             result = call(storages)
         if self._gpu == "cuda":
             torch.cuda.synchronize()
-        shared = [old if torch.equal(old, new) else new for old, new in zip(self.inputs, storages, strict=True)]
+        shared = [
+            old if torch.equal(old, new) else new for old, new in zip(self.inputs, storages, strict=True)
+        ]
         return Outcome(result, shared, self._witness.launches)
 
     @functools.cached_property
@@ -114,13 +118,17 @@ class Replay:
         first = self.run(self.original)
         recorded = self.case.launch
         if not any(_same_work(launch, recorded) for _, launch in first.launches):
-            raise RuntimeError("it does not repeat the recorded launch, so it must depend on more than its arguments")
+            raise RuntimeError(
+                "it does not repeat the recorded launch, so it must depend on more than its arguments"
+            )
         return first, self.run(self.original) if self._gpu == "cuda" else first
 
     @property
     def written(self) -> list[int]:
         """The storages that the original changes."""
-        return [index for index, each in enumerate(self.reference[0].storages) if each is not self.inputs[index]]
+        return [
+            index for index, each in enumerate(self.reference[0].storages) if each is not self.inputs[index]
+        ]
 
     def check(self, overlay: Overlay) -> Checked:
         expected, again = self.reference
@@ -162,7 +170,9 @@ class Replay:
                     return found
                 width = view.element_size()
                 strides = [stride * width for stride in view.stride()]
-                outside.as_strided((*view.shape, width), (*strides, 1), view.storage_offset() * width).fill_(False)
+                outside.as_strided((*view.shape, width), (*strides, 1), view.storage_offset() * width).fill_(
+                    False
+                )
             if outside.any():
                 return f"{int(outside.sum())} bytes beside its tensor arguments differ from the original's"
         return None
@@ -172,19 +182,29 @@ class Replay:
 def _source(function: Any) -> str:
     """A kernel's text without its decorators, followed by that of the device functions that it calls."""
     text = inspect.getsource(function)
-    called = [getattr(function.__globals__.get(name), "__dict__", {}).get("fn") for name in function.__code__.co_names]
+    called = [
+        getattr(function.__globals__.get(name), "__dict__", {}).get("fn")
+        for name in function.__code__.co_names
+    ]
     helpers = [each for each in called if inspect.isfunction(each) and each is not function]
     return text[text.index("def ") :] + "".join(map(_source, helpers))
 
 
 def _same_work(one: Launch, other: Launch) -> bool:
-    return all(getattr(one, part) == getattr(other, part) for part in ("grid", "constexprs", "options", "tensors"))
+    return all(
+        getattr(one, part) == getattr(other, part) for part in ("grid", "constexprs", "options", "tensors")
+    )
 
 
 def _change(before: list[tuple[str, Launch]], after: list[tuple[str, Launch]]) -> Change:
     def work(launches: list[tuple[str, Launch]]) -> list[Any]:
-        return [(text, each.grid, each.constexprs, list(map(dataclasses.astuple, each.tensors.values()))) for text, each in launches]
+        return [
+            (text, each.grid, each.constexprs, list(map(dataclasses.astuple, each.tensors.values())))
+            for text, each in launches
+        ]
 
     if work(before) != work(after):
         return "code"
-    return "none" if [each.options for _, each in before] == [each.options for _, each in after] else "options"
+    return (
+        "none" if [each.options for _, each in before] == [each.options for _, each in after] else "options"
+    )

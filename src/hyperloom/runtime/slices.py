@@ -61,8 +61,12 @@ def outline(text: str, filename: str) -> Outline:
         elif not (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)):
             nodes.append(node)
     # A call on an imported name, such as `torch.manual_seed(0)`, is the program's doing and no definition.
-    imported = {name for node in nodes if isinstance(node, ast.Import | ast.ImportFrom) for name in _binds(node)}
-    statements = [Statement(node, frozenset(_binds(node)), frozenset(_fills(node)) - imported) for node in nodes]
+    imported = {
+        name for node in nodes if isinstance(node, ast.Import | ast.ImportFrom) for name in _binds(node)
+    }
+    statements = [
+        Statement(node, frozenset(_binds(node)), frozenset(_fills(node)) - imported) for node in nodes
+    ]
     return Outline(tuple(statements), tuple(stars), lazy_annotations)
 
 

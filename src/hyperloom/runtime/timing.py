@@ -75,7 +75,9 @@ class Clock:
                 arm()
                 graph.capture_end()
             except Exception as error:
-                raise CaptureError(f"it cannot be captured in a graph ({str(error).splitlines()[0]})") from error
+                raise CaptureError(
+                    f"it cannot be captured in a graph ({str(error).splitlines()[0]})"
+                ) from error
         return graph
 
 

@@ -121,6 +121,10 @@ class Case:
     storages: tuple[Storage, ...]
     calls: float
 
+    @property
+    def size(self) -> int:
+        return sum(storage.size for storage in self.storages)
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -61,16 +61,18 @@ class Worker:
     def _replay(self, case: wire.Case) -> Replay:
         replay = self._replays.pop(case.name, None)
         if replay is None:
-            room = torch.cuda.get_device_properties().total_memory // 2 if self.setup.mode == "gpu" else 4 << 30
-            while self._replays and COPIES_PER_CASE * sum(map(_size, [case, *self._held])) > room:
+            room = (
+                torch.cuda.get_device_properties().total_memory // 3 if self.setup.mode == "gpu" else 4 << 30
+            )
+            while self._replays and COPIES_PER_CASE * (case.size + self._held_bytes) > room:
                 del self._replays[next(iter(self._replays))]
             replay = Replay(case, self.setup, self._witness)
         self._replays[case.name] = replay
         return replay
 
     @property
-    def _held(self) -> list[wire.Case]:
-        return [replay.case for replay in self._replays.values()]
+    def _held_bytes(self) -> int:
+        return sum(replay.case.size for replay in self._replays.values())
 
     def _measure(self, replay: Replay, request: requests.Measure) -> requests.Measured:
         storages, written = [each.clone() for each in replay.inputs], replay.written
@@ -98,10 +100,6 @@ class Worker:
             return not isinstance(error, CaptureError) and torch.cuda.synchronize() is None
         except Exception:
             return False
-
-
-def _size(case: wire.Case) -> int:
-    return sum(storage.size for storage in case.storages)
 
 
 def _one_line(error: BaseException) -> str:

@@ -19,7 +19,9 @@ class RunFolder:
         try:
             (path / "logs").mkdir(parents=True)
         except OSError as error:
-            raise InputError(f"cannot create a run under {runs_dir}: {error.strerror}; pass --runs-dir") from None
+            raise InputError(
+                f"cannot create a run under {runs_dir}: {error.strerror}; pass --runs-dir"
+            ) from None
         return cls(path)
 
     @property

@@ -40,7 +40,9 @@ def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, fo
         return observe(command, plan, folder.logs / log, settings.workload_timeout_s, folder.blobs)
 
     full = record(workload.command, workload.execution, "capture.log")
-    small = record(workload.small_command, "interpret", "capture-small.log") if workload.small_command else None
+    small = (
+        record(workload.small_command, "interpret", "capture-small.log") if workload.small_command else None
+    )
     recordings, missed = {}, {}
     for kernel in wanted:
         tally = _tally(full.processes, kernel.function)
@@ -84,7 +86,8 @@ def _cases(processes: Sequence[Findings], kernel: Wanted, prefix: str) -> tuple[
         calls[launcher(case)] += round(case.calls)
     chosen = [case for case in named if launcher(case) == calls.most_common(1)[0][0]]
     return tuple(
-        dataclasses.replace(case, name=f"{kernel.function}/{prefix}{number}") for number, case in enumerate(chosen, 1)
+        dataclasses.replace(case, name=f"{kernel.function}/{prefix}{number}")
+        for number, case in enumerate(chosen, 1)
     )
 
 
@@ -107,22 +110,33 @@ def _notes(tally: Tally, cases: Sequence[Case]) -> tuple[str, ...]:
     if tally.warm_up:
         notes.append(f"{tally.warm_up} warm-up calls, made before a graph was captured, are left out.")
     if covered < real:
-        notes.append(f"The cases stand for {covered} of its {real} calls; the rest have other launchers or sizes.")
+        notes.append(
+            f"The cases stand for {covered} of its {real} calls; the rest have other launchers or sizes."
+        )
     if cases[0].level == "launch":
-        notes.append(f"`{cases[0].site.function}` cannot be called on its own, so the launch itself was recorded.")
+        notes.append(
+            f"`{cases[0].site.function}` cannot be called on its own, so the launch itself was recorded."
+        )
     if any(storage.sample_width for case in cases for storage in case.storages):
         notes.append("Payloads past the size cap are resampled from their own values.")
     return tuple(notes)
 
 
 def _host(processes: Sequence[Findings]) -> Host | None:
-    hosts = [process.host for process in sorted(processes, key=lambda each: -len(each.cases)) if process.cases]
+    hosts = [
+        process.host for process in sorted(processes, key=lambda each: -len(each.cases)) if process.cases
+    ]
     path = dict.fromkeys(entry for host in hosts if host.python == hosts[0].python for entry in host.path)
     return dataclasses.replace(hosts[0], path=tuple(path)) if hosts else None
 
 
 def _prune(blobs: Path, recordings: Sequence[Recording]) -> None:
-    used = {storage.blob for each in recordings for case in each.cases + each.small_cases for storage in case.storages}
+    used = {
+        storage.blob
+        for each in recordings
+        for case in each.cases + each.small_cases
+        for storage in case.storages
+    }
     for file in blobs.iterdir():
         if file.name not in used:
             file.unlink()

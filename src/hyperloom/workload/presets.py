@@ -46,11 +46,15 @@ def find_framework(framework: Framework, source_roots: Sequence[Path], installed
     folders = [
         folder
         for root in source_roots
-        for folder in (root, *(each for depth in range(3) for each in sorted(root.glob("*/" * depth + framework.package))))
+        for folder in (
+            root,
+            *(each for depth in range(3) for each in sorted(root.glob("*/" * depth + framework.package))),
+        )
     ]
     for folder in [*folders, *([Path(installed)] if installed else [])]:
         if (folder / framework.marker).is_file():
             return folder.resolve()
     raise InputError(
-        f"found no {framework.package} with {framework.marker}, installed or under --source-root; {framework.advice}"
+        f"found no {framework.package} with {framework.marker}, installed or under --source-root; "
+        + framework.advice
     )

@@ -24,7 +24,9 @@ class Observed(Record):
     warnings: tuple[str, ...]
 
 
-def observe(command: Sequence[str], plan: wire.Plan, log: Path, limit_s: float, blobs: Path | None = None) -> Observed:
+def observe(
+    command: Sequence[str], plan: wire.Plan, log: Path, limit_s: float, blobs: Path | None = None
+) -> Observed:
     with tempfile.TemporaryDirectory(prefix="probe-", dir=log.parent) as name:
         folder = Path(name)
         (folder / "plan.json").write_text(wire.dumps(plan))
@@ -32,11 +34,17 @@ def observe(command: Sequence[str], plan: wire.Plan, log: Path, limit_s: float, 
         if status is None:
             raise failure(f"did not end within {limit_s:.0f} s", log)
         if status:
-            raise failure(f"was killed by {signal_name(status)}" if status < 0 else f"exited with status {status}", log)
-        processes = [wire.loads(wire.Findings, file.read_bytes()) for file in sorted(folder.glob("*.findings"))]
+            raise failure(
+                f"was killed by {signal_name(status)}" if status < 0 else f"exited with status {status}", log
+            )
+        processes = [
+            wire.loads(wire.Findings, file.read_bytes()) for file in sorted(folder.glob("*.findings"))
+        ]
         warnings = [warning for process in processes for warning in process.warnings]
         for pid in exits.unsaved(folder):
-            warnings.append(f"Process {pid} of the workload died before it could save, so its kernels are missing.")
+            warnings.append(
+                f"Process {pid} of the workload died before it could save, so its kernels are missing."
+            )
         if blobs:
             blobs.mkdir(exist_ok=True)
             for file in folder.glob("*.bin"):
@@ -46,8 +54,9 @@ def observe(command: Sequence[str], plan: wire.Plan, log: Path, limit_s: float, 
 
 def failure(what: str, log: Path) -> InputError:
     lines = last_output(log)
-    output = "".join(f"\n  | {line}" for line in lines)
-    return InputError(f"the workload {what}. " + (f"Its last output, from {log}:{output}" if lines else "It printed nothing."))
+    return InputError(
+        f"the workload {what}. " + (f"The end of {log}:" if lines else "It printed nothing."), lines
+    )
 
 
 def last_output(log: Path) -> list[str]:
@@ -55,10 +64,11 @@ def last_output(log: Path) -> list[str]:
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - (1 << 16)))
         text = file.read().decode(errors="replace")
-    text = re.sub(r"Traceback \(most recent call last\):\n(?:(  File .*\n)(?:    .*\n)*|  \[.*\n)+", r"\1", text)
+    text = re.sub(
+        r"Traceback \(most recent call last\):\n(?:(  File .*\n)(?:    .*\n)*|  \[.*\n)+", r"\1", text
+    )
     text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
-    lines = ["".join(filter(str.isprintable, line.expandtabs()))[:300] for line in text.splitlines()]
-    return [line for line in lines if line.strip()][-LAST_LINES:]
+    return [line.expandtabs()[:300] for line in text.splitlines() if line.strip()][-LAST_LINES:]
 
 
 def signal_name(status: int) -> str:
@@ -74,7 +84,10 @@ def end_group(process: "subprocess.Popen[bytes]") -> None:
 
 def _variables(plan: wire.Plan, folder: Path) -> dict[str, str]:
     on_gpu = plan.execution == "gpu"
-    variables = {**environment(gpu=on_gpu, interpret=not on_gpu), "HYPERLOOM_PROBE": str(folder / "plan.json")}
+    variables = {
+        **environment(gpu=on_gpu, interpret=not on_gpu),
+        "HYPERLOOM_PROBE": str(folder / "plan.json"),
+    }
     if plan.task == "record" or not on_gpu:
         variables["TORCHDYNAMO_DISABLE"] = "1"
     else:
@@ -84,11 +97,18 @@ def _variables(plan: wire.Plan, folder: Path) -> dict[str, str]:
     return variables
 
 
-def _run(command: Sequence[str], variables: dict[str, str], folder: Path, log: Path, limit_s: float) -> int | None:
+def _run(
+    command: Sequence[str], variables: dict[str, str], folder: Path, log: Path, limit_s: float
+) -> int | None:
     with log.open("wb") as output:
         try:
             process = subprocess.Popen(
-                command, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+                command,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         except OSError as error:
             raise InputError(f"cannot start the workload {command[0]!r}: {error.strerror}") from None

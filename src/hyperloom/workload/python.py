@@ -32,7 +32,7 @@ def python_of(command: Sequence[str]) -> str:
     """The Python that a command names, itself or in its `#!` line; ours if it names none."""
     words = list(command[:1])
     if program := shutil.which(command[0]):
-        with open(program, "rb") as file:
+        with Path(program).open("rb") as file:
             first = file.readline(512).decode(errors="replace")
         words += first[2:].split() if first.startswith("#!") else []
     return next((word for word in words if re.fullmatch(r"python[\d.]*", Path(word).name)), sys.executable)

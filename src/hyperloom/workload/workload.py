@@ -29,11 +29,17 @@ class Workload(Record):
 def command_workload(command: Sequence[str], settings: Settings) -> Workload:
     if not shutil.which(command[0]):
         advice = f"; try `-- python {shlex.join(command)}`" if command[0].endswith(".py") else ""
-        raise InputError(f"cannot start the workload: {command[0]!r} does not exist or is not executable{advice}")
+        raise InputError(
+            f"cannot start the workload: {command[0]!r} does not exist or is not executable{advice}"
+        )
     machine = describe(settings.python or python_of(command), None)
     target, measured = choose_target(settings.target, machine.gpu)
     conditions = Conditions(
-        workload=shlex.join(command), target=target, measured=measured, torch=machine.torch, triton=machine.triton
+        workload=shlex.join(command),
+        target=target,
+        measured=measured,
+        torch=machine.torch,
+        triton=machine.triton,
     )
     return Workload(command=tuple(command), conditions=conditions)
 
@@ -42,7 +48,9 @@ def preset_workload(name: str, settings: Settings) -> Workload:
     preset, python = preset_named(name), settings.python or sys.executable
     machine = describe(python, preset.framework.package if preset.framework else None)
     target, measured = choose_target(settings.target, machine.gpu)
-    folder = [find_framework(preset.framework, settings.source_roots, machine.package)] if preset.framework else []
+    folder = (
+        [find_framework(preset.framework, settings.source_roots, machine.package)] if preset.framework else []
+    )
 
     def command(size: str) -> tuple[str, ...]:
         return python, str(preset.script), size, *map(str, folder)

@@ -13,7 +13,9 @@ def parse(text: str) -> ast.Module:
 
 
 def names_in(node: ast.AST, context: type[ast.expr_context] = ast.Load) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context)}
+    return {
+        each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context)
+    }
 
 
 def same(one: ast.AST, other: ast.AST) -> bool:
@@ -91,7 +93,10 @@ class LaunchSite:
     def is_settled(self, node: ast.expr, position: int) -> bool:
         """Whether `node` already has its value for the launch just before `steps[position]`."""
         later = set[str]().union(*(step.stores for step in self.steps[position:-1]))
-        waits = any(isinstance(each, ast.Attribute) and each.attr in ("item", "tolist", "pop") for each in ast.walk(node))
+        waits = any(
+            isinstance(each, ast.Attribute) and each.attr in ("item", "tolist", "pop")
+            for each in ast.walk(node)
+        )
         return not waits and not names_in(node, ast.Store) and not names_in(node) & later
 
 
@@ -125,7 +130,11 @@ def _steps(block: Sequence[ast.stmt], call: ast.Call) -> Iterator[Step]:
         if inner is None:
             yield Step(statement, (statement,))
         else:
-            header = (child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr | ast.withitem))
+            header = (
+                child
+                for child in ast.iter_child_nodes(statement)
+                if isinstance(child, ast.expr | ast.withitem)
+            )
             yield Step(statement, tuple(header))
             yield from _steps(inner, call)
         return

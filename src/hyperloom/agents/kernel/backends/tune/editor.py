@@ -19,7 +19,7 @@ class Editor:
         self._edits: list[tuple[int, int, str]] = []
         self.step = "\t" if any(line.startswith("\t") for line in self._lines) else "    "
 
-    def text_of(self, node: ast.expr) -> str:
+    def text_of(self, node: ast.expr | ast.keyword) -> str:
         return self._text[slice(*self._span(node))]
 
     def starts_its_line(self, node: ast.stmt) -> bool:
@@ -38,12 +38,16 @@ class Editor:
         while past_comments and line > 1 and self._lines[line - 2].startswith(indent + "#"):
             line -= 1
         start = self._starts[line - 1]
-        self._edits.append((start, start, "".join(indent * bool(each) + each + self._newline for each in lines)))
+        self._edits.append(
+            (start, start, "".join(indent * bool(each) + each + self._newline for each in lines))
+        )
 
     def add_argument(self, call: ast.Call, text: str) -> None:
-        last = max([*call.args, *call.keywords], key=lambda node: (node.lineno, node.col_offset))
+        last = max(_arguments(call), key=lambda node: (node.lineno, node.col_offset))
         closing = self._span(call)[1] - 1
-        between = "".join(line.partition("#")[0] for line in lines_of(self._text[self._span(last)[1] : closing]))
+        between = "".join(
+            line.partition("#")[0] for line in lines_of(self._text[self._span(last)[1] : closing])
+        )
         has_comma, end_line = "," in between, call.end_lineno or 0
         if has_comma and not self._text[self._starts[end_line - 1] : closing].strip():
             start = self._starts[end_line - 1]
@@ -52,14 +56,30 @@ class Editor:
             place = closing if has_comma or ")" in between else self._span(last)[1]
             self._edits.append((place, place, f" {text}," if has_comma else f", {text}"))
 
+    def spread_out(self, call: ast.Call) -> None:
+        """Gives each argument of a call on one long line a line of its own."""
+        if call.lineno == call.end_lineno and len(self._lines[call.lineno - 1].rstrip()) > WIDTH:
+            indent, end = self._newline + self.indent_of(call.lineno), self._span(call)[1] - 1
+            lines = "".join(f"{indent}{self.step}{self.text_of(each)}," for each in _arguments(call))
+            self._edits.append((self._span(call.func)[1], end, f"({lines}{indent}"))
+
     def require_import(self, module: str) -> None:
         body = parse(self._text).body
         imports = [node for node in body if isinstance(node, ast.Import)]
-        if not any(each.name.partition(".")[0] == module and not each.asname for node in imports for each in node.names):
+        if not any(
+            each.name.partition(".")[0] == module and not each.asname
+            for node in imports
+            for each in node.names
+        ):
             anchors = [
-                node for node in body if isinstance(node, ast.Import | ast.ImportFrom) and "__future__" not in ast.unparse(node)
+                node
+                for node in body
+                if isinstance(node, ast.Import | ast.ImportFrom) and "__future__" not in ast.unparse(node)
             ]
-            anchor = next((node for node in anchors if "triton" in ast.unparse(node)), anchors[0] if anchors else body[0])
+            anchor = next(
+                (node for node in anchors if "triton" in ast.unparse(node)),
+                anchors[0] if anchors else body[0],
+            )
             self.insert_above(anchor.lineno, [f"import {module}"], past_comments=False)
 
     def indent_of(self, line: int) -> str:
@@ -78,3 +98,7 @@ class Editor:
             return self._starts[line - 1] + len(self._lines[line - 1].encode()[:column].decode())
 
         return offset(node.lineno, node.col_offset), offset(node.end_lineno or 0, node.end_col_offset or 0)
+
+
+def _arguments(call: ast.Call) -> list[ast.expr | ast.keyword]:
+    return [*call.args, *call.keywords]

@@ -21,7 +21,15 @@ from hyperloom.agents.kernel.backends.tune.guard import (
 )
 from hyperloom.agents.kernel.backends.tune.knobs import Config, Knob, option_knobs, tile_knobs
 from hyperloom.agents.kernel.backends.tune.usage import Usage, usage_of
-from hyperloom.agents.kernel.launch_site import Function, LaunchSite, find_launch, function_at, names_in, parse
+from hyperloom.agents.kernel.launch_site import (
+    Function,
+    LaunchSite,
+    find_launch,
+    function_at,
+    launches_in,
+    names_in,
+    parse,
+)
 from hyperloom.patches.diff import read_text
 from hyperloom.runtime.wire import Case, Scalar, Target, Wrapper
 
@@ -60,7 +68,11 @@ def form_for(cases: Sequence[Case], target: Target) -> Form | None:
     if case.level == "launcher":
         text = read_text(Path(case.site.path))
         if site := find_launch(parse(text), case.site.function, case.site.line, launch.parameters):
-            tiles = [knob for knob in tile_knobs(site, launch, usage) if all(_is_tile(knob, each) for each in cases)]
+            tiles = [
+                knob
+                for knob in tile_knobs(site, launch, usage)
+                if all(_is_tile(knob, each) for each in cases)
+            ]
             late = [knob for knob in tiles if all(step == len(site.steps) - 1 for step, _ in knob.uses)]
             for knobs in (tiles + options, late + options, options):
                 if form := _in_launcher(site, text, cases, knobs, usage, target):
@@ -81,7 +93,9 @@ def _in_launcher(
     steps = [step for knob in knobs for step, _ in knob.uses]
     position = min(steps, default=len(site.steps) - 1)
     terms = terms_at(site, cases, knobs, usage)
-    if terms is None or not all(Editor(text).starts_its_line(site.steps[each].statement) for each in [*steps, -1]):
+    if terms is None or not all(
+        Editor(text).starts_its_line(site.steps[each].statement) for each in [*steps, -1]
+    ):
         return None
     if not all(site.is_settled(term.subject, position) for term in terms if term.is_essential):
         return None
@@ -124,12 +138,14 @@ class InLauncher:
         name = _unused("kernel", site.function)
         if (bare := _without_tuning(name, wrappers, {knob.name for knob in self.knobs}, tuned)) != name:
             lines = [f"{name} = {kernel}", f"{name} = {bare} if {tuned} else {name}"]
-            editor.insert_above(site.steps[-1].statement.lineno, ["# A tuned choice replaces the kernel's own.", *lines])
+            editor.insert_above(
+                site.steps[-1].statement.lineno, ["# A tuned choice replaces the kernel's own.", *lines]
+            )
             editor.replace(site.kernel, name)
             if "triton." in bare:
                 editor.require_import("triton")
         editor.require_import("torch")
-        return editor.result()
+        return _tidied(editor.result(), tuned)
 
     def _thread(self, knob: Knob, editor: Editor, tuned: str, take: str) -> None:
         """Makes the launch, and all that the launcher derives from the knob, read the tuned value."""
@@ -166,9 +182,18 @@ class OnKernel:
     def render(self, branches: Sequence[Branch]) -> str:
         editor, decorators = Editor(self.text), self.kernel.decorator_list
         name = f"_tuned_{self.kernel.name.lstrip('_')}"
-        body = [_comment(self.target), *_choice(branches, self.target, "return", editor.step, 4, False), "return {}"]
-        editor.insert_above(decorators[0].lineno, [f"def {name}(args):", *(editor.step + line for line in body), "", ""])
-        options = [f'"{knob.name}": lambda args: {name}(args).get("{knob.name}", args.get("{knob.name}")),' for knob in self.knobs]
+        body = [
+            _comment(self.target),
+            *_choice(branches, self.target, "return", editor.step, 4, False),
+            "return {}",
+        ]
+        editor.insert_above(
+            decorators[0].lineno, [f"def {name}(args):", *(editor.step + line for line in body), "", ""]
+        )
+        options = [
+            f'"{knob.name}": lambda args: {name}(args).get("{knob.name}", args.get("{knob.name}")),'
+            for knob in self.knobs
+        ]
         decorator = ["@triton.heuristics({", *(editor.step + option for option in options), "})"]
         editor.insert_above(decorators[-1].lineno, decorator, past_comments=False)
         editor.require_import("torch")
@@ -176,12 +201,24 @@ class OnKernel:
         return editor.result()
 
 
+def _tidied(text: str, tuned: str) -> str:
+    editor = Editor(text)
+    for call, _ in launches_in(parse(text)):
+        if tuned in names_in(call):
+            editor.spread_out(call)
+    return editor.result()
+
+
 def _comment(target: Target) -> str:
     return f"# Tuned for {target.name}. Other GPUs and shapes launch as before."
 
 
 def _unused(name: str, function: Function) -> str:
-    taken = names_in(function) | names_in(function, ast.Store) | {each.arg for each in ast.walk(function) if isinstance(each, ast.arg)}
+    taken = (
+        names_in(function)
+        | names_in(function, ast.Store)
+        | {each.arg for each in ast.walk(function) if isinstance(each, ast.arg)}
+    )
     while name in taken:
         name += "_"
     return name
@@ -202,10 +239,16 @@ def _choice(
     def action(branch: Branch, depth: int) -> list[str]:
         # With the autotuner bypassed, the rest of its choice has to be spelled out as well.
         autotuned = branch.case.launch.autotuned if with_autotuned else {}
-        values: Mapping[str, Scalar] = {k: v for k, v in autotuned.items() if (k, v) != ("num_ctas", 1)} | dict(branch.config)
+        values: Mapping[str, Scalar] = {
+            k: v for k, v in autotuned.items() if (k, v) != ("num_ctas", 1)
+        } | dict(branch.config)
         items = [f"{json.dumps(name)}: {value!r}" for name, value in values.items()]
         line = f"{verb} {{{', '.join(items)}}}"
-        lines = [line] if margin + 4 * depth + len(line) <= WIDTH else [f"{verb} {{", *(f"{step}{each}," for each in items), "}"]
+        lines = (
+            [line]
+            if margin + 4 * depth + len(line) <= WIDTH
+            else [f"{verb} {{", *(f"{step}{each}," for each in items), "}"]
+        )
         return [step * depth + each for each in lines]
 
     common = [term for term in branches[0].guard if all(term in each.guard for each in branches)]

@@ -92,10 +92,16 @@ def _origin(site: LaunchSite, launch: Launch, name: str) -> Origin:
     return max(map(of, site.splats), default=Origin.CONSTANT)
 
 
-def _assigned(node: ast.Assign | ast.AnnAssign | ast.AugAssign, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
+def _assigned(
+    node: ast.Assign | ast.AnnAssign | ast.AugAssign, value: ast.expr
+) -> list[tuple[ast.expr, ast.expr]]:
     pairs = []
     for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+        if (
+            isinstance(target, ast.Tuple)
+            and isinstance(value, ast.Tuple)
+            and len(target.elts) == len(value.elts)
+        ):
             pairs += list(zip(target.elts, value.elts, strict=True))
         else:
             pairs.append((target, value))
@@ -111,7 +117,11 @@ def _uses(site: LaunchSite, name: str) -> tuple[tuple[int, ast.expr], ...]:
     elif isinstance(passed, ast.Constant):
         matches = [pair[1] for node in grid if (pair := division(node)) and same(pair[1], passed)]
     else:
-        settled = next(index for index in range(len(site.steps)) if site.is_settled(passed, index) or index == len(site.steps) - 1)
+        settled = next(
+            index
+            for index in range(len(site.steps))
+            if site.is_settled(passed, index) or index == len(site.steps) - 1
+        )
         nodes = (node for step in site.steps[settled:] for part in step.parts for node in ast.walk(part))
         matches = [node for node in nodes if same(node, passed) and node is not passed]
     return tuple(

@@ -49,15 +49,22 @@ def descend(
 
 
 def best_first(ranks: Ranks) -> list[Config]:
-    return sorted((config for config, rank in ranks.items() if rank is not None), key=lambda each: -(ranks[each] or 0))
+    return sorted(
+        (config for config, rank in ranks.items() if rank is not None), key=lambda each: -(ranks[each] or 0)
+    )
 
 
 def _moved(config: Config, knobs: Sequence[Knob], moves: Iterable[Iterable[tuple[int, int]]]) -> list[Config]:
     found = []
     for move in moves:
-        notches = [min(range(len(knob.values)), key=lambda at: abs(knob.values[at] - value)) for knob, (_, value) in zip(knobs, config, strict=True)]
+        notches = [
+            min(range(len(knob.values)), key=lambda at: abs(knob.values[at] - value))
+            for knob, (_, value) in zip(knobs, config, strict=True)
+        ]
         for index, by in move:
             notches[index] += by
         if all(0 <= notch < len(knob.values) for knob, notch in zip(knobs, notches, strict=True)):
-            found.append(tuple((knob.name, knob.values[notch]) for knob, notch in zip(knobs, notches, strict=True)))
+            found.append(
+                tuple((knob.name, knob.values[notch]) for knob, notch in zip(knobs, notches, strict=True))
+            )
     return [each for each in found if each != config]

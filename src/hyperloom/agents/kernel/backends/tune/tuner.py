@@ -14,6 +14,7 @@ from hyperloom.agents.kernel.backends.tune.knobs import Config, shipped_config
 from hyperloom.agents.kernel.backends.tune.search import Ranks, best_first, descend, neighbours
 from hyperloom.patches.diff import make_diff, patch_root
 from hyperloom.records.judging import Attempt, BaseCase, Variant
+from hyperloom.text import counted
 
 MOST_GROUPS = 12
 LEAST_SHARE = 0.01
@@ -47,19 +48,25 @@ def tune(task: Task, screen: Screen) -> Proposal:
     by_guard = defaultdict(list)
     for each in cases:
         by_guard[form.guard(each.case)].append(each)
-    groups = sorted((Group(guard, tuple(members)) for guard, members in by_guard.items()), key=lambda each: -each.weight)
+    groups = sorted(
+        (Group(guard, tuple(members)) for guard, members in by_guard.items()), key=lambda each: -each.weight
+    )
     total = sum(each.weight for each in task.baseline.cases)
-    groups = [group for group in groups[:MOST_GROUPS] if group is groups[0] or group.weight >= LEAST_SHARE * total]
+    groups = [
+        group for group in groups[:MOST_GROUPS] if group is groups[0] or group.weight >= LEAST_SHARE * total
+    ]
     notes = [f"Knobs: {', '.join(knob.name for knob in form.knobs)}."]
     if left := len(task.baseline.cases) - sum(len(group.cases) for group in groups):
-        notes.append(f"{left} minor cases were not tuned, and keep the shipped config.")
+        notes.append(f"The shipped config stays on {counted(left, 'minor case')}, which the search left out.")
     with ThreadPoolExecutor(task.width) as trials, ThreadPoolExecutor(len(groups)) as searches:
         tuner = Tuner(task, form, screen, trials)
         winners = [each for each in searches.map(tuner.winner, groups) if each]
     if tuner.ran_out:
         notes.append("The budget ran out before the search ended; a larger --budget may find more.")
     # With no gain anywhere, the nearest miss still goes to the judge, whose figure the report then gives.
-    gains = [branch for branch, attempt in winners if (attempt.speedup or float("inf")) > 1 + task.noise_floor]
+    gains = [
+        branch for branch, attempt in winners if (attempt.speedup or float("inf")) > 1 + task.noise_floor
+    ]
     branches = gains or [branch for branch, _ in winners[:1]]
     return Proposal(finalist=tuner.variant(branches) if branches else None, notes=tuple(notes))
 
@@ -93,7 +100,9 @@ class Tuner:
 
             nearby = neighbours(start, knobs)
             retiled = [each for each in nearby if tiles(each) != tiles(start)]
-            order = best_first(self._rank(group, retiled)) or best_first(self._rank(group, nearby[len(retiled) :]))
+            order = best_first(self._rank(group, retiled)) or best_first(
+                self._rank(group, nearby[len(retiled) :])
+            )
         passed = []
         for config in order[: FINALISTS if is_timed else None]:
             branch = Branch(group.guard, config, case)
@@ -109,7 +118,9 @@ class Tuner:
         return [config for _, config in list(self._leaders.values())]
 
     def _rank(self, group: Group, configs: list[Config]) -> Ranks:
-        attempts = zip(configs, self._trials.map(lambda config: self._try(group, config), configs), strict=True)
+        attempts = zip(
+            configs, self._trials.map(lambda config: self._try(group, config), configs), strict=True
+        )
         ranks = {config: found[0] for config, found in attempts if found}
         for config, rank in ranks.items():
             if rank and rank > self._leaders.get(group.guard, (1.0,))[0]:

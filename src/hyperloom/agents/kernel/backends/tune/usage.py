@@ -61,18 +61,25 @@ def usage_of(kernel: Function) -> Usage:
                     scaling.add(other.id)
     is_persistent = any(called(node) == "num_programs" for node in nodes)
     may_loop = any(
-        isinstance(node, ast.For | ast.While) or (isinstance(node, ast.Call) and isinstance(node.func, ast.Name))
+        isinstance(node, ast.For | ast.While)
+        or (isinstance(node, ast.Call) and isinstance(node.func, ast.Name))
         for node in nodes
     )
     return Usage(
-        frozenset(shaping), frozenset(tiling), frozenset(compared), frozenset(() if is_persistent else scaling), may_loop
+        frozenset(shaping),
+        frozenset(tiling),
+        frozenset(compared),
+        frozenset(() if is_persistent else scaling),
+        may_loop,
     )
 
 
 def _program_ids(nodes: list[ast.AST]) -> set[str]:
-    """Names computed from program ids alone, as grouped orderings do, up to the point where they index data."""
+    """Names computed from program ids alone, as grouped orderings do."""
     ids = set[str]()
-    for node in sorted((each for each in nodes if isinstance(each, ast.Assign)), key=lambda each: each.lineno):
+    for node in sorted(
+        (each for each in nodes if isinstance(each, ast.Assign)), key=lambda each: each.lineno
+    ):
         calls = set(map(called, ast.walk(node.value)))
         if ("program_id" in calls or names_in(node.value) & ids) and not calls & {"arange", "load"}:
             ids |= names_in(node, ast.Store)

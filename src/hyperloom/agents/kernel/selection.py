@@ -1,0 +1,38 @@
+"""Which kernels get a backend, and why the others do not."""
+
+from collections.abc import Sequence
+
+from hyperloom.records.base import Record
+from hyperloom.records.triage import Kernel
+from hyperloom.settings import Settings
+
+
+class Selection(Record):
+    """Kernels are named by their position in the triage."""
+
+    chosen: dict[int, str]
+    """The Triton function of each."""
+    left_out: dict[int, str]
+
+
+def select(kernels: Sequence[Kernel], settings: Settings, may_be_observed: bool = False) -> Selection:
+    """With `may_be_observed`, an unresolved kernel is chosen too: the workload may yet show its source."""
+    chosen: dict[int, str] = {}
+    left_out: dict[int, str] = {}
+    for position, kernel in enumerate(kernels):
+        function = kernel.source.function if kernel.source else kernel.name.removesuffix(".kd")
+        is_watchable = may_be_observed and kernel.status == "unresolved" and function.isidentifier()
+        taken = [kernels[other] for other in chosen if kernels[other].source]
+        if kernel.status != "patchable" and not is_watchable:
+            left_out[position] = kernel.reason
+        elif kernel.source and kernel.kind != "triton":
+            left_out[position] = f"the backends take only Triton kernels, and this one is {kernel.kind}"
+        elif twin := next((kernels[other] for other, name in chosen.items() if name == function), None):
+            left_out[position] = f"its function has the same name as that of {twin.name}, which is hotter"
+        elif kernel.share is not None and kernel.share < settings.min_share:
+            left_out[position] = f"under {settings.min_share:.0%} of the GPU time"
+        elif kernel.source and len(taken) >= settings.max_kernels:
+            left_out[position] = f"{settings.max_kernels} hotter kernels were chosen"
+        else:
+            chosen[position] = function
+    return Selection(chosen=chosen, left_out=left_out)

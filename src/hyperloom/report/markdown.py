@@ -1,0 +1,80 @@
+"""A run as report.md."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from hyperloom.patches.diff import read_text
+from hyperloom.records.run import Dispatched, Run
+from hyperloom.report.summary import COLUMNS, headline, row, speedup_text
+from hyperloom.text import printable, shorten
+
+
+def render_run(run: Run, folder: Path) -> str:
+    blocks = [f"# Hyperloom run {run.id}", *map(_text, headline(run))]
+    if conditions := run.conditions:
+        facts = {
+            "Workload": conditions.workload,
+            "Target": f"{conditions.target.name} ({conditions.target.arch})",
+            "Software": f"torch {conditions.torch}, Triton {conditions.triton}",
+            "Noise floor": f"{run.noise_floor:.1%}",
+            "Duration": f"{run.duration_s:.0f} s",
+        }
+        blocks.append(_bullets(f"{name}: {value}" for name, value in facts.items()))
+    blocks.append(_table(COLUMNS, [(shorten(name, 120), *cells) for name, *cells in map(row, run.kernels)]))
+    if run.warnings:
+        blocks += ["## Warnings", _bullets(run.warnings)]
+    for kernel in run.dispatched:
+        blocks += _section(kernel, folder)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _section(kernel: Dispatched, folder: Path) -> Iterator[str]:
+    yield f"## {_text(kernel.name)}"
+    yield f"**{_text(kernel.decision)}.** {_text(kernel.detail)}"
+    outcomes = Counter(attempt.outcome for attempt in kernel.attempts)
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()) or "none"
+    source = [f"Source: {kernel.source.path}:{kernel.source.line}"] if kernel.source else []
+    yield _bullets([*source, f"Attempts: {tally}.", *kernel.remarks])
+    if kernel.cases:
+        yield _table(
+            ("Case", "Calls", "Original", "Variant", "Speed-up (95% interval)"),
+            [
+                (
+                    case.shapes,
+                    f"{case.calls:g}",
+                    _time(case.original_us),
+                    _time(case.variant_us),
+                    speedup_text(case.speedup),
+                )
+                for case in kernel.cases
+            ],
+        )
+    if kernel.patch:
+        diff = read_text(folder / kernel.patch).rstrip("\n")
+        fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", diff))])
+        yield f"Apply with `git apply` or `patch -p1` in {_text(str(kernel.patch_root))}:"
+        yield f"{fence}diff\n{diff}\n{fence}"
+
+
+def _time(microseconds: float | None) -> str:
+    return "-" if microseconds is None else f"{microseconds:.1f} us"
+
+
+def _text(text: str) -> str:
+    """An underscore inside a word is no markup, and stays bare so that names can be searched for."""
+    return re.sub(
+        r"[\\`*<>|&~$]|\](?=[(\[])|_+(?![^\W_])",
+        lambda found: "".join(f"\\{each}" for each in found[0]),
+        printable(text),
+    )
+
+
+def _bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {_text(line)}" for line in lines)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *([_text(cell) for cell in cells] for cells in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -1,0 +1,50 @@
+"""What every view of a run says, as plain text."""
+
+from hyperloom.records.judging import Interval
+from hyperloom.records.run import Dispatched, Run, Skipped
+from hyperloom.report.triage import source_or_reason
+from hyperloom.text import counted
+
+COLUMNS = ("Kernel", "GPU time", "Source or reason", "Decision", "Speed-up (95% interval)", "Patch")
+
+
+def speedup_text(interval: Interval | None) -> str:
+    return f"{interval.estimate:.3f}x ({interval.low:.3f} to {interval.high:.3f})" if interval else "-"
+
+
+def row(kernel: Dispatched | Skipped) -> tuple[str, ...]:
+    start = kernel.name, "-" if kernel.share is None else f"{kernel.share:.1%}"
+    if isinstance(kernel, Skipped):
+        why = f"{source_or_reason(kernel)}: {kernel.skipped}" if kernel.source else kernel.skipped
+        return *start, why, "-", "-", kernel.starter or "-"
+    check = f" ({'checked' if kernel.checked else 'not checked'})" if kernel.decision == "unmeasured" else ""
+    return (
+        *start,
+        source_or_reason(kernel),
+        kernel.decision + check,
+        speedup_text(kernel.interval),
+        kernel.patch or "-",
+    )
+
+
+def headline(run: Run) -> list[str]:
+    conditions, dispatched = run.conditions, run.dispatched
+    if conditions is None:
+        starters = sum(isinstance(kernel, Skipped) and kernel.starter is not None for kernel in run.kernels)
+        advice = " Fill one in, and run `hyperloom run -- python starter.py`." * bool(starters)
+        written = counted(starters, "starter script")
+        return [f"No workload was given, so nothing was tuned. Wrote {written}.{advice}"]
+    patches = sum(kernel.patch is not None for kernel in dispatched)
+    tried = f"{counted(len(dispatched), 'kernel')} dispatched"
+    if run.has_failed:
+        result = f"Failed: of {tried}, none gave a usable variant."
+    elif not conditions.measured:
+        result = (
+            f"{counted(patches, 'unmeasured patch')} from {tried}. There is no {conditions.target.name} "
+            "here, so nothing was timed, and no speed-up is claimed."
+        )
+    elif patches:
+        result = f"Kept {counted(patches, 'patch')} from {tried}, measured on {conditions.target.name}."
+    else:
+        result = f"No gain was proved on {conditions.target.name}: {tried}, and no patch kept."
+    return [result, *filter(None, [conditions.scope])]

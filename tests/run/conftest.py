@@ -1,0 +1,135 @@
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from hyperloom.judge.baseline import establish
+from hyperloom.judge.judge import Judge
+from hyperloom.judge.workers import Workers
+from hyperloom.patches.diff import make_diff
+from hyperloom.records.judging import Variant
+from hyperloom.settings import Settings
+from hyperloom.store.run_folder import RunFolder
+from hyperloom.workload import workload as workloads
+from hyperloom.workload.capture import Wanted, capture
+from hyperloom.workload.python import describe
+
+WORKLOADS = Path(__file__).parent / "workloads"
+
+
+@functools.cache
+def has_gpu():
+    return describe(sys.executable, None).gpu is not None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs a GPU")
+
+
+@dataclass
+class Project:
+    """A user's folder, with `kernels.py` in it."""
+
+    root: Path
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def program(self, text):
+        script = self.write("main.py", "import torch\nfrom kernels import *\n" + textwrap.dedent(text))
+        return [sys.executable, str(script)]
+
+    def hyperloom(self, *arguments, gpu=False):
+        variables = {**os.environ, "XDG_CACHE_HOME": str(self.root / "cache")}
+        variables |= {} if gpu else {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
+        command = [sys.executable, "-m", "hyperloom", *map(str, arguments)]
+        return subprocess.run(command, cwd=self.root, env=variables, capture_output=True, text=True)
+
+    def run(self, *arguments, gpu=False):
+        """Returns the kernels of a successful run by name, and its folder."""
+        done = self.hyperloom("run", "--json", *arguments, gpu=gpu)
+        assert done.returncode == 0, done.stdout[-3000:] + done.stderr
+        run = json.loads(done.stdout)
+        return {kernel["name"]: kernel for kernel in run["kernels"]}, self.root / "runs/kernel_opt" / run[
+            "id"
+        ]
+
+    def record(self, text, *functions, gpu=False, **settings):
+        from hyperloom.records.run import Conditions
+        from hyperloom.targets import TARGETS
+
+        settings, command = Settings(**settings), self.program(text)
+        if gpu:
+            workload = workloads.command_workload(command, settings)
+        else:
+            conditions = Conditions(workload="test", target=TARGETS[0], measured=False, torch="", triton="")
+            workload = workloads.Workload(command=command, conditions=conditions)
+        wanted = [Wanted(function=name, path=None, calls=0, is_profiled=False) for name in functions]
+        folder = RunFolder.create(self.root / "runs")
+        return Recorded(self, workload, settings, folder, capture(workload, wanted, settings, folder))
+
+    def variant(self, *replacements, file="kernels.py"):
+        before = after = (self.root / file).read_text()
+        for old, new in zip(replacements[::2], replacements[1::2], strict=True):
+            assert old in after
+            after = after.replace(old, new, 1)
+        diff = make_diff(self.root, self.root / file, before, after)
+        return Variant(backend="test", summary="planted", diff=diff, root=self.root)
+
+
+class Recorded:
+    def __init__(self, project, workload, settings, folder, captured):
+        self.project, self.settings, self.folder, self.capture = project, settings, folder, captured
+        self.conditions = workload.conditions
+
+    def cases(self, function):
+        return self.capture.recordings[function].cases
+
+    def arguments(self, case):
+        from hyperloom.runtime import arguments, blobs
+
+        storages = [blobs.read(each, self.folder.blobs, "cpu", True) for each in case.storages]
+        return arguments.rebuild(case.arguments, storages, "cpu")[0]
+
+    @functools.cached_property
+    def workers(self):
+        conditions = self.conditions
+        return Workers(
+            self.capture.host, conditions.target, conditions.measured, self.folder, self.folder.logs
+        )
+
+    def baseline(self, function):
+        return establish(self.capture.recordings[function], self.workers)
+
+    def judge(self, function):
+        return Judge(self.baseline(function), self.workers, self.settings, self.folder.write)
+
+    def close(self):
+        if "workers" in vars(self):
+            self.workers.close()
+
+
+@pytest.fixture(scope="session")
+def new_project(tmp_path_factory):
+    def create():
+        root = tmp_path_factory.mktemp("project").resolve()
+        shutil.copy(WORKLOADS / "kernels.py", root)
+        return Project(root)
+
+    return create
+
+
+@pytest.fixture
+def project(new_project):
+    return new_project()

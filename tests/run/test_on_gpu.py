@@ -1,0 +1,93 @@
+import contextlib
+import json
+
+import pytest
+
+pytestmark = pytest.mark.gpu
+
+GRAPH_REPLAY = """
+    static = torch.zeros(1 << 22, device="cuda")
+    for size in (1, 1, len(static), len(static)):
+        scale(static[:size])
+        Server(size).negate(static[:size])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = scale(scale(static + 1))
+    for step in range(10):
+        static.copy_(torch.arange(len(static)) % 1000 + step)
+        graph.replay()
+    assert out[5].item() == 4 * (5 + 9 + 1)
+"""
+
+
+def test_a_graph_replay_is_captured_with_its_real_data(project):
+    recorded = project.record(GRAPH_REPLAY, "scale_kernel", "negate_kernel", gpu=True)
+    [case] = recorded.cases("scale_kernel")
+    x, _ = recorded.arguments(case)
+    assert case.calls == 20
+    assert x[:3].tolist() == [8, 9, 10]  # The eighth replay.
+    assert "only at warm-up" in recorded.capture.missed["negate_kernel"]
+
+
+def test_a_graph_workload_is_profiled_and_tuned(project):
+    kernels, folder = project.run("--budget", "15", "--", *project.program(GRAPH_REPLAY), gpu=True)
+    kernel = kernels["scale_kernel"]
+    assert kernel["calls"] == 24
+    assert kernel["decision"] == "keep"
+    assert 1.02 < kernel["interval"]["low"] <= kernel["speedup"]
+    assert (folder / kernel["patch"]).is_file()
+    assert "decision" not in kernels["negate_kernel"]
+
+
+def test_a_killed_child_under_torch_compile_is_profiled_and_recorded(project):
+    program = project.program("""
+        import multiprocessing, time
+
+        def serve(ready):
+            step = torch.compile(lambda x: scale(x.sin()), mode="reduce-overhead")
+            for _ in range(30):
+                step(torch.randn(1 << 22, device="cuda"))
+            torch.cuda.synchronize()
+            ready.set()
+            time.sleep(600)
+
+        if __name__ == "__main__":
+            context = multiprocessing.get_context("spawn")
+            child = context.Process(target=serve, args=(ready := context.Event(),))
+            child.start()
+            ready.wait()
+            child.kill()
+    """)
+    kernels, _ = project.run("--budget", "5", "--", *program, gpu=True)
+    [kernel] = [each for name, each in kernels.items() if name.startswith("scale_kernel")]
+    assert kernel["calls"] == 30
+    assert kernel["source"]["path"] == str(project.root / "kernels.py")
+    assert kernel["speedup"] > 0
+
+
+def test_a_launcher_that_waits_for_the_device_is_timed_by_activity(project):
+    text = 'scale_prefix(torch.randn(1 << 24, device="cuda"), torch.tensor(1 << 24, device="cuda"))'
+    with contextlib.closing(project.record(text, "scale_kernel", gpu=True)) as recorded:
+        judge = recorded.judge("scale_kernel")
+        verdict = judge.confirm(project.variant("item())\n    BLOCK = 64", "item())\n    BLOCK = 1024"))
+    assert verdict.decision == "keep"
+    assert json.loads((recorded.folder.path / "samples.json").read_text())["method"] == "activity"
+
+
+def test_the_judge_survives_a_hang_and_an_illegal_access(project):
+    store = "    tl.store(out_ptr + offsets, x * factor"
+    spin = "    while tl.load(x_ptr, volatile=True) != 12345:\n        x += 1\n"
+    text = 'scale(torch.randn(1 << 22, device="cuda"))'
+    with contextlib.closing(project.record(text, "scale_kernel", gpu=True, patience_s=3)) as recorded:
+        judge = recorded.judge("scale_kernel")
+        wild, hung, good = (
+            judge.screen(project.variant(old, new), judge.baseline.cases)
+            for old, new in [
+                (store, store.replace("offsets", "offsets.to(tl.int64) * 999999")),
+                (store, spin + store),
+                ("BLOCK = 64", "BLOCK = 1024"),
+            ]
+        )
+    assert wild.outcome == "failed" and "illegal memory access" in wild.detail
+    assert hung.outcome == "failed" and "did not finish" in hung.detail
+    assert good.speedup > 1.02
