@@ -32,7 +32,7 @@ class Settings(Record):
     budget_s: float = 240
     """For the search, over all kernels."""
     noise_floor: float = 0.02
-    min_share: float = 0.01
+    min_share: float = 0.005
     max_kernels: int = 8
     capture_cap_mb: int = 1024
     patience_s: float = 20

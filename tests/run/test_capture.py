@@ -83,7 +83,9 @@ def test_many_sizes_make_few_cases_that_stand_for_every_call(project):
     assert sum(case.calls for case in cases) == 256
 
 
-@pytest.mark.parametrize("ending", ["child.kill()", "os.system(f'kill {child.pid}'); child.join()", "os._exit(0)"])
+@pytest.mark.parametrize(
+    "ending", ["child.kill()", "os.system(f'kill {child.pid}'); child.join()", "os._exit(0)"]
+)
 def test_a_server_process_is_heard_however_it_ends(project, ending):
     text = f"""
         import multiprocessing, os, time

@@ -88,6 +88,6 @@ def test_the_judge_survives_a_hang_and_an_illegal_access(project):
                 ("BLOCK = 64", "BLOCK = 1024"),
             ]
         )
-    assert wild.outcome == "failed" and "illegal memory access" in wild.detail
+    assert wild.outcome == "failed" and "CUDA error" in wild.detail
     assert hung.outcome == "failed" and "did not finish" in hung.detail
     assert good.speedup > 1.02

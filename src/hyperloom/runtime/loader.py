@@ -4,6 +4,7 @@ import __future__
 
 import ast
 import builtins
+import contextlib
 import copy
 import hashlib
 import importlib.util
@@ -66,6 +67,17 @@ class Loader:
             self._slices[path] = Slice(self, path)
         return self._slices[path]
 
+    @property
+    def overlays_imports(self) -> bool:
+        """Whether a real import might lead to a patched file, and find the original there."""
+        return bool(self.overlay.keys() - list(self._slices)[:1])
+
+    def file_of(self, stem: Path) -> Path | None:
+        for file in (stem / "__init__.py", stem.with_name(stem.name + ".py")):
+            if file in self.overlay or file.is_file():
+                return file
+        return stem / "__init__.py" if stem.is_dir() else None
+
     def source(self, path: Path) -> tuple[str, Path]:
         """A file's text, and a file that holds it, since Triton reads kernels from disk."""
         if path in self.overlay:
@@ -116,11 +128,9 @@ class Slice:
         if name in namespace:
             value = namespace[name]
             if type(value) is Unavailable:
-                del namespace[name]
-                self._done.difference_update(each for each in statements if name in each.binds)
                 value.fail()
             return value
-        if self.path.name == "__init__.py" and (file := _module_file(self.path.parent / name)):
+        if self.path.name == "__init__.py" and (file := self.loader.file_of(self.path.parent / name)):
             return self.loader.module(file)
         raise AttributeError(f"{self.path} does not define `{name}`")
 
@@ -140,13 +150,13 @@ class Slice:
 
     def _take_from_stars(self, name: str) -> None:
         for star in reversed(self.outline.stars):
-            try:
-                vars(self.module)[name] = getattr(
-                    self._import(star.module or "", {}, {}, ("*",), star.level), name
-                )
-            except (AttributeError, ImportError):
-                continue
-            return
+            with contextlib.suppress(AttributeError, ImportError):
+                module = self._import(star.module or "", {}, {}, ("*",), star.level)
+                try:
+                    vars(self.module)[name] = getattr(module, name)
+                except ImportError as error:
+                    vars(self.module)[name] = Unavailable(name, error)
+                return
 
     def _import(
         self, name: str, scope: Any = None, _: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
@@ -155,30 +165,22 @@ class Slice:
             base = self.path.parents[level - 1]
             name = ".".join([*base.relative_to(self.root).parts, *filter(None, name.split("."))])
         top = name.partition(".")[0]
-        file = _module_file(self.root.joinpath(*name.split(".")))
-        is_neighbour = (file and file.is_file()) or top == self.package.partition(".")[0]
+        file = self.loader.file_of(self.root.joinpath(*name.split(".")))
+        is_neighbour = (file and (file.is_file() or file in self.loader.overlay)) or top == self.package.partition(".")[0]
         if not file or not is_neighbour:
             return builtins.__import__(name, {}, {}, fromlist or ())
-        if file not in self.loader.overlay and top not in _unimportable and self._is_installed(top):
+        if not self.loader.overlays_imports and top not in _unimportable and self._is_installed(top):
             try:
                 return builtins.__import__(name, {}, {}, fromlist or ())
             except Exception:
                 _unimportable.add(top)
-        return self.loader.module(file if fromlist else _module_file(self.root / top) or file)
+        return self.loader.module(file if fromlist else self.loader.file_of(self.root / top) or file)
 
     def _is_installed(self, top: str) -> bool:
         """True if importing `top` gives this very tree. A lone file may be a script: never import those."""
         spec = importlib.util.find_spec(top) if top else None
         folders = spec.submodule_search_locations if spec else None
         return any(Path(folder).resolve() == self.root / top for folder in folders or ())
-
-
-def _module_file(stem: Path) -> Path | None:
-    if (stem / "__init__.py").is_file():
-        return stem / "__init__.py"
-    if stem.with_name(stem.name + ".py").is_file():
-        return stem.with_name(stem.name + ".py")
-    return stem / "__init__.py" if stem.is_dir() else None
 
 
 _shared = Loader({})

@@ -30,7 +30,7 @@ def select(kernels: Sequence[Kernel], settings: Settings, may_be_observed: bool 
         elif twin := next((kernels[other] for other, name in chosen.items() if name == function), None):
             left_out[position] = f"its function has the same name as that of {twin.name}, which is hotter"
         elif kernel.share is not None and kernel.share < settings.min_share:
-            left_out[position] = f"under {settings.min_share:.0%} of the GPU time"
+            left_out[position] = f"under {settings.min_share:.1%} of the GPU time"
         elif kernel.source and len(taken) >= settings.max_kernels:
             left_out[position] = f"{settings.max_kernels} hotter kernels were chosen"
         else:

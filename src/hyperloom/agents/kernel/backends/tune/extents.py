@@ -51,7 +51,7 @@ def extents(site: LaunchSite, cases: Sequence[Case]) -> list[ast.expr]:
     tensors = [site.arguments[name] for name in cases[0].launch.tensors if name in site.arguments]
     element_counts = [ast.Call(ast.Attribute(each, "numel", ast.Load()), [], []) for each in tensors]
     choices: list[Sequence[ast.expr]] = [
-        list(filter(division, axes)),
+        [axis for axis in axes if axis is axes[0] or division(axis)],
         *([each] for each in axes + element_counts),
     ]
     for choice in choices:

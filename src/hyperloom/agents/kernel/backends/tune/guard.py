@@ -101,11 +101,10 @@ def terms_at(
         if not any(node in knob_uses for part in site.feeding(passed) for node in ast.walk(part)):
             pinned[name] = passed
     ranges: list[Term] = []
-    for extent in extents(site, cases):
-        named = {name for name, passed in site.arguments.items() if same(passed, extent)}
-        # Only the first extent counts tokens. A later one that is also a width belongs to the model.
-        if named & pinned.keys() and (ranges or named & launch.constexprs.keys()):
-            continue
+    covered = [(each, _passed_as(site, each)) for each in extents(site, cases)]
+    # An extent that is also a width belongs to the model, but one of them has to count the tokens.
+    counting = [(each, named) for each, named in covered if not named & pinned.keys()]
+    for extent, named in counting or [pair for pair in covered if not pair[1] & launch.constexprs.keys()][:1]:
         pinned = {name: passed for name, passed in pinned.items() if name not in named}
         is_masked = named & usage.compared if named else usage.compared
         is_tiled = is_divided_by_knob(site, extent, knobs) or any(
@@ -120,6 +119,10 @@ def terms_at(
     ]
     rows = [_range(each, exact=False, is_essential=False) for each in row_counts(site, cases)]
     return [*_dtypes(site, cases), *pins, *ranges, *rows]
+
+
+def _passed_as(site: LaunchSite, node: ast.expr) -> set[str]:
+    return {name for name, passed in site.arguments.items() if same(passed, node)}
 
 
 def _variables(node: ast.expr) -> set[str]:

@@ -1,0 +1,150 @@
+import contextlib
+
+import pytest
+
+STORE = "tl.store(out_ptr + offsets, x * factor, offsets < size)"
+
+
+@pytest.fixture(scope="module")
+def recorded(new_project):
+    project = new_project()
+    project.write(
+        "odd.py",
+        """
+        import torch, triton, triton.language as tl
+        from triton.language.extra import libdevice
+
+        @triton.jit
+        def tanh_kernel(x_ptr, BLOCK: tl.constexpr):
+            places = x_ptr + tl.arange(0, BLOCK)
+            tl.store(places, libdevice.tanh(tl.load(places)))
+
+        def tanh(x):
+            tanh_kernel[(1,)](x, BLOCK=64)
+
+        @triton.jit
+        def broken_kernel(x_ptr):
+            for i in range(2):
+                if i == 1:
+                    break
+                tl.store(x_ptr + i, 1.0)
+
+        def broken(x):
+            broken_kernel[(1,)](x)
+
+        @triton.jit
+        def square_kernel(x_ptr, out_ptr, rounds, SIDE: tl.constexpr):
+            places = tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :]
+            total = tl.zeros((SIDE, SIDE), tl.float32)
+            for _ in range(rounds):
+                total += tl.dot(tl.load(x_ptr + places), tl.load(out_ptr + places))
+                x_ptr += 16 * rounds
+            tl.store(out_ptr + places, total)
+
+        def square(x):
+            square_kernel[(1,)](x, out := torch.ones_like(x), 2, SIDE=16, num_warps=4)
+            return out
+        """,
+    )
+    program = """
+        from odd import *
+        scale(torch.randn(200))
+        accumulate(torch.randn(9, 80)[:, :70], torch.randn(3, 80)[:, :70], torch.tensor([4, 0, 7]))
+        Server(10).negate(torch.zeros(10))
+        tanh(torch.randn(64)), broken(torch.zeros(2)), square(torch.randn(32, 16).half())
+    """
+    kernels = ["scale", "accumulate", "negate", "tanh", "broken", "square"]
+    with contextlib.closing(project.record(program, *(f"{each}_kernel" for each in kernels))) as recorded:
+        yield recorded
+
+
+def confirm(recorded, kernel, *replacements, file="kernels.py"):
+    return recorded.judge(kernel).confirm(recorded.project.variant(*replacements, file=file))
+
+
+def test_a_correct_variant_is_checked_and_has_no_speedup(recorded):
+    verdict = confirm(recorded, "scale_kernel", "BLOCK = 64", "BLOCK = 128")
+    assert (verdict.decision, verdict.checked, verdict.speedup) == ("unmeasured", True, None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        (
+            "x * factor, offsets < size",
+            "x * factor, offsets < size - 1",
+            "differs in 1 of 200 elements; at [199]",
+        ),
+        ("x * factor,", "x * factor * 1.001,", "the result differs"),
+        ("BLOCK=BLOCK)\n    return out", "BLOCK=BLOCK)\n    return out.double()", "torch.float64"),
+        ("BLOCK=BLOCK)\n    return out", "BLOCK=BLOCK)\n    return out[None]", "[1, 200]"),
+        ("BLOCK=BLOCK)\n    return out", "BLOCK=BLOCK)\n    return (out,)", "a tuple of 1"),
+        (STORE, STORE + "\n    tl.store(x_ptr, 0.0)", "which the original only reads"),
+    ],
+)
+def test_a_wrong_variant_is_refused_with_the_place(recorded, old, new, reason):
+    verdict = confirm(recorded, "scale_kernel", old, new)
+    assert verdict.decision == "wrong" and reason in verdict.detail
+
+
+def test_arguments_written_in_place_are_compared(recorded):
+    skipped = confirm(recorded, "accumulate_kernel", "columns < width) + x,", "columns < width),")
+    assert skipped.decision == "wrong" and "tensor argument 1 differs" in skipped.detail
+    spilled = confirm(recorded, "accumulate_kernel", "+ x, columns < width)", "+ x, columns < width + 2)")
+    assert spilled.decision == "wrong" and "beside its tensor arguments" in spilled.detail
+
+
+def test_a_guard_that_is_false_on_the_cases_proves_nothing_unless_forced(recorded):
+    guarded = "BLOCK = 64\n    if size > 10**6:\n        BLOCK = 32\n    elif size > 10**5:\n        BLOCK, size = 128, 9"
+    variant, judge = recorded.project.variant("BLOCK = 64", guarded), recorded.judge("scale_kernel")
+    verdict = judge.confirm(variant)
+    assert not verdict.checked and "did not run on any case" in verdict.detail
+    judge.baseline = judge.baseline.model_copy(update={"small_cases": recorded.cases("scale_kernel")})
+    assert judge.confirm(variant).decision == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("import time; time.sleep(1000)", "takes over"),
+        ("import ctypes; ctypes.string_at(0)", "SIGSEGV"),
+        ("raise SystemExit(0)", "ended the worker"),
+        ("BLOCK = 48", "power of 2"),
+        ("BLOCK = (", "SyntaxError"),
+    ],
+)
+def test_the_judge_survives_a_variant_that_hangs_or_crashes(recorded, code, reason):
+    judge = recorded.judge("scale_kernel")
+    recorded.settings = recorded.settings.model_copy(update={"patience_s": 3})
+    attempt = recorded.judge("scale_kernel").screen(
+        recorded.project.variant("BLOCK = 64", code), judge.baseline.cases
+    )
+    recorded.settings = recorded.settings.model_copy(update={"patience_s": 60})
+    assert attempt.rank is None and reason in attempt.detail
+    assert judge.confirm(recorded.project.variant("BLOCK = 64", "BLOCK = 128")).checked
+
+
+@pytest.mark.parametrize(
+    ("launch", "reason"), [("SIDE=128, num_warps=1", "spills"), ("SIDE=128, num_warps=8, num_stages=5", "LDS")]
+)
+def test_a_variant_that_does_not_fit_the_target_is_dropped(recorded, launch, reason):
+    judge = recorded.judge("square_kernel")
+    variant = recorded.project.variant("SIDE=16, num_warps=4", launch, file="odd.py")
+    attempt = judge.screen(variant, judge.baseline.cases)
+    assert attempt.outcome == "dropped" and reason in attempt.detail
+
+
+def test_an_original_that_does_not_compile_is_reported_as_that(recorded):
+    verdict = recorded.baseline("broken_kernel")
+    assert verdict.decision == "failed" and "The original does not compile for gfx950" in verdict.detail
+
+
+def test_what_the_interpreter_cannot_run_is_not_checked(recorded):
+    verdict = confirm(recorded, "tanh_kernel", "BLOCK=64", "BLOCK=32", file="odd.py")
+    assert not verdict.checked and "not checked: the interpreter cannot run the original" in verdict.detail
+    assert any("cannot run tanh_kernel" in warning for warning in recorded.capture.warnings)
+
+
+def test_agreement_on_zeros_is_not_a_check(recorded):
+    verdict = confirm(recorded, "negate_kernel", "-tl.load", "tl.load")
+    assert not verdict.checked and "nothing but zeros" in verdict.detail
