@@ -5,6 +5,7 @@ import sys
 import typer
 
 from hyperloom.cli.analyze import analyze
+from hyperloom.cli.replay import replay
 from hyperloom.errors import HyperloomError
 from hyperloom.text import printable
 
@@ -12,6 +13,7 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(analyze)
+app.command()(replay)
 
 
 @app.callback()

@@ -108,3 +108,4 @@ class Triage(Record):
     schema_version: Literal[1] = 1
     warnings: tuple[str, ...] = ()
     kernels: tuple[Kernel, ...]
+    vendor: Vendor | None = None

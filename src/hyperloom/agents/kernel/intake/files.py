@@ -2,8 +2,8 @@
 
 import codecs
 import json
-from collections.abc import Generator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -27,6 +27,15 @@ _FOREIGN_FORMATS = {
     b"BZh9": "compressed with bzip2; unpack it first",
     b"SQLite format": "an SQLite database; run rocprofv3 with --output-format json",
 }
+
+
+@contextmanager
+def os_errors_as_input_errors() -> Iterator[None]:
+    """Even asking whether a path is a folder can fail, as when its parent is closed to the user."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}") from None
 
 
 def blocks(path: Path, limit: int = MAX_TRACE_BYTES) -> Generator[bytes, None, None]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from hyperloom.agents.kernel.intake.coverage import overlay_report
+from hyperloom.agents.kernel.intake.files import os_errors_as_input_errors
 from hyperloom.agents.kernel.intake.formats import detect_format
 from hyperloom.agents.kernel.intake.traces.ranks import read_trace_file, read_trace_folder
 from hyperloom.errors import InputError
@@ -11,10 +12,13 @@ from hyperloom.records.triage import Profile
 REPORT_NAMES = ("analysis.md", "standalone_analysis.md", "comparative_analysis.md", "analysis.json")
 
 
+@os_errors_as_input_errors()
 def read_profile(path: Path, capture: Path | None = None) -> Profile:
     """A report, a trace or a folder of ranks, chosen by content."""
     if path.is_dir():
         report = next((path / name for name in REPORT_NAMES if (path / name).is_file()), None)
+        if report and any(map(_is_trace, path.iterdir())):
+            return read_inputs(report, path, capture)
     else:
         report = path if detect_format(path) in ("markdown", "report_json") else None
     if report is None:
@@ -24,6 +28,7 @@ def read_profile(path: Path, capture: Path | None = None) -> Profile:
     return read_report(report)
 
 
+@os_errors_as_input_errors()
 def read_inputs(analysis: Path | None, trace: Path | None, capture: Path | None = None) -> Profile:
     """Given both, the trace supplies the kernels and the report adds its notes."""
     if analysis and trace:
@@ -44,6 +49,13 @@ def read_report(path: Path) -> Profile:
         case "report_json":
             return read_analysis_json(path)
     raise InputError(f"{path}: not a report (analysis.md or analysis.json)")
+
+
+def _is_trace(path: Path) -> bool:
+    try:
+        return detect_format(path) in ("torch_trace", "rocprof_trace")
+    except InputError:
+        return False
 
 
 def _read_trace(path: Path, capture: Path | None) -> Profile:

@@ -6,6 +6,7 @@ kernel files are dense with attribute macros, and with `#if` branches that each 
 
 import re
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from hyperloom.agents.kernel.sources.definitions import Contents, Definition
 from hyperloom.agents.kernel.symbols import ANONYMOUS
@@ -39,7 +40,7 @@ class _State:
 def parse_cpp(text: str, first_line: int = 1) -> Contents:
     parser = _Parser(text, first_line, {}, _State())
     parser.run()
-    macros = [name for name, (_, body) in parser.macros.items() if "{" not in body]
+    macros = [name for name in parser.macros if not parser.defines_kernels(name)]
     return Contents(definitions=tuple(parser.definitions), kernel_macros=tuple(macros))
 
 
@@ -74,6 +75,12 @@ class _Parser:
             else:
                 self._declaration_token(match)
 
+    def defines_kernels(self, macro: str) -> bool:
+        """As opposed to standing for `__global__` in a declaration."""
+        body = self.macros[macro][1]
+        earlier = takewhile(macro.__ne__, self.macros)
+        return "{" in body or any(self.defines_kernels(name) for name in earlier if f"{name}(" in body)
+
     def _declaration_token(self, match: re.Match[str]) -> None:
         state, token = self.state, match[0]
         if token == "{":
@@ -101,7 +108,11 @@ class _Parser:
         elif word == "define" and (define := _DEFINE.match(rest)):
             name, parameters, body = define.groups()
             if "__global__" in body or any(each in self.macros for each in _MACRO.findall(body)):
-                names = None if parameters is None else re.findall(r"\w+", parameters)
+                names = (
+                    None
+                    if parameters is None
+                    else re.findall(r"\w+", parameters.replace("...", "__VA_ARGS__"))
+                )
                 self.macros[name] = names, re.sub(r"\\\r?\n", " ", body)
 
     def _open_scope(self, words: list[str]) -> tuple[str, ...] | str:
@@ -146,9 +157,9 @@ class _Parser:
         pending = self.state.pending
         words = [each[0] for each in pending]
         parameters, body = self.macros[words[0]]
-        if parameters is None or "{" not in body or words.count("(") != words.count(")"):
+        if parameters is None or not self.defines_kernels(words[0]) or words.count("(") != words.count(")"):
             return
-        arguments = self.text[pending[1].end() : pending[-1].start()].split(",")
+        arguments = self.text[pending[1].end() : pending[-1].start()].split(",", len(parameters) - 1)
         values = {name: " ".join(value.split()) for name, value in zip(parameters, arguments, strict=False)}
         body = re.sub(r"\s*##\s*", "", re.sub(r"\w+", lambda word: values.get(word[0], word[0]), body))
         self.state.pending = []

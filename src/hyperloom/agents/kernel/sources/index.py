@@ -17,6 +17,7 @@ from hyperloom.records.triage import Source
 
 _SHORTEST_PREFIX = 12
 _SHORTEST_STEM = 5
+_DISTINCTIVE_STEM = 16
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class SourceIndex:
         name = symbol.name
         for length in range(min(len(name), self._longest_name), _SHORTEST_STEM - 1, -1):
             stem, rest = name[:length], name[length:]
-            found = list(self._by_name.get(f"{stem}*", ()))
+            found = list(self._by_name.get(f"{stem}*", ())) if _may_be_generated(stem, rest) else []
             if rest.startswith("_"):
                 found += [c for c in self._by_name.get(stem, ()) if _decorates(rest[1:], c, symbol.is_prefix)]
             if found:
@@ -124,7 +125,9 @@ class SourceIndex:
     def _by_name(self) -> dict[str, list[Candidate]]:
         candidates = defaultdict(list)
         for candidate in self._candidates():
-            for name in {candidate.definition.function, *candidate.definition.stems}:
+            definition = candidate.definition
+            renamed = definition.kind == "flydsl" and definition.stems
+            for name in {*definition.stems} if renamed else {definition.function, *definition.stems}:
                 candidates[name].append(candidate)
         return candidates
 
@@ -153,6 +156,12 @@ class SourceIndex:
 def shared_length(first: Sequence[str], second: Sequence[str]) -> int:
     pairs = zip(first, second, strict=False)
     return next((at for at, (a, b) in enumerate(pairs) if a != b), min(len(first), len(second)))
+
+
+def _may_be_generated(stem: str, rest: str) -> bool:
+    """A short stem also starts unrelated names. What `repr=` appends is dtypes, layouts and sizes."""
+    words = rest.strip("_").split("_")[:2]
+    return len(stem) >= _DISTINCTIVE_STEM or all(re.search(r"[A-Z\d]", word) for word in words)
 
 
 def _decorates(rest: str, candidate: Candidate, cut: bool) -> bool:

@@ -57,7 +57,7 @@ class Resolver:
         plausible = [each for each in candidates if not self._objection(kernel, each)]
         if by_path := self._by_given_path(kernel, symbol, plausible):
             return by_path
-        # The launcher's imports overrule a judgement by framework, but not by a compiled operator.
+        # Imports overrule a judgement by framework, but not one by a compiled operator.
         reachable = plausible if framework_of_operator(kernel.operation) and symbol.cpp else candidates
         depth = _SHALLOW if _is_one(plausible) else _DEEP
         if kernel.launcher and (
@@ -213,7 +213,7 @@ def _same_signature(symbol: Symbol, candidate: Candidate) -> bool:
 
 
 def _identity(candidate: Candidate) -> tuple[Path, str, int]:
-    """Overloads and `#if` branches in one file are one source. FlyDSL's builders each hold their own."""
+    """Overloads and `#if` branches in one file are one source. FlyDSL's builders are not."""
     definition = candidate.definition
     return candidate.path, definition.function, definition.line if definition.kind == "flydsl" else 0
 

@@ -43,7 +43,7 @@ class Triager:
         kernels = tuple(self._judge(kernel, profile.vendor, warnings) for kernel in hottest_first)
         warnings += [*_collective_warning(kernels), *self._index.warnings]
         self._index.warnings.clear()
-        return Triage(kernels=kernels, warnings=tuple(dict.fromkeys(warnings)))
+        return Triage(kernels=kernels, warnings=tuple(dict.fromkeys(warnings)), vendor=profile.vendor)
 
     def _judge(self, kernel: HotKernel, vendor: Vendor | None, warnings: list[str]) -> Kernel:
         observed = kernel.observed
@@ -86,7 +86,7 @@ class Triager:
         if kernel.launch != "triton" and not symbol.is_function and self._index.is_assembly(symbol):
             return families.AITER_ASSEMBLY
         fallback = _NO_KERNEL_NAME if kernel.operation_only and not outcome.candidates else outcome
-        return by_operator or families.family_by_form(symbol) or fallback
+        return by_operator or families.family_by_form(kernel, symbol) or fallback
 
     def _namesake_warnings(self, kernel: HotKernel, symbol: Symbol, chosen: Resolved) -> Iterator[str]:
         for launcher in kernel.other_launchers:

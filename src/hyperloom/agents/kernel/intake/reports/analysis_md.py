@@ -49,6 +49,9 @@ def _rows(sections: Sequence[Section], warnings: list[str]) -> list[Row]:
     hot_list: list[Row] = []
     summaries = []
     for section in sections:
+        warnings += [
+            f"Dropped the row at line {line}: it is under no table header." for line in section.strays
+        ]
         for table in (OperationTable(table, section) for table in section.tables):
             if not table.lists_kernels:
                 continue
@@ -89,7 +92,7 @@ def _check_truly_empty(path: Path, text: str, sections: Sequence[Section], warni
         warning for warning in warnings if " line " in warning and "no time column" not in warning
     ]:
         raise InputError(f"{path}: no row could be read. {unreadable[0]}")
-    if re.search(r"^\s*\|\s*operation\s*\|.*\btime\b", text, re.I | re.M) and not any(
+    if re.search(r"^ *\| *operation *\|.*\btime\b", text, re.I | re.M) and not any(
         OperationTable(table, section).columns.keys() >= {"operation"} and table.body
         for section in sections
         for table in section.tables
@@ -107,7 +110,7 @@ def _check_complete(path: Path, text: str, warnings: list[str]) -> None:
         raise InputError(f"{path}: truncated: the file ends inside a table row")
     lowered = text.lower()
     missing = [name for name in _LINKED_BLOCK.findall(lowered) if f'"{name}"' not in lowered]
-    if missing and not re.search(r"^\s*#+\s*appendix", lowered, re.M):
+    if missing and not re.search(r"^ *#+ *appendix", lowered, re.M):
         if "<a id=" in lowered:
             raise InputError(f"{path}: truncated: it links to {missing[0]} and ends before that block")
         warnings.append(f"The report may be cut short: it links to {missing[0]}, which it does not have.")

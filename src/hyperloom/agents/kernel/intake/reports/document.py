@@ -18,6 +18,7 @@ _TIER_HEADING = re.compile(
 )
 _LABEL = re.compile(r"^\s*\*\*([A-Za-z ]{1,40}?)\s*(?::\s*\*\*|\*\*\s*:)", re.M)
 _PIPE = re.compile(r"(?<!\\)\|")
+_WIDE_ROW = re.compile(r"(\|[^|]*){5}")
 _RULE = re.compile(r"\|?[\s:|]*-[-\s:|]*")
 
 
@@ -40,10 +41,12 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     prose: dict[str, str] = field(default_factory=dict)
     """The text after each bold label, by the label in lower case."""
+    strays: list[int] = field(default_factory=list)
+    """The lines that look like a wide table's rows, and belong to no table."""
 
 
 def parse_sections(text: str) -> list[Section]:
-    lines = _even_out_rules(text.split("\n"))
+    numbers, lines = _repair_tables([line.strip() for line in text.split("\n")])
     # Stray indents and a rule under a paragraph are layout here, not code blocks and headings.
     parser = MarkdownIt("commonmark").enable("table").disable(["code", "lheading", "inline", "reference"])
     tokens = parser.parse("\n".join(lines))
@@ -62,27 +65,40 @@ def parse_sections(text: str) -> list[Section]:
         elif token.type == "html_block" and (marker := _MARKER.search(token.content)):
             tier = "compute" if marker[1].lower() == "compute" else "other"
         elif token.type == "table_open":
-            sections[-1].tables.append(_table(token, lines, tier))
+            sections[-1].tables.append(_table(token, numbers, lines, tier))
         elif token.type == "paragraph_open":
+            if tier == "compute":
+                sections[-1].strays += [
+                    numbers[n] for n in range(*token.map or ()) if _WIDE_ROW.match(lines[n])
+                ]
             _, *labelled = _LABEL.split(tokens[at + 1].content)
             for label, prose in zip(labelled[::2], labelled[1::2], strict=True):
                 sections[-1].prose.setdefault(" ".join(label.lower().split()), " ".join(prose.split()))
     return sections
 
 
-def _even_out_rules(lines: list[str]) -> list[str]:
-    """Markdown sees no table if the rule under the header has another width, which writers do get wrong."""
-    lines = [line.strip() for line in lines]
-    for at in range(1, len(lines)):
-        if "|" in lines[at] and "|" in lines[at - 1] and _RULE.fullmatch(lines[at]):
-            lines[at] = "|" + "-|" * len(_split(lines[at - 1]))
-    return lines
+def _repair_tables(lines: list[str]) -> tuple[list[int], list[str]]:
+    """Mends two slips that end a table for Markdown but not for a reader. Also gives each line's number."""
+    filled = [at for at, line in enumerate(lines) if line]
+    gaps: set[int] = set()
+    for before, at, after in zip(filled, filled[1:], [*filled[2:], None], strict=False):
+        starts_table = after is not None and _is_rule(lines[after])
+        if _is_rule(lines[at]) and "|" in lines[before]:
+            lines[at] = "|" + "-|" * len(_split(lines[before]))  # A rule of another width than its header.
+        if lines[at].startswith("|") and lines[before].startswith("|") and not starts_table:
+            gaps.update(range(before + 1, at))  # Blank lines between rows.
+    kept = [at for at in range(len(lines)) if at not in gaps]
+    return [at + 1 for at in kept], [lines[at] for at in kept]
 
 
-def _table(token: Token, lines: list[str], tier: Tier) -> Table:
+def _is_rule(line: str) -> bool:
+    return "|" in line and bool(_RULE.fullmatch(line))
+
+
+def _table(token: Token, numbers: list[int], lines: list[str], tier: Tier) -> Table:
     # The parser pads and trims rows to the header's width, which would hide a missing cell.
     first, end = token.map or (0, 0)
-    header, _, *body = (TableLine(at + 1, _split(lines[at])) for at in range(first, end))
+    header, _, *body = (TableLine(numbers[at], _split(lines[at])) for at in range(first, end))
     return Table(header, tuple(line for line in body if len(line.cells) > 1), tier)
 
 

@@ -33,8 +33,9 @@ def is_capture(timeline: Timeline) -> bool:
 
 def capture_files(trace: Path, given: Path | None, timeline: Timeline) -> list[Path]:
     """Likeliest first: the smallest captured batch that holds the trace's, then the trace's own rank."""
-    places = [given] if given else [p for p in trace.parent.iterdir() if _CAPTURE_NAME.search(p.name)]
-    files = [file for place in places for file in (place.iterdir() if place.is_dir() else [place])]
+    beside = (p for p in trace.parent.glob("*") if _CAPTURE_NAME.search(p.name))
+    places = [given] if given else [p for p in beside if p.is_dir() or ".json" in p.suffixes]
+    files = [file for place in places for file in (place.glob("*") if place.is_dir() else [place])]
     listed = {name: size for file in files if file.name == _DETAILS for name, size in _batch_sizes(file)}
     wanted = mode(timeline.batch_sizes) if timeline.batch_sizes else 0
 
@@ -47,7 +48,7 @@ def capture_files(trace: Path, given: Path | None, timeline: Timeline) -> list[P
 
 
 def replayed_sequences(timeline: Timeline) -> set[tuple[str, ...]]:
-    """The distinct orders in which single replays ran their kernels."""
+    """The distinct orders in which replays ran their kernels. Across streams, there is no one order."""
     launches = sorted(timeline.graph_launches)
     replays: dict[int, list[int]] = {link: [] for link in launches[:_MOST_REPLAYS]}
     kernels = timeline.kernels
@@ -58,7 +59,7 @@ def replayed_sequences(timeline: Timeline) -> set[tuple[str, ...]]:
     return {
         tuple(names[kernels.name[row]] for row in sorted(rows, key=kernels.start.__getitem__))
         for rows in replays.values()
-        if rows
+        if len({kernels.lane[row] for row in rows}) == 1
     }
 
 
@@ -66,23 +67,28 @@ def captured_sites(
     capture: Timeline, replays: set[tuple[str, ...]], wanted: set[str]
 ) -> dict[str, list[Site]]:
     launch_names = list(capture.launches.kernel_names)
-    named = []
-    for window in _windows(capture):
+    windows = list(_windows(capture))
+    sites = sites_of(capture, (row for window in windows for row in window))
+    found = defaultdict(list)
+    for window in windows:
         names = tuple(launch_names[capture.launches.kernel_name[row]] for row in window)
         if not any(names):
             # CUDA's launch events name no kernel, so they are paired by order, if just one replay fits.
-            fitting = [replay for replay in replays if len(replay) == len(window)]
+            fitting = [replay for replay in replays if _fits(replay, [sites[row] for row in window])]
             if len(fitting) != 1:
                 continue
             names = fitting[0]
-        named += [(name, row) for name, row in zip(names, window, strict=True) if name in wanted]
-
-    sites = sites_of(capture, (row for _, row in named))
-    found = defaultdict(list)
-    for name, row in named:
-        if sites[row].frames or sites[row].operation:
-            found[name].append(sites[row])
+        for name, row in zip(names, window, strict=True):
+            if name in wanted and (sites[row].frames or sites[row].operation):
+                found[name].append(sites[row])
     return found
+
+
+def _fits(replay: tuple[str, ...], sites: list[Site]) -> bool:
+    return len(replay) == len(sites) and not any(
+        site.launch in ("triton", "inductor") and not name.isidentifier()
+        for name, site in zip(replay, sites, strict=True)
+    )
 
 
 def _windows(timeline: Timeline) -> Iterator[list[int]]:

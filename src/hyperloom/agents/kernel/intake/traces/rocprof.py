@@ -9,7 +9,7 @@ from hyperloom.agents.kernel.intake.formats import ROCPROF_ROOT
 from hyperloom.agents.kernel.intake.json_stream import JsonStream
 from hyperloom.agents.kernel.intake.traces.timeline import NO_CORRELATION, Lane, Numbering, Timeline
 
-_Nanoseconds = Annotated[float, msgspec.Meta(ge=0)]
+_Nanoseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class _Handle(msgspec.Struct, frozen=True, gc=False):

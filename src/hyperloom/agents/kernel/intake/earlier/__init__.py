@@ -1,0 +1,1 @@
+"""Earlier runs, ours and AMD Hyperloom's, for replay."""
