@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import openai
 from pydantic import BaseModel
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from hyperloom.errors import HyperloomError, InputError
 from hyperloom.settings import Settings
@@ -14,7 +14,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 DEFAULT_MODEL = "gpt-5-mini"
 ATTEMPTS = 4
 _LONGEST_WAIT_S = 30
-_BACKOFF = wait_exponential_jitter(0.5, max=_LONGEST_WAIT_S, jitter=0.25)
+_BACKOFF = wait_random_exponential(max=_LONGEST_WAIT_S)
 
 
 class LlmError(HyperloomError):

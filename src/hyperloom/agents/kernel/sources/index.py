@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from hyperloom.agents.kernel.sources.definitions import Definition
@@ -37,6 +37,8 @@ class SourceIndex:
             if not resolved.is_dir():
                 raise InputError(f"--source-root {root}: no such folder")
         self._cache_dir = cache_dir
+        self._files = cache(self._files_called)
+        self.ending_with = cache(self._ending_with)
         self.warnings: list[str] = []
 
     @cached_property
@@ -86,13 +88,11 @@ class SourceIndex:
             if length == longest and (length >= min(2, len(parts)) or file.parent in self.roots)
         ]
 
-    def ending_with(self, ending: str) -> list[Path]:
-        parts = PurePosixPath(ending).parts
-        return (
-            [file for file in self._files(parts[-1]) if file.parts[-len(parts) :] == parts] if parts else []
-        )
+    def _ending_with(self, ending: str) -> list[Path]:
+        tail = "/" + ending.lstrip("/")
+        return [file for file in self._files(tail.rpartition("/")[2]) if file.as_posix().endswith(tail)]
 
-    def _files(self, name: str) -> list[Path]:
+    def _files_called(self, name: str) -> list[Path]:
         return list(dict.fromkeys(root / relative for root, relative in self._by_file_name.get(name, ())))
 
     def _decorated(self, symbol: Symbol) -> list[Candidate]:

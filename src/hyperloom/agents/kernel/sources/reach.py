@@ -14,7 +14,8 @@ from hyperloom.agents.kernel.sources.python_parser import Function, parse_module
 from hyperloom.agents.kernel.sources.scan import CPP_SUFFIXES, read_source
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.M)
-_MAX_PLACES = 2000
+_MOST_FILES = 40
+"""A launcher whose calls fan out over more files than this says little about any of them."""
 
 
 class Place(NamedTuple):
@@ -34,19 +35,11 @@ class _Module:
     def __init__(self, path: Path) -> None:
         self.tree = parse_module(read_source(path)) or ast.Module([], [])
         self.bound: defaultdict[str, list[ast.AST]] = defaultdict(list)
-        self.imports: defaultdict[str, list[_Import]] = defaultdict(list)
-        for node in statements(self.tree.body):
+        nodes = list(statements(self.tree.body))
+        self.imports = _imports(nodes)
+        for node in nodes:
             if isinstance(node, Function | ast.ClassDef):
                 self.bound[node.name].append(node)
-            elif isinstance(node, ast.Import):
-                for alias in node.names:
-                    module = alias.name if alias.asname else alias.name.partition(".")[0]
-                    self.imports[alias.asname or module].append(_Import(module, 0, None))
-            elif isinstance(node, ast.ImportFrom):
-                for alias in node.names:
-                    self.imports[alias.asname or alias.name].append(
-                        _Import(node.module or "", node.level, alias.name)
-                    )
             elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Attribute):
                 self.bound[target.attr].append(node.value)  # self.run = some_launcher
         for node in self.tree.body:
@@ -71,12 +64,15 @@ class Reach:
         known = path.suffix == ".py" and function in self._module(path).bound
         level = [Place(path, function if known else None)]
         seen = set(level)
-        for _ in range(depth + 1):
+        for step in range(depth + 1):
+            if step:
+                reached = (each for place in level for each in self._next(place) if each not in seen)
+                level = list(dict.fromkeys(reached))
+                seen.update(level)
             here = set(level)
             yield [c for c in candidates if here & {Place(c.path), Place(c.path, c.definition.function)}]
-            level = [each for place in level for each in self._next(place) if each not in seen]
-            level = list(dict.fromkeys(level))[:_MAX_PLACES]
-            seen.update(level)
+            if len({place.path for place in level}) > _MOST_FILES:
+                return
 
     def foreign_module(self, path: Path, name: str) -> str | None:
         """The module from which a file imports `name`, if that lies under no source root."""
@@ -94,8 +90,13 @@ class Reach:
         nodes = [module.tree] if place.name is None else module.bound.get(place.name, [])
         if place.name and not nodes:  # Passed on from elsewhere, as by an __init__.py.
             yield from self._lookup(path, [place.name])
+        # An import inside the function hides any other of the same name.
+        local = _imports(statements(nodes)) if place.name else {}
         for words in dict.fromkeys(_references(nodes)):
-            yield from self._lookup(path, words)
+            if words[0] in local:
+                yield from self._imported(path, local[words[0]], words[1:])
+            else:
+                yield from self._lookup(path, words)
         # A template is often opened at the top of the file and used further down.
         yield from self._files_named(path, _file_names(nodes) if place.name else module.strings)
 
@@ -107,6 +108,9 @@ class Reach:
         imports = module.imports.get(first, [])
         if not imports and first not in module.bound:
             imports = [each._replace(name=first) for each in module.imports.get("*", [])]
+        yield from self._imported(path, imports, rest)
+
+    def _imported(self, path: Path, imports: list[_Import], rest: Sequence[str]) -> Iterator[Place]:
         for each in imports:
             dotted = [*filter(None, each.module.split(".")), *filter(None, [each.name]), *rest]
             for split in range(len(dotted) - 1, -1 if each.level else 0, -1):
@@ -136,6 +140,19 @@ class Reach:
         for name in names:
             beside = self._index.ending_with(os.path.normpath(origin.parent / name))
             yield from map(Place, beside or _nearest(origin, self._index.ending_with(name.lstrip("./"))))
+
+
+def _imports(nodes: Iterable[ast.AST]) -> dict[str, list[_Import]]:
+    imports = defaultdict(list)
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                module = alias.name if alias.asname else alias.name.partition(".")[0]
+                imports[alias.asname or module].append(_Import(module, 0, None))
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                imports[alias.asname or alias.name].append(_Import(node.module or "", node.level, alias.name))
+    return imports
 
 
 def _nearest(origin: Path, files: list[Path]) -> list[Path]:

@@ -131,8 +131,9 @@ class Resolver:
         for caller in kernel.callers[:2]:
             if by_caller := self._by_frame(kernel, caller, symbol, candidates, _DEEP):
                 return by_caller
+        rivals = len({_identity(each) for each in candidates})
         return Unresolved(
-            f"{len({_identity(each) for each in candidates})} definitions fit, and nothing shows which one ran.",
+            f"{rivals} definitions fit, and nothing shows which one ran.",
             "Analyze a trace recorded with with_stack=True, narrow --source-root, or try --llm-resolve.",
             candidates,
             tied=True,

@@ -88,16 +88,11 @@ def _check_truly_empty(path: Path, text: str, sections: Sequence[Section], warni
         raise NotAReport(
             f"{path}: not a report or a trace: it has no operation table and no report's headings"
         )
-    if unreadable := [
-        warning for warning in warnings if " line " in warning and "no time column" not in warning
-    ]:
-        raise InputError(f"{path}: no row could be read. {unreadable[0]}")
-    if re.search(r"^ *\| *operation *\|.*\btime\b", text, re.I | re.M) and not any(
-        OperationTable(table, section).columns.keys() >= {"operation"} and table.body
-        for section in sections
-        for table in section.tables
-    ):
-        raise InputError(f"{path}: truncated or damaged: an operation table has a header and no rows")
+    tables = (OperationTable(table, section) for section in sections for table in section.tables)
+    if any(table.lists_kernels and table.has_times for table in tables) or any(s.strays for s in sections):
+        raise InputError(f"{path}: no row could be read. {warnings[0]}")
+    if re.search(r"^ *\| *operation *\|.*\n?[-|: ]*\Z", text.rstrip(), re.I | re.M):
+        raise InputError(f"{path}: truncated: it ends in an operation table with a header and no rows")
     has_cards = any(re.match(r"\W*p\d", heading) for heading in headings)
     has_ending = any(heading.startswith(("detailed analysis", "appendix")) for heading in headings)
     if not has_ending and (has_cards or not _NOTHING_FOUND.search(text)):

@@ -51,6 +51,11 @@ class OperationTable:
         named = "operation" in self.columns or "kernel" in self.columns
         return self._table.tier == "compute" and named and "variation" not in self.columns
 
+    @property
+    def has_times(self) -> bool:
+        body = (cell for line in self._table.body for cell in line.cells)
+        return "time" in self.columns and not all(map(cells.is_blank, body))
+
     def rows(self, warnings: list[str]) -> Iterator[Row]:
         if not (unit := self._time_unit()):
             warnings.append(
@@ -59,7 +64,7 @@ class OperationTable:
             )
             return
         for line in self._table.body:
-            if not any(line.cells):
+            if all(map(cells.is_blank, line.cells)):
                 continue
             row = self._row(self._by_column(line), unit)
             if isinstance(row, str):

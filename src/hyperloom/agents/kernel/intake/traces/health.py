@@ -53,7 +53,7 @@ def _scan(kernels: DeviceKernels) -> tuple[Counter[int], float]:
         lane, start = kernels.lane[row], kernels.start[row]
         end = start + kernels.duration[row]
         # Neighbours overlap a little in healthy traces. Outlasting the next kernel altogether is the fault.
-        if (before := previous.get(lane)) and before[1] > end:
+        if (before := previous.get(lane)) and before[1] > end > start:
             overruns[before[0]] += before[1] - end  # type: ignore[assignment]
         previous[lane] = kernels.name[row], end
 
