@@ -66,6 +66,8 @@ def test_template_arguments_do_not_decide(write, judge):
         ("Cijk_Ailk_Bljk", "aten::miopen_convolution", "amd", "tensile_precompiled"),
         ("void ck::conv<1>(int)", "aten::miopen_convolution", "amd", "aiter_ck"),
         ("void new_solver<1>(int)", "aten::convolution", "nvidia", "vendor_library"),
+        ("new_gemm", "aten::mm", "amd", "vendor_library"),
+        ("aiter::toy_hd128", "aten::_flash_attention_forward", "amd", "aiter_asm"),
         ("Cijk_Ailk_Bljk", "vllm::some_gemm", "amd", "tensile_precompiled"),
         ("void (anonymous namespace)::toy<1>(int)", "aten::cumsum", "amd", "aten_native"),
     ],

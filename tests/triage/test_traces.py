@@ -160,6 +160,13 @@ def test_stray_bytes_in_a_name_do_not_lose_the_trace(write, new_trace):
     assert costs(read_profile(write("t.json", text))) == {"a\ufffd b": (1, 10)}
 
 
+@pytest.mark.parametrize("number", ["inf", "-nan", "NaN", "Infinity"])
+def test_numbers_that_json_lacks_do_not_lose_the_trace(write, new_trace, number):
+    text = json.dumps(new_trace().launch("inf", op="op", dims=[[8.0, "4"]], bandwidth="X").document)
+    (kernel,) = read_profile(write("t.json", text.replace('"X"', number))).kernels
+    assert (kernel.name, kernel.shapes[0][0].shape) == ("inf", (8, 4))
+
+
 def test_a_report_over_its_trace_shows_the_time_left_out(write, report, new_trace):
     trace = (
         new_trace().launch("_unlisted", 70).launch("_listed_kernel", 20).launch("Cijk_A", 10, op="aten::mm")

@@ -23,6 +23,8 @@ _FIRST_WINDOW = 4096
 # Group 1 is empty where the buffer ends inside a string.
 _TOKEN = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*("?)|[\[\]{}]', re.DOTALL)
 _BOUNDARY = re.compile(rb".*\}(\s*,)\s*\{", re.DOTALL)
+_NOT_FINITE = re.compile(rb"[-+]?\b(?:nan|NaN|inf|Infinity)\b")
+_STRING_OR_NOT_FINITE = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|' + _NOT_FINITE.pattern, re.DOTALL)
 _COMMA = re.compile(rb"\s*,")
 _CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(1, 32)), b" " * 31)
 _SKIP = msgspec.json.Decoder(list[msgspec.Raw])
@@ -117,7 +119,9 @@ class JsonStream:
         return end, used, False
 
     def _decode(self, decoder: msgspec.json.Decoder[Any], text: bytes) -> Any:
-        # The profiler copies names into its JSON unchecked, stray bytes and all.
+        # The profiler copies names into its JSON unchecked, stray bytes and all, and divides by zero.
+        if _NOT_FINITE.search(text):
+            text = _STRING_OR_NOT_FINITE.sub(lambda match: match[1] or b"null", text)
         repaired = text.translate(_CONTROLS_TO_SPACES).decode(errors="replace").encode()
         try:
             return decoder.decode(repaired)

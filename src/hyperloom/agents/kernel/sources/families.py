@@ -25,6 +25,8 @@ class Family:
     """Limits `operator` to one side's GPUs."""
     row: str | None = None
     """Matches a report row's operation, or its `<Library> (vendor)`, where the row names no kernel."""
+    always_named: bool = False
+    """Its kernels are all known by name, so `operator` too is only for rows that name none."""
 
 
 _TUNE_TENSILE = (
@@ -49,6 +51,7 @@ AOTRITON = Family(
     "Try another attention backend, such as AITER's or CK's.",
     operator=r"aten::_?(scaled_dot_product|flash_attention|efficient_attention)",
     vendor="amd",
+    always_named=True,
 )
 INDUCTOR = Family(
     "inductor_generated",
@@ -90,6 +93,7 @@ FAMILIES = (
         row=r"Tensile$",
         operator=_GEMM_OPERATORS,
         vendor="amd",
+        always_named=True,
     ),
     Family(
         "aiter_ck",
@@ -196,7 +200,8 @@ def family_by_operator(kernel: HotKernel, vendor: Vendor | None) -> Family | Non
         if family.row and any(re.match(family.row, text) for text in row):
             return family
     for family in FAMILIES:
-        if family.operator and family.vendor in (None, vendor) and re.match(family.operator, operation):
+        applies = family.vendor in (None, vendor) and (kernel.operation_only or not family.always_named)
+        if applies and family.operator and re.match(family.operator, operation):
             return family
     return None
 

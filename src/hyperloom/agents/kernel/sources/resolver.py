@@ -13,6 +13,8 @@ from hyperloom.agents.kernel.symbols import Symbol
 from hyperloom.records.triage import Frame, HotKernel
 from hyperloom.text import shorten
 
+# Steps through calls, imports and includes. Models pick their backends at run time, so a long walk from an
+# outer frame finds kernels that never ran.
 _DEEP, _SHALLOW = 5, 2
 _GIVE_ROOT = "Pass the tree that defines it with --source-root."
 
@@ -59,7 +61,7 @@ class Resolver:
             return by_path
         # Imports overrule a judgement by framework, but not one by a compiled operator.
         reachable = plausible if framework_of_operator(kernel.operation) and symbol.cpp else candidates
-        depth = _SHALLOW if _is_one(plausible) else _DEEP
+        depth = _DEEP if kernel.launch in ("triton", "native") and not _is_one(plausible) else _SHALLOW
         if kernel.launcher and (
             by_launcher := self._by_frame(kernel, kernel.launcher, symbol, reachable, depth)
         ):
@@ -129,7 +131,7 @@ class Resolver:
             evidence = f"The only definition {' and '.join(clues) or 'under the source roots'}."
             return Resolved(_overload(symbol, candidates), "symbol_index", evidence)
         for caller in kernel.callers[:2]:
-            if by_caller := self._by_frame(kernel, caller, symbol, candidates, _DEEP):
+            if by_caller := self._by_frame(kernel, caller, symbol, candidates, _SHALLOW):
                 return by_caller
         rivals = len({_identity(each) for each in candidates})
         return Unresolved(

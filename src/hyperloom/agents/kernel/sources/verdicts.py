@@ -77,16 +77,17 @@ class Triager:
             return by_operator or _NO_KERNEL_NAME
         if family := families.family_by_symbol(kernel, symbol):
             return family
+        by_form = families.family_by_form(kernel, symbol)
         # Without a stack, a bare name under an ATen operator may still be a Triton override of it.
         if by_operator and (symbol.cpp or kernel.launch or by_operator.kind == "miopen_precompiled"):
-            return by_operator
+            return by_form or by_operator
         outcome = self._resolver.resolve(kernel, symbol)
         if isinstance(outcome, Resolved) or outcome.tied:
             return outcome
         if kernel.launch != "triton" and not symbol.is_function and self._index.is_assembly(symbol):
             return families.AITER_ASSEMBLY
         fallback = _NO_KERNEL_NAME if kernel.operation_only and not outcome.candidates else outcome
-        return by_operator or families.family_by_form(kernel, symbol) or fallback
+        return by_form or by_operator or fallback
 
     def _namesake_warnings(self, kernel: HotKernel, symbol: Symbol, chosen: Resolved) -> Iterator[str]:
         for launcher in kernel.other_launchers:

@@ -99,12 +99,14 @@ def _site(stack: Sequence[str | Operator]) -> Site:
 @cache
 def _operands(dims: bytes, types: bytes) -> tuple[Operand, ...]:
     try:
-        slots = zip(msgspec.json.decode(dims), msgspec.json.decode(types, type=list[str]), strict=False)
-    except (msgspec.DecodeError, TypeError, UnicodeDecodeError):
+        shapes = msgspec.json.decode(dims, type=list[msgspec.Raw])
+        slots = zip(shapes, msgspec.json.decode(types, type=list[str]), strict=False)
+        return tuple(
+            Operand(
+                shape=msgspec.json.decode(shape, type=tuple[int, ...], strict=False), dtype=dtype_name(dtype)
+            )
+            for shape, dtype in slots
+            if dtype and not dtype.endswith(("Scalar", "List"))
+        )
+    except (msgspec.DecodeError, UnicodeDecodeError):
         return ()  # Recorded without shapes.
-    return tuple(
-        Operand(shape=tuple(shape), dtype=dtype_name(dtype))
-        for shape, dtype in slots
-        if dtype and not dtype.endswith(("Scalar", "List"))
-        if isinstance(shape, list) and all(isinstance(size, int) for size in shape)
-    )
