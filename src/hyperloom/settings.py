@@ -27,10 +27,14 @@ class Settings(Record):
     target: str | None = None
     """None means the GPU that is present, or else MI355X."""
     python: str | None = None
-    """The interpreter for presets. None means our own."""
+    """The interpreter that has torch. None means the one that the command names, or else our own."""
+    backends: tuple[str, ...] = ("tune",)
     budget_s: float = 240
+    """For the search, over all kernels."""
     noise_floor: float = 0.02
     min_share: float = 0.01
     max_kernels: int = 8
     capture_cap_mb: int = 1024
+    patience_s: float = 20
+    """What a variant may take to compile or run, beyond a multiple of the original's time."""
     workload_timeout_s: float = 3600

@@ -1,0 +1,160 @@
+"""The conditions under which a tuned config replaces the shipped one.
+
+The number of tokens changes from call to call, so it gets a range. What shapes the compiled kernel, or
+what a tile has to divide, is pinned to the values that were checked.
+"""
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from hyperloom.agents.kernel.backends.tune.extents import evaluate, extents, is_divided_by_knob, row_counts
+from hyperloom.agents.kernel.backends.tune.knobs import Knob
+from hyperloom.agents.kernel.backends.tune.usage import Usage
+from hyperloom.agents.kernel.launch_site import LaunchSite, names_in, same
+from hyperloom.runtime.wire import Case, Scalar, Target
+
+Guard = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Term:
+    subject: ast.expr
+    test: Callable[[str, Case], str]
+    is_essential: bool = True
+
+    def on(self, case: Case) -> str:
+        text = ast.unparse(self.subject)
+        is_atom = not isinstance(self.subject, ast.IfExp | ast.Compare | ast.BoolOp | ast.UnaryOp)
+        return self.test(text if is_atom else f"({text})", case)
+
+
+def architecture_guard(target: Target) -> Guard:
+    if target.backend == "hip":
+        is_target = f'torch.cuda.get_device_properties().gcnArchName.startswith("{target.arch}")'
+        return "torch.cuda.is_available()", "torch.version.hip", is_target
+    capability = divmod(int(target.arch.removeprefix("sm_")), 10)
+    return (
+        "torch.cuda.is_available()",
+        "not torch.version.hip",
+        f"torch.cuda.get_device_capability() == {capability}",
+    )
+
+
+def size_range(subject: str, size: int) -> str:
+    top = 1 << (size - 1).bit_length()
+    return f"{subject} == {size}" if size <= 2 else f"{top // 2} < {subject} <= {top}"
+
+
+def equals(subject: str, value: Scalar) -> str:
+    if isinstance(value, bool):
+        return subject if value else f"not {subject}"
+    return f"{subject} is None" if value is None else f"{subject} == {value}"
+
+
+def pinned_names(cases: Sequence[Case], knobs: Sequence[Knob], usage: Usage) -> list[str]:
+    """The kernel's constexprs, and the sizes that are widths or that a knob steps through unmasked."""
+    launch = cases[0].launch
+    free = {knob.name for knob in knobs}.union(*(wrapper.supplies for wrapper in launch.wrappers))
+    unmasked = {size for size, step in usage.tiling if step in free and size not in usage.compared}
+    keys = {key for wrapper in launch.wrappers for key in wrapper.keys}
+
+    def is_width(name: str, case: Case) -> bool:
+        tensors = [
+            each for each in case.launch.tensors.values() if "float" in each.dtype or "int8" in each.dtype
+        ]
+        return any(
+            len(each.shape) > 1 and each.shape[-1] == case.launch.scalars.get(name) for each in tensors
+        )
+
+    names = []
+    for name in launch.parameters:
+        values = [value_of(name, case) for case in cases]
+        if name in free or "stride" in name.lower() or not all(isinstance(each, int) for each in values):
+            continue
+        if (
+            name in launch.constexprs
+            or name in unmasked | keys
+            or all(is_width(name, case) for case in cases)
+        ):
+            names.append(name)
+    return names
+
+
+def value_of(name: str, case: Case) -> Scalar:
+    return (case.launch.scalars | case.launch.constexprs).get(name)
+
+
+def terms_at(
+    site: LaunchSite, cases: Sequence[Case], knobs: Sequence[Knob], usage: Usage
+) -> list[Term] | None:
+    """None if a size that must be pinned is hidden behind `*` or `**`."""
+    launch = cases[0].launch
+    knob_uses = [node for knob in knobs for _, node in knob.uses]
+    pinned: dict[str, ast.expr] = {}
+    for name in pinned_names(cases, knobs, usage):
+        passed = site.arguments.get(name)
+        if passed is None and name in launch.scalars:
+            return None
+        if passed is None or ".stride(" in ast.unparse(passed):
+            continue
+        if not any(node in knob_uses for part in site.feeding(passed) for node in ast.walk(part)):
+            pinned[name] = passed
+    ranges: list[Term] = []
+    for extent in extents(site, cases):
+        named = {name for name, passed in site.arguments.items() if same(passed, extent)}
+        # Only the first extent counts tokens. A later one that is also a width belongs to the model.
+        if named & pinned.keys() and (ranges or named & launch.constexprs.keys()):
+            continue
+        pinned = {name: passed for name, passed in pinned.items() if name not in named}
+        is_masked = named & usage.compared if named else usage.compared
+        is_tiled = is_divided_by_knob(site, extent, knobs) or any(
+            (name, knob.name) in usage.tiling for name in named for knob in knobs
+        )
+        ranges.append(_range(extent, exact=is_tiled and not is_masked))
+    variables = {passed.id for passed in pinned.values() if isinstance(passed, ast.Name)}
+    pins = [
+        _pin(passed, name)
+        for name, passed in pinned.items()
+        if isinstance(passed, ast.Name) or not _variables(passed) <= variables
+    ]
+    rows = [_range(each, exact=False, is_essential=False) for each in row_counts(site, cases)]
+    return [*_dtypes(site, cases), *pins, *ranges, *rows]
+
+
+def _variables(node: ast.expr) -> set[str]:
+    """The names that an expression reads, leaving out the plain functions that it calls."""
+    calls = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
+    return names_in(node) - {"triton", *(each.id for each in calls if isinstance(each, ast.Name))}
+
+
+def _pin(passed: ast.expr, name: str) -> Term:
+    match passed:
+        case ast.Compare(left=left, ops=[ast.IsNot()], comparators=[ast.Constant(value=None)]):
+            return Term(left, lambda subject, case: f"{subject} is {'not ' * bool(value_of(name, case))}None")
+    return Term(passed, lambda subject, case: equals(subject, value_of(name, case)))
+
+
+def _range(extent: ast.expr, exact: bool, is_essential: bool = True) -> Term:
+    test = equals if exact else size_range
+    return Term(extent, lambda subject, case: test(subject, evaluate(extent, case) or 0), is_essential)
+
+
+def _dtypes(site: LaunchSite, cases: Sequence[Case]) -> list[Term]:
+    """One tensor for each float type that the kernel is given; the first tensor if it has none."""
+    firsts: dict[tuple[str, ...], str] = {}
+    for name in cases[0].launch.tensors:
+        if isinstance(site.arguments.get(name), ast.Name) and all(
+            name in case.launch.tensors for case in cases
+        ):
+            firsts.setdefault(tuple(case.launch.tensors[name].dtype for case in cases), name)
+    floats = [name for dtypes, name in firsts.items() if "float" in dtypes[0]] or list(firsts.values())[:1]
+
+    def term(name: str) -> Term:
+        return Term(
+            site.arguments[name],
+            lambda subject, case: f"{subject}.dtype == torch.{case.launch.tensors[name].dtype}",
+            False,
+        )
+
+    return list(map(term, floats))
