@@ -141,6 +141,13 @@ def test_a_mostly_idle_trace_is_flagged(write, new_trace):
     assert warnings_of(write, new_trace().launch("a").launch("a", gap=500)) == ["Mostly idle"]
 
 
+@pytest.mark.parametrize(("second_gap", "one_pause"), [(0, True), (400, False)])
+def test_one_long_pause_is_told_from_a_starved_gpu(write, new_trace, second_gap, one_pause):
+    trace = new_trace().launch("a").launch("a", gap=500).launch("a", gap=second_gap)
+    (warning,) = read_profile(write("t.json", trace.document)).warnings
+    assert ("one pause" in warning) == one_pause
+
+
 def test_lost_replays_are_not_mistaken_for_idle_time(write, new_trace):
     trace = new_trace().launch("a").replay().replay().replay().launch("a", gap=500)
     assert warnings_of(write, trace) == ["Under-recorded"]

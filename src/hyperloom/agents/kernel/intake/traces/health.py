@@ -7,6 +7,7 @@ from hyperloom.agents.kernel.intake.traces.timeline import DeviceKernels, Timeli
 from hyperloom.text import counted, shorten
 
 _MOSTLY_IDLE = 0.5
+_ONE_PAUSE = 0.9
 _NOTABLE_OVERRUN = 0.05
 _NOTABLE_LOSS = 0.1
 
@@ -19,7 +20,7 @@ def health_warnings(timeline: Timeline) -> Iterator[str]:
             "negative or impossible one, counted as 0."
         )
     total = sum(kernels.duration)
-    overruns, idle = _scan(kernels)
+    overruns, idle, longest_pause = _scan(kernels)
     if (overrun := sum(overruns.values())) > _NOTABLE_OVERRUN * total:
         worst = list(kernels.names)[overruns.most_common(1)[0][0]]
         yield (
@@ -34,6 +35,11 @@ def health_warnings(timeline: Timeline) -> Iterator[str]:
             f"Under-recorded: {lost:,} of {len(replays):,} graph replays have no kernel events, as when the "
             "profiler's buffer overflows. Totals are too low; record fewer steps."
         )
+    elif idle > _MOSTLY_IDLE and longest_pause > _ONE_PAUSE * idle:
+        yield (
+            f"Mostly idle: the GPU runs no kernel for {idle:.0%} of the trace, nearly all in one pause. "
+            "If that is the profiler starting or a wait for requests, the kernels' times still hold."
+        )
     elif idle > _MOSTLY_IDLE:
         yield (
             f"Mostly idle: the GPU runs no kernel for {idle:.0%} of the trace, so faster kernels would "
@@ -41,14 +47,14 @@ def health_warnings(timeline: Timeline) -> Iterator[str]:
         )
 
 
-def _scan(kernels: DeviceKernels) -> tuple[Counter[int], float]:
-    """Per kernel name, the time that runs on past its stream's next kernel; and the idle fraction."""
+def _scan(kernels: DeviceKernels) -> tuple[Counter[int], float, float]:
+    """Each name's time past its stream's next kernel; idle time and the longest pause, as fractions."""
     device_of = [lane.device for lane in kernels.lanes]
     overruns: Counter[int] = Counter()
     previous: dict[int, tuple[int, float]] = {}
     first_start: dict[Hashable, float] = {}
     busy_until: dict[Hashable, float] = {}
-    idle = 0.0
+    idle = longest_pause = 0.0
     for row in kernels.in_time_order():
         lane, start = kernels.lane[row], kernels.start[row]
         end = start + kernels.duration[row]
@@ -63,6 +69,7 @@ def _scan(kernels: DeviceKernels) -> tuple[Counter[int], float]:
             until = first_start[device] = start
         if start > until:
             idle += start - until
+            longest_pause = max(longest_pause, start - until)
         busy_until[device] = end if end > until else until
     span = sum(busy_until[device] - start for device, start in first_start.items())
-    return overruns, idle / span if span > 0 else 0.0
+    return (overruns, idle / span, longest_pause / span) if span > 0 else (overruns, 0.0, 0.0)
