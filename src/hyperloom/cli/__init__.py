@@ -5,6 +5,7 @@ import sys
 import typer
 
 from hyperloom.cli.analyze import analyze
+from hyperloom.cli.replay import replay
 from hyperloom.cli.run import run
 from hyperloom.errors import HyperloomError
 from hyperloom.text import printable
@@ -14,6 +15,7 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(analyze)
+app.command()(replay)
 
 
 @app.callback()

@@ -13,6 +13,8 @@ from hyperloom.agents.kernel.symbols import Symbol
 from hyperloom.records.triage import Frame, HotKernel
 from hyperloom.text import shorten
 
+# Steps through calls, imports and includes. Models pick their backends at run time, so a long walk from an
+# outer frame finds kernels that never ran.
 _DEEP, _SHALLOW = 5, 2
 _GIVE_ROOT = "Pass the tree that defines it with --source-root."
 
@@ -57,9 +59,9 @@ class Resolver:
         plausible = [each for each in candidates if not self._objection(kernel, each)]
         if by_path := self._by_given_path(kernel, symbol, plausible):
             return by_path
-        # The launcher's imports overrule a judgement by framework, but not by a compiled operator.
+        # Imports overrule a judgement by framework, but not one by a compiled operator.
         reachable = plausible if framework_of_operator(kernel.operation) and symbol.cpp else candidates
-        depth = _SHALLOW if _is_one(plausible) else _DEEP
+        depth = _DEEP if kernel.launch in ("triton", "native") and not _is_one(plausible) else _SHALLOW
         if kernel.launcher and (
             by_launcher := self._by_frame(kernel, kernel.launcher, symbol, reachable, depth)
         ):
@@ -129,10 +131,11 @@ class Resolver:
             evidence = f"The only definition {' and '.join(clues) or 'under the source roots'}."
             return Resolved(_overload(symbol, candidates), "symbol_index", evidence)
         for caller in kernel.callers[:2]:
-            if by_caller := self._by_frame(kernel, caller, symbol, candidates, _DEEP):
+            if by_caller := self._by_frame(kernel, caller, symbol, candidates, _SHALLOW):
                 return by_caller
+        rivals = len({_identity(each) for each in candidates})
         return Unresolved(
-            f"{len({_identity(each) for each in candidates})} definitions fit, and nothing shows which one ran.",
+            f"{rivals} definitions fit, and nothing shows which one ran.",
             "Analyze a trace recorded with with_stack=True, narrow --source-root, or try --llm-resolve.",
             candidates,
             tied=True,
@@ -213,7 +216,7 @@ def _same_signature(symbol: Symbol, candidate: Candidate) -> bool:
 
 
 def _identity(candidate: Candidate) -> tuple[Path, str, int]:
-    """Overloads and `#if` branches in one file are one source. FlyDSL's builders each hold their own."""
+    """Overloads and `#if` branches in one file are one source. FlyDSL's builders are not."""
     definition = candidate.definition
     return candidate.path, definition.function, definition.line if definition.kind == "flydsl" else 0
 
