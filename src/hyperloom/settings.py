@@ -12,6 +12,10 @@ def _user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hyperloom"
 
 
+def _half_of_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 21
+
+
 class Settings(Record):
     # Triage
     source_roots: tuple[Path, ...] = ()
@@ -29,7 +33,7 @@ class Settings(Record):
     python: str | None = None
     """The interpreter that has torch. None means the one that the command names, or else our own."""
     backends: tuple[str, ...] = ("tune",)
-    budget_s: float = 240
+    budget_s: float = 180
     """For the search, over all kernels."""
     noise_floor: float = 0.02
     min_share: float = 0.005
@@ -37,4 +41,11 @@ class Settings(Record):
     capture_cap_mb: int = 1024
     patience_s: float = 20
     """What a variant may take to compile or run, beyond a multiple of the original's time."""
+    worker_memory_mb: int = Field(default_factory=_half_of_memory)
+    validation_pairs: int = 3
+    metric: str | None = None
+    """A pattern over the workload's output, whose group is the figure to validate by."""
+    higher_is_better: bool = False
+    accuracy: tuple[str, ...] = ()
+    """A command that exits with 0 when the model is still accurate."""
     workload_timeout_s: float = 3600

@@ -105,15 +105,23 @@ class Recorded:
     @functools.cached_property
     def workers(self):
         conditions = self.conditions
-        return Workers(
-            self.capture.host, conditions.target, conditions.measured, self.folder, self.folder.logs
-        )
+        return Workers(self.capture.host, conditions, self.settings, self.folder, self.folder.logs)
+
+    def again(self, **settings):
+        """The same recording, with workers of its own."""
+        return Recorded(self.project, self, Settings(**settings), self.folder, self.capture)
 
     def baseline(self, function):
         return establish(self.capture.recordings[function], self.workers)
 
     def judge(self, function):
-        return Judge(self.baseline(function), self.workers, self.settings, self.folder.write)
+        return Judge(
+            self.capture.recordings[function],
+            self.baseline(function),
+            self.workers,
+            self.settings,
+            self.folder.write,
+        )
 
     def close(self):
         if "workers" in vars(self):

@@ -1,4 +1,5 @@
 import contextlib
+from pathlib import Path
 
 import pytest
 
@@ -36,10 +37,20 @@ def recorded(new_project):
         def square_kernel(x_ptr, out_ptr, rounds, SIDE: tl.constexpr):
             places = tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :]
             total = tl.zeros((SIDE, SIDE), tl.float32)
+            other = x_ptr + 256
             for _ in range(rounds):
-                total += tl.dot(tl.load(x_ptr + places), tl.load(out_ptr + places))
-                x_ptr += 16 * rounds
+                total += tl.dot(tl.load(x_ptr + places), tl.load(other + places))
+                x_ptr, other = x_ptr + 256, other + 256
             tl.store(out_ptr + places, total)
+
+        @triton.jit
+        def gather_kernel(x_ptr, rows_ptr, out_ptr):
+            row = tl.load(rows_ptr)
+            tl.store(out_ptr, tl.load(x_ptr + row, row >= 0, 0.0) * (row + 1))
+
+        def gather(x, rows):
+            gather_kernel[(1,)](x, rows, out := x.new_empty(1))
+            return out
 
         def square(x):
             square_kernel[(1,)](x, out := torch.ones_like(x), 2, SIDE=16, num_warps=4)
@@ -49,11 +60,12 @@ def recorded(new_project):
     program = """
         from odd import *
         scale(torch.randn(200))
-        accumulate(torch.randn(9, 80)[:, :70], torch.randn(3, 80)[:, :70], torch.tensor([4, 0, 7]))
-        Server(10).negate(torch.zeros(10))
-        tanh(torch.randn(64)), broken(torch.zeros(2)), square(torch.randn(32, 16).half())
+        for rows in ([8, 1, 2], [4, 0, 7]):
+            accumulate(torch.randn(9, 80)[:, :70], torch.randn(3, 80)[:, :70], torch.tensor(rows))
+        gather(torch.randn(4), torch.tensor([-1]))
+        tanh(torch.randn(64)), broken(torch.zeros(2)), square(torch.randn(48, 16).half())
     """
-    kernels = ["scale", "accumulate", "negate", "tanh", "broken", "square"]
+    kernels = ["scale", "accumulate", "gather", "tanh", "broken", "square"]
     with contextlib.closing(project.record(program, *(f"{each}_kernel" for each in kernels))) as recorded:
         yield recorded
 
@@ -95,11 +107,15 @@ def test_arguments_written_in_place_are_compared(recorded):
 
 
 def test_a_guard_that_is_false_on_the_cases_proves_nothing_unless_forced(recorded):
-    guarded = "BLOCK = 64\n    if size > 10**6:\n        BLOCK = 32\n    elif size > 10**5:\n        BLOCK, size = 128, 9"
+    guarded = """BLOCK = 64
+    if size > 10**6:
+        BLOCK = 32
+    elif size > 10**5:
+        BLOCK, size = 128, 9"""
     variant, judge = recorded.project.variant("BLOCK = 64", guarded), recorded.judge("scale_kernel")
     verdict = judge.confirm(variant)
-    assert not verdict.checked and "did not run on any case" in verdict.detail
-    judge.baseline = judge.baseline.model_copy(update={"small_cases": recorded.cases("scale_kernel")})
+    assert (verdict.decision, verdict.checked, verdict.untouched) == ("inconclusive", False, True)
+    judge.recording = judge.recording.model_copy(update={"small_cases": recorded.cases("scale_kernel")})
     assert judge.confirm(variant).decision == "wrong"
 
 
@@ -108,7 +124,7 @@ def test_a_guard_that_is_false_on_the_cases_proves_nothing_unless_forced(recorde
     [
         ("import time; time.sleep(1000)", "takes over"),
         ("import ctypes; ctypes.string_at(0)", "SIGSEGV"),
-        ("raise SystemExit(0)", "ended the worker"),
+        ("raise SystemExit(0)", "exited without an answer"),
         ("BLOCK = 48", "power of 2"),
         ("BLOCK = (", "SyntaxError"),
     ],
@@ -125,7 +141,8 @@ def test_the_judge_survives_a_variant_that_hangs_or_crashes(recorded, code, reas
 
 
 @pytest.mark.parametrize(
-    ("launch", "reason"), [("SIDE=128, num_warps=1", "spills"), ("SIDE=128, num_warps=8, num_stages=5", "LDS")]
+    ("launch", "reason"),
+    [("SIDE=128, num_warps=1", "spills"), ("SIDE=128, num_warps=8, num_stages=5", "LDS")],
 )
 def test_a_variant_that_does_not_fit_the_target_is_dropped(recorded, launch, reason):
     judge = recorded.judge("square_kernel")
@@ -145,6 +162,32 @@ def test_what_the_interpreter_cannot_run_is_not_checked(recorded):
     assert any("cannot run tanh_kernel" in warning for warning in recorded.capture.warnings)
 
 
-def test_agreement_on_zeros_is_not_a_check(recorded):
-    verdict = confirm(recorded, "negate_kernel", "-tl.load", "tl.load")
-    assert not verdict.checked and "nothing but zeros" in verdict.detail
+def test_a_case_on_which_zeros_would_pass_is_inconclusive(recorded):
+    verdict = confirm(recorded, "gather_kernel", "+ 1)", "+ 2)", file="odd.py")
+    assert verdict.decision == "inconclusive" and "zeros would pass" in verdict.detail
+
+
+def test_a_held_back_call_is_judged(recorded):
+    verdict = confirm(
+        recorded, "accumulate_kernel", "rows_ptr + tl.program_id(0)) *", "rows_ptr + tl.program_id(0)) % 8 *"
+    )
+    assert verdict.decision == "wrong" and "a held-back call" in verdict.detail
+
+
+def test_generated_code_sees_no_api_key(recorded, monkeypatch):
+    for name in ("OPENAI_API_KEY", "HF_TOKEN", "TOKENIZERS_PARALLELISM"):
+        monkeypatch.setenv(name, "planted-value")
+    leak = "import os; raise KeyError([name for name in os.environ if os.environ[name] == 'planted-value'])"
+    with contextlib.closing(recorded.again()) as fresh:
+        assert "['TOKENIZERS_PARALLELISM']" in confirm(fresh, "scale_kernel", "BLOCK = 64", leak).detail
+
+
+def test_a_variant_is_held_to_a_memory_limit_and_its_daemons_die(recorded, tmp_path):
+    greedy = f"""import subprocess, time
+    daemon = subprocess.run("setsid sleep 600 >/dev/null & echo $!", shell=True, stdout=subprocess.PIPE)
+    open({str(tmp_path / "pid")!r}, "wb").write(daemon.stdout.strip())
+    hoard = b"x" * (1200 << 20), time.sleep(60)"""
+    with contextlib.closing(recorded.again(worker_memory_mb=1024)) as fresh:
+        verdict = confirm(fresh, "scale_kernel", "BLOCK = 64", greedy)
+    assert verdict.decision == "failed" and "more than 1.0 GiB" in verdict.detail
+    assert not Path("/proc", (tmp_path / "pid").read_text()).exists()

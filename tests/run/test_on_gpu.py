@@ -1,5 +1,7 @@
 import contextlib
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -30,13 +32,17 @@ def test_a_graph_replay_is_captured_with_its_real_data(project):
 
 
 def test_a_graph_workload_is_profiled_and_tuned(project):
-    kernels, folder = project.run("--budget", "15", "--", *project.program(GRAPH_REPLAY), gpu=True)
+    kernels, folder = project.run(
+        "--budget", "10", "--validate", "2", "--", *project.program(GRAPH_REPLAY), gpu=True
+    )
     kernel = kernels["scale_kernel"]
     assert kernel["calls"] == 24
     assert kernel["decision"] == "keep"
     assert 1.02 < kernel["interval"]["low"] <= kernel["speedup"]
     assert (folder / kernel["patch"]).is_file()
     assert "decision" not in kernels["negate_kernel"]
+    validation = json.loads((folder / "run.json").read_text())["validation"]
+    assert validation["gain"]["estimate"] > 1.02 and validation["predicted"] > 1.02
 
 
 def test_a_killed_child_under_torch_compile_is_profiled_and_recorded(project):
@@ -58,7 +64,7 @@ def test_a_killed_child_under_torch_compile_is_profiled_and_recorded(project):
             ready.wait()
             child.kill()
     """)
-    kernels, _ = project.run("--budget", "5", "--", *program, gpu=True)
+    kernels, _ = project.run("--budget", "5", "--validate", "0", "--", *program, gpu=True)
     [kernel] = [each for name, each in kernels.items() if name.startswith("scale_kernel")]
     assert kernel["calls"] == 30
     assert kernel["source"]["path"] == str(project.root / "kernels.py")
@@ -91,3 +97,29 @@ def test_the_judge_survives_a_hang_and_an_illegal_access(project):
     assert wild.outcome == "failed" and "CUDA error" in wild.detail
     assert hung.outcome == "failed" and "did not finish" in hung.detail
     assert good.speedup > 1.02
+
+
+def test_a_patch_is_verified_by_the_users_own_metric(project):
+    program = project.program("""
+        x, start, end = torch.randn(1 << 26, device="cuda"), *(torch.cuda.Event(True) for _ in range(2))
+        scale(x), start.record(), [scale(x) for _ in range(50)], end.record(), end.synchronize()
+        print(f"{50 / start.elapsed_time(end):.4f} calls/ms")
+    """)
+    patch = project.write("mine.patch", project.variant("BLOCK = 64", "BLOCK = 1024").diff)
+    options = ["--json", "--validate", "2", "--metric", r"higher:([\d.]+) calls/ms"]
+    run = json.loads(project.hyperloom("verify", patch, *options, "--", *program, gpu=True).stdout)
+    assert run["decision"] == "keep" and run["validation"]["gain"]["estimate"] > 1.5
+
+
+def test_another_job_on_the_gpu_is_noticed(project):
+    job = "import torch; x = torch.ones(8192, 8192, device='cuda'); print(flush=True)\nwhile True: (x @ x)[0, 0].item()"
+    text = 'scale(torch.randn(1 << 22, device="cuda"))'
+    with contextlib.closing(project.record(text, "scale_kernel", gpu=True)) as recorded:
+        judge, variant = recorded.judge("scale_kernel"), project.variant("BLOCK = 64", "BLOCK = 1024")
+        assert not judge.confirm(variant).warnings
+        with subprocess.Popen([sys.executable, "-c", job], stdout=subprocess.PIPE) as other:
+            try:
+                other.stdout.readline()
+                assert "Something else" in judge.confirm(variant).warnings[0]
+            finally:
+                other.kill()

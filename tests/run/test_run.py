@@ -1,6 +1,8 @@
 import json
 import os
+import select
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -97,6 +99,10 @@ def test_a_bad_workload_gets_one_message_with_its_last_output(project, code, mes
         (["--model", "demo", "--noise-floor", "2"], "--noise-floor takes"),
         (["--model", "demo", "--python", "nowhere/python"], "cannot run nowhere/python"),
         (["--model", "demo", "--source-root", "nowhere"], "not a folder"),
+        (["--model", "demo", "--metric", "tok/s (.*)"], "which way is better"),
+        (["--model", "demo", "--metric", "higher:tok/s"], "needs a group"),
+        (["--model", "demo", "--accuracy", "no-such-test"], "cannot start the accuracy command"),
+        (["--model", "demo", "--validate", "1"], "2 pairs or more"),
         (["--analysis", "kernels.py"], "kernels.py"),
     ],
 )
@@ -130,11 +136,16 @@ def test_a_run_in_which_every_attempt_errors_fails(project):
     assert "No attempt was usable (4 failed)" in done.stdout
 
 
-def test_an_interrupt_ends_the_workload_too(project):
-    code = "import os, time; open('pid', 'w').write(str(os.getpid())); os.kill(os.getppid(), 15); time.sleep(600)"
-    done = project.hyperloom("run", "--", sys.executable, "-c", code)
-    assert done.returncode == 130 and "Traceback" not in done.stderr
-    assert not Path("/proc", (project.root / "pid").read_text()).exists()
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)])
+def test_the_workloads_whole_tree_ends_with_us(project, number, status):
+    os.mkfifo(project.root / "alive")
+    workload = ["sh", "-c", "setsid sleep 600 > alive & sleep 600"]
+    command = [sys.executable, "-m", "hyperloom", "run", "--", *workload]
+    process = subprocess.Popen(command, cwd=project.root, stderr=subprocess.PIPE, text=True)
+    with (project.root / "alive").open() as held_by_the_daemon:
+        process.send_signal(number)
+        assert select.select([held_by_the_daemon], [], [], 60)[0]
+    assert "Traceback" not in process.communicate()[1] and process.returncode == status
 
 
 def test_the_presets_are_in_the_wheel(tmp_path):
@@ -142,7 +153,8 @@ def test_the_presets_are_in_the_wheel(tmp_path):
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=CHECKOUT, check=True
     )
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    code = "from hyperloom.workload.presets import preset_named as p; print(p('demo').script, p('minimax-m3-mxfp8').script)"
+    code = "from hyperloom.workload.presets import preset_named as p\n"
+    code += "print(p('demo').script, p('minimax-m3-mxfp8').script)"
     scripts = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "site", text=True).split()
     assert [Path(each).is_file() and Path(each).is_relative_to(tmp_path) for each in scripts] == [True, True]
 

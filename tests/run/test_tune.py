@@ -63,7 +63,7 @@ def test_only_options_are_free_where_the_caller_or_a_fixed_grid_sets_the_tile(re
 @pytest.mark.parametrize("kernel", [*TILED, "callers_kernel", "negate_kernel"])
 def test_another_gpu_launches_as_before(recorded, kernel):
     verdict = recorded.judge(kernel).confirm(tuned(recorded, kernel, target_named("H100"), num_warps=8))
-    assert "the changed launch did not run on any case" in verdict.detail
+    assert verdict.untouched
 
 
 @pytest.mark.parametrize(

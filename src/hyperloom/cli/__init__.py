@@ -5,8 +5,10 @@ import sys
 import typer
 
 from hyperloom.cli.analyze import analyze
+from hyperloom.cli.apply import apply, revert
 from hyperloom.cli.replay import replay
 from hyperloom.cli.run import run
+from hyperloom.cli.verify import verify
 from hyperloom.errors import HyperloomError
 from hyperloom.text import printable
 
@@ -14,6 +16,9 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(run)
+app.command()(verify)
+app.command()(apply)
+app.command()(revert)
 app.command()(analyze)
 app.command()(replay)
 

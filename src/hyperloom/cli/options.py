@@ -20,3 +20,4 @@ LlmResolve = Annotated[
 LlmModel = Annotated[
     str | None, typer.Option("--llm-model", metavar="NAME", help="The model to ask at OPENAI_BASE_URL.")
 ]
+RunsDir = Annotated[Path, typer.Option("--runs-dir", metavar="DIR", help="Runs live in DIR/kernel_opt.")]

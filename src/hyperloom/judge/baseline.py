@@ -1,14 +1,14 @@
 """The original on each recorded case, before any variant is tried."""
 
+import secrets
 from concurrent.futures import ThreadPoolExecutor
 
+from hyperloom.judge.refusals import UnprovedError
 from hyperloom.judge.statistics import typical
-from hyperloom.judge.worker import WorkerError
+from hyperloom.judge.worker import Worker, WorkerError
 from hyperloom.judge.workers import Workers
 from hyperloom.records.judging import BaseCase, Baseline, Recording, Verdict
 from hyperloom.runtime.requests import (
-    Check,
-    Checked,
     Compile,
     Compiled,
     Copied,
@@ -16,16 +16,17 @@ from hyperloom.runtime.requests import (
     MeasureCopy,
     Measured,
     Method,
+    Survey,
+    Surveyed,
+    Trial,
 )
 from hyperloom.runtime.wire import Case
 
 FIRST_RUN_LIMIT_S = 900
 """Long enough for a framework's import and a cold JIT build."""
-LARGEST_COPY = 4 << 30
-
-
-class BlindError(Exception):
-    pass
+LARGE_COPY = 1 << 30
+PEAK_OVER_COPY = 1.25
+"""Reading alone can beat a copy. On an H100 the data sheet's bandwidth is 1.12 times a copy's."""
 
 
 def shapes_of(case: Case) -> str:
@@ -35,34 +36,44 @@ def shapes_of(case: Case) -> str:
     return ", ".join(f"{each.dtype}[{'x'.join(map(str, each.shape))}]" for each in listed)
 
 
+def sighted_trial(case: Case, worker: Worker, limit_s: float) -> tuple[Trial, Surveyed]:
+    """Inputs on which a broken kernel would show: the recorded ones, or else random values."""
+    recorded = worker.ask(Survey(case, Trial()), Surveyed, limit_s)
+    if not recorded.blind:
+        return Trial(), recorded
+    trial = Trial("random", secrets.randbits(31))
+    if worker.ask(Survey(case, trial), Surveyed, limit_s).blind:
+        raise UnprovedError(recorded.blind)
+    return trial, recorded
+
+
 def establish(recording: Recording, workers: Workers) -> Baseline | Verdict:
     """Returns a verdict at once if the original cannot serve as a reference on any case."""
     with ThreadPoolExecutor(workers.width) as pool:
         compiled = list(pool.map(lambda case: _compile(case, workers), recording.cases))
-    survey = _Survey(workers)
+    timer = _OriginalTimer(workers)
     usable: list[BaseCase] = []
     unusable: list[tuple[Case, Exception]] = []
     for case, outcome in zip(recording.cases, compiled, strict=True):
         try:
             if workers.measured:
-                usable.append(survey.run(outcome if isinstance(outcome, BaseCase) else BaseCase(case=case)))
+                usable.append(timer.run(outcome if isinstance(outcome, BaseCase) else BaseCase(case=case)))
             elif isinstance(outcome, BaseCase):
                 usable.append(outcome)
             else:
                 raise outcome
-        except (WorkerError, BlindError) as error:
+        except (WorkerError, UnprovedError) as error:
             unusable.append((case, error))
     if not usable:
         cause = unusable[0][1]
-        if isinstance(cause, BlindError):
+        if isinstance(cause, UnprovedError):
             return Verdict(decision="inconclusive", detail=f"No recorded call can check a variant: {cause}.")
         verb = "run" if workers.measured else f"compile for {workers.target.arch}"
         return Verdict(decision="failed", detail=f"The original does not {verb}: {cause}")
     return Baseline(
         cases=tuple(sorted(usable, key=lambda each: -each.weight)),
-        small_cases=recording.small_cases,
-        method=survey.method if workers.measured else None,
-        bandwidth=survey.copy_us / sum(each.weight for each in usable) if workers.measured else None,
+        method=timer.method if workers.measured else None,
+        bandwidth=timer.copy_us / sum(each.weight for each in usable) if workers.measured else None,
         notes=tuple(f"The case {shapes_of(case)} is left out: {error}." for case, error in unusable),
     )
 
@@ -70,37 +81,43 @@ def establish(recording: Recording, workers: Workers) -> Baseline | Verdict:
 def _compile(case: Case, workers: Workers) -> BaseCase | WorkerError:
     try:
         with workers.compiler() as worker:
-            compiled = worker.ask(Compile(case, {}), Compiled, FIRST_RUN_LIMIT_S)
+            compiled = worker.ask(Compile(case, {}, Trial()), Compiled, FIRST_RUN_LIMIT_S)
             return BaseCase(case=case, resources=compiled.launches, compile_s=worker.last_duration_s)
     except WorkerError as error:
         return error
 
 
-class _Survey:
+class _OriginalTimer:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
+        self._bytes_per_us = 0.0
         self.method: Method = "graph"
         self.copy_us = 0.0
 
     def run(self, base: BaseCase) -> BaseCase:
         case = base.case
         with self._workers.runner() as worker:
-            checked = worker.ask(Check(case, {}), Checked, FIRST_RUN_LIMIT_S)
-            check_s = worker.last_duration_s
-            if checked.blind:
-                raise BlindError(checked.blind)
+            trial, surveyed = sighted_trial(case, worker, FIRST_RUN_LIMIT_S)
+            check_s, moved = worker.last_duration_s, surveyed.moved_bytes
+            time_us = self._time(case, worker)
+            self._bytes_per_us = self._bytes_per_us or LARGE_COPY / self._copy(LARGE_COPY, worker)
+            self.copy_us += case.calls * (
+                moved / self._bytes_per_us if moved > LARGE_COPY else self._copy(moved, worker)
+            )
+        # Up to a cache's worth of writes need not reach memory within the call.
+        bound_us = max(0, moved - self._workers.target.cache) / (self._bytes_per_us * PEAK_OVER_COPY)
+        found = {"trial": trial, "time_us": time_us, "check_s": check_s, "bound_us": bound_us}
+        return base.model_copy(update=found)
 
-            def measure() -> Measured:
-                return worker.ask(Measure(case, ({},), ((0,),), 9, self.method), Measured, FIRST_RUN_LIMIT_S)
+    def _time(self, case: Case, worker: Worker) -> float:
+        try:
+            measured = worker.ask(Measure(case, ({},), ((0,),), 9, self.method), Measured, FIRST_RUN_LIMIT_S)
+        except WorkerError as error:
+            if error.kind != "CaptureError":
+                raise
+            self.method = "activity"
+            return self._time(case, worker)
+        return typical(measured.samples_us[0])
 
-            try:
-                measured = measure()
-            except WorkerError as error:
-                if not str(error).startswith("CaptureError"):
-                    raise
-                self.method = "activity"
-                measured = measure()
-            size = min(max(checked.moved_bytes, 64), LARGEST_COPY)
-            copy = worker.ask(MeasureCopy(size), Copied, FIRST_RUN_LIMIT_S)
-        self.copy_us += case.calls * copy.time_us * max(1, checked.moved_bytes / size)
-        return base.model_copy(update={"time_us": typical(measured.samples_us[0]), "check_s": check_s})
+    def _copy(self, size: int, worker: Worker) -> float:
+        return worker.ask(MeasureCopy(max(size, 64)), Copied, FIRST_RUN_LIMIT_S).time_us

@@ -2,35 +2,82 @@
 
 from collections.abc import Sequence
 
-from hyperloom.records.judging import CaseResult, Decision, Interval
+from hyperloom.judge.statistics import Blocks, speedup, typical
+from hyperloom.records.base import Record
+from hyperloom.records.judging import CaseResult, Decision, Interval, Verdict
+
+HOST_FACTOR, HOST_ALLOWANCE_US = 2, 50
 
 
-def noise_of(copies: Interval) -> float:
-    """How far the original strays from a second copy of itself."""
-    return max(copies.high - 1, 1 / copies.low - 1)
+class Evidence(Record):
+    """One case's fresh samples from a fresh process."""
+
+    name: str
+    shapes: str
+    calls: float
+    original: Blocks
+    original_again: Blocks
+    variant: Blocks
+    original_host_us: float = 0
+    variant_host_us: float = 0
+    bound_us: float = 0
+    """The least time in which its tensors can cross the memory bus."""
 
 
-def decide(
-    speedup: Interval, noise: float, cases: Sequence[CaseResult], floor: float
-) -> tuple[Decision, str]:
-    """For a variant that is correct on every case, timed on fresh samples in a fresh process."""
-    bar = 1 + floor
-    if speedup.high < 1 / bar:
-        return "slower", f"The best variant is slower than the original by more than the {floor:.1%} floor."
-    for case in cases:
-        if case.speedup and case.speedup.estimate < 1 / bar:
-            return (
-                "slower",
-                f"The best variant takes {1 / case.speedup.estimate - 1:.1%} longer on {case.shapes}.",
+def decide(evidence: Sequence[Evidence], floor: float) -> Verdict:
+    """For a variant that is correct on every case."""
+    calls, originals = [each.calls for each in evidence], [each.original for each in evidence]
+    overall = speedup(calls, originals, [each.variant for each in evidence])
+    copies = speedup(calls, originals, [each.original_again for each in evidence])
+    noise = max(copies.high - 1, 1 / copies.low - 1)
+    cases = tuple(
+        CaseResult(
+            name=each.name,
+            shapes=each.shapes,
+            calls=round(each.calls, 1),
+            original_us=typical(each.original),
+            variant_us=typical(each.variant),
+            speedup=speedup([1], [each.original], [each.variant]),
+        )
+        for each in evidence
+    )
+    for each in evidence:
+        # An original that beats the bound reads only a part of its tensors, and so may the variant.
+        if typical(each.variant) < each.bound_us <= typical(each.original):
+            detail = (
+                f"On {each.shapes} it takes {typical(each.variant):.1f} us, below the bandwidth bound of "
+                f"{each.bound_us:.1f} us, so the time is not believed."
             )
-    if speedup.low > max(bar, 1 + noise):
+            return Verdict(decision="inconclusive", detail=detail, checked=True)
+    decision, detail = _loss(evidence, cases, overall, floor) or _gain(overall, noise, floor)
+    return Verdict(decision=decision, detail=detail, speedup=overall, noise=noise, checked=True, cases=cases)
+
+
+def _loss(
+    evidence: Sequence[Evidence], cases: Sequence[CaseResult], overall: Interval, floor: float
+) -> tuple[Decision, str] | None:
+    if overall.high < 1 / (1 + floor):
+        return "slower", f"The variant is slower than the original by more than the {floor:.1%} floor."
+    for each, case in zip(evidence, cases, strict=True):
+        if case.speedup and case.speedup.estimate < 1 / (1 + floor):
+            return "slower", f"The variant takes {1 / case.speedup.estimate - 1:.1%} longer on {case.shapes}."
+        if each.variant_host_us > HOST_FACTOR * each.original_host_us + HOST_ALLOWANCE_US:
+            return "slower", (
+                f"The variant takes {each.variant_host_us:.0f} us on the host for each call, "
+                f"against the original's {each.original_host_us:.0f} us."
+            )
+    return None
+
+
+def _gain(overall: Interval, noise: float, floor: float) -> tuple[Decision, str]:
+    if overall.low > 1 + max(floor, noise):
         return "keep", (
-            f"Correct on every case, and faster by at least {speedup.low - 1:.1%}, "
+            f"Correct on every case, and at least {overall.low:.3f}x as fast, "
             f"against a floor of {floor:.1%} and noise of {noise:.1%}."
         )
-    if speedup.estimate <= bar:
-        return "within_noise", f"No gain: the best variant is within the {floor:.1%} noise floor."
+    if overall.estimate <= 1 + floor:
+        return "within_noise", f"No gain: the variant is within the {floor:.1%} noise floor."
     return "inconclusive", (
-        f"The lower bound, {speedup.low:.3f}x, does not clear both the {floor:.1%} floor and the {noise:.1%} "
+        f"The lower bound, {overall.low:.3f}x, does not clear both the {floor:.1%} floor and the {noise:.1%} "
         "noise between two copies of the original."
     )

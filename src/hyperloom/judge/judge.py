@@ -2,44 +2,37 @@
 
 import json
 import math
+import secrets
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from hyperloom.judge.baseline import shapes_of
-from hyperloom.judge.decision import decide, noise_of
+from hyperloom.judge.decision import Evidence, decide
+from hyperloom.judge.examiner import Examiner, Question
+from hyperloom.judge.fit import promise, require_fit
 from hyperloom.judge.guards import overlay_of
-from hyperloom.judge.statistics import Blocks, shuffled_blocks, speedup, typical
-from hyperloom.judge.unmeasured import UnfitError, WrongError, interpret, promise, require_fit
+from hyperloom.judge.interpreted import interpret
+from hyperloom.judge.refusals import NotRunError, UnfitError, UnprovedError, WrongError
+from hyperloom.judge.statistics import shuffled_blocks, speedup
 from hyperloom.judge.worker import TooSlowError, Worker, WorkerError
 from hyperloom.judge.workers import Workers
 from hyperloom.patches.diff import Patched, PatchError, apply_diff
-from hyperloom.records.judging import Attempt, BaseCase, Baseline, CaseResult, Variant, Verdict
-from hyperloom.runtime.requests import (
-    Check,
-    Checked,
-    Compile,
-    Compiled,
-    Measure,
-    Measured,
-    Overlay,
-    Resources,
-)
+from hyperloom.records.judging import Attempt, BaseCase, Baseline, CaseResult, Recording, Variant, Verdict
+from hyperloom.runtime.requests import Compile, Compiled, Measure, Measured, Overlay, Resources, Trial
 from hyperloom.settings import Settings
 
-QUICK, THOROUGH, CONFIRMING = (2, 3), (10, 3), (30, 5)
+QUICK, THOROUGH, CONFIRMING = (2, 3), (10, 3), (30, 3)
 """Blocks, and repeats in each. Fixed beforehand: sampling until a result looks good would find one."""
 SLOWER_THAN_ORIGINAL = 8
 """A step may take this many times as long as it took the original, on top of the patience setting."""
-
-
-class UnprovedError(Exception):
-    pass
+STALLED = 0.2
 
 
 class Judge:
     def __init__(
         self,
+        recording: Recording,
         baseline: Baseline,
         workers: Workers,
         settings: Settings,
@@ -47,8 +40,9 @@ class Judge:
         on_attempt: Callable[[Attempt], None] = lambda attempt: None,
     ) -> None:
         """`save(name, text)` stores a file in the kernel's folder and returns its path in the run."""
-        self.baseline, self._workers, self._settings = baseline, workers, settings
+        self.recording, self.baseline, self._workers, self._settings = recording, baseline, workers, settings
         self._save, self._on_attempt = save, on_attempt
+        self._examiner = Examiner(workers, lambda: self._running_limit)
         self.attempts: list[Attempt] = []
         self._started = 0
         self._lock = threading.Lock()
@@ -74,17 +68,18 @@ class Judge:
         return attempt
 
     def confirm(self, variant: Variant) -> Verdict:
-        """The decision, on every case."""
+        """The decision: on every case, and on inputs that the search never met."""
         try:
             files = apply_diff(variant.diff, variant.root)
             self._compile(overlay_of(files), self.baseline.cases)
-            return (
-                self._measure_afresh(overlay_of(files)) if self._workers.measured else self._unmeasured(files)
-            )
+            return self._measured(overlay_of(files)) if self._workers.measured else self._unmeasured(files)
         except WrongError as error:
             return Verdict(decision="wrong", detail=f"The variant is wrong: {error}.")
         except UnprovedError as error:
-            return Verdict(decision="inconclusive", detail=f"Nothing is proved: {error}.")
+            is_untouched = isinstance(error, NotRunError)
+            return Verdict(
+                decision="inconclusive", detail=f"Nothing is proved: {error}.", untouched=is_untouched
+            )
         except (UnfitError, WorkerError, PatchError) as error:
             return Verdict(decision="failed", detail=f"The variant failed: {error}")
 
@@ -94,14 +89,14 @@ class Judge:
         if self._workers.measured:
             with self._workers.runner() as worker:
                 self._check(worker, overlay, cases)
-                timed = [
-                    self._time(worker, each, ({}, overlay), THOROUGH if thorough else QUICK) for each in cases
-                ]
+                effort = THOROUGH if thorough else QUICK
+                timed = [self._time(worker, each, ({}, overlay), effort).samples_us for each in cases]
             ratio = speedup([each.case.calls for each in cases], *zip(*timed, strict=True)).estimate
             return {"outcome": "timed", "speedup": ratio, "rank": ratio}
         rank = sum(promise(each, self._workers.target) for each in resources) / len(resources)
-        used = resources[0][-1]
-        detail = f"{used.registers} registers, {used.shared_memory} bytes of LDS or shared memory"
+        registers = max((launch.registers for launch in resources[0]), default=0)
+        shared = max((launch.shared_memory for launch in resources[0]), default=0)
+        detail = f"{registers} registers, {shared} bytes of LDS or shared memory"
         if not thorough:
             return {"outcome": "compiled", "detail": detail, "rank": rank}
         if reason := self._interpret(files, cases):
@@ -112,68 +107,79 @@ class Judge:
         """With a GPU, this fills the cache, so that the GPU never waits for the compiler."""
         compiled = []
         limit_s = self._limit(max(each.compile_s for each in self.baseline.cases))
-        for each in cases:
-            if each.resources:
-                try:
-                    with self._workers.compiler() as worker:
-                        launches = worker.ask(Compile(each.case, overlay), Compiled, limit_s).launches
-                except TooSlowError:
-                    raise UnfitError(f"it takes over {limit_s:.0f} s to compile") from None
-                changed = [launch for launch in launches if launch not in each.resources]
-                require_fit(changed, self._workers.target, math.inf if self._workers.measured else 0)
-                if not launches:
-                    raise UnprovedError("it launches no Triton kernel")
-                compiled.append(launches)
+        for each in (each for each in cases if each.resources):
+            try:
+                with self._workers.compiler() as worker:
+                    launches = worker.ask(Compile(each.case, overlay, Trial()), Compiled, limit_s).launches
+            except TooSlowError:
+                raise UnfitError(f"it takes over {limit_s:.0f} s to compile") from None
+            except WorkerError as error:
+                if error.kind == "MisconductError":
+                    raise WrongError(str(error)) from None
+                # It may need the device, for a stream say, and then the device has the last word.
+                if self._workers.measured and error.kind not in ("CompilationError", "SyntaxError"):
+                    continue
+                raise
+            changed = [launch for launch in launches if launch not in each.resources]
+            require_fit(changed, self._workers.target, math.inf if self._workers.measured else 0)
+            compiled.append(launches)
         return compiled
 
-    def _check(self, worker: Worker, overlay: Overlay, cases: Sequence[BaseCase]) -> None:
-        changes = set()
-        for each in cases:
-            checked = worker.ask(Check(each.case, overlay), Checked, self._running_limit)
-            if checked.mismatch:
-                raise WrongError(f"on {shapes_of(each.case)}, {checked.mismatch}")
-            changes.add(checked.change)
+    def _check(
+        self, worker: Worker, overlay: Overlay, cases: Sequence[BaseCase], unseen: Sequence[Question] = ()
+    ) -> None:
+        changes = self._examiner.examine(worker, overlay, [(each.case, each.trial) for each in cases])
+        self._examiner.examine(worker, overlay, unseen)
         if changes == {"none"}:
-            raise UnprovedError("the changed launch did not run on any case")
+            raise NotRunError
 
     def _time(
-        self, worker: Worker, base: BaseCase, arms: tuple[Overlay, ...], effort: tuple[int, int]
-    ) -> Sequence[Blocks]:
+        self,
+        worker: Worker,
+        base: BaseCase,
+        arms: tuple[Overlay, ...],
+        effort: tuple[int, int],
+        seed: int | None = None,
+    ) -> Measured:
         blocks, repeats = effort
-        request = Measure(
-            base.case, arms, shuffled_blocks(len(arms), blocks), repeats, self.baseline.method or "graph"
-        )
+        order, method = shuffled_blocks(len(arms), blocks), self.baseline.method or "graph"
+        request = Measure(base.case, arms, order, repeats, method, audit=effort == CONFIRMING, seed=seed)
         expected_s = len(arms) * blocks * repeats * (base.time_us or 0) / 1e6
-        return worker.ask(request, Measured, self._running_limit + self._limit(expected_s)).samples_us
+        try:
+            measured = worker.ask(request, Measured, self._running_limit + self._limit(expected_s))
+        except WorkerError as error:
+            raise WrongError(str(error)) if error.kind == "MisconductError" else error from None
+        if measured.mismatch:
+            raise WrongError(f"on {shapes_of(base.case)}, {measured.mismatch}")
+        return measured
 
-    def _measure_afresh(self, overlay: Overlay) -> Verdict:
-        cases = self.baseline.cases
+    def _measured(self, overlay: Overlay) -> Verdict:
+        cases, examiner = self.baseline.cases, self._examiner
+        unseen = examiner.unseen([each.case for each in cases], self.recording.held_back, overlay)
+        seeds = [
+            secrets.randbits(31) if examiner.accepts(each.case, examiner.refilling) else None
+            for each in cases
+        ]
         with self._workers.fresh_runner(max(each.case.size for each in cases)) as worker:
-            self._check(worker, overlay, cases)
-            timed = [self._time(worker, each, ({}, {}, overlay), CONFIRMING) for each in cases]
-        arms = ("original", "original_again", "variant")
+            self._check(worker, overlay, cases, unseen)
+            timed = [
+                self._time(worker, each, ({}, {}, overlay), CONFIRMING, seed)
+                for each, seed in zip(cases, seeds, strict=True)
+            ]
+        evidence = list(map(_evidence, cases, timed))
         samples = {
-            each.case.name: dict(zip(arms, one, strict=True)) for each, one in zip(cases, timed, strict=True)
+            "schema_version": 1,
+            "method": self.baseline.method,
+            "cases": [each.model_dump() for each in evidence],
         }
-        self._save(
-            "samples.json", json.dumps({"schema_version": 1, "method": self.baseline.method, "us": samples})
-        )
-        calls, (original, again, variant) = [each.case.calls for each in cases], zip(*timed, strict=True)
-        results = tuple(
-            _result(each).model_copy(
-                update={
-                    "original_us": typical(old),
-                    "variant_us": typical(new),
-                    "speedup": speedup([1], [old], [new]),
-                }
+        self._save("samples.json", json.dumps(samples))
+        verdict = decide(evidence, self._settings.noise_floor)
+        if (stalled := max(each.stalled for each in timed)) > STALLED:
+            warning = (
+                f"Something else was using the GPU: it took {stalled:.0%} of the time during a measurement."
             )
-            for each, old, new in zip(cases, original, variant, strict=True)
-        )
-        overall, noise = speedup(calls, original, variant), noise_of(speedup(calls, original, again))
-        decision, detail = decide(overall, noise, results, self._settings.noise_floor)
-        return Verdict(
-            decision=decision, detail=detail, speedup=overall, noise=noise, checked=True, cases=results
-        )
+            return verdict.model_copy(update={"warnings": (warning,)})
+        return verdict
 
     def _unmeasured(self, files: list[Patched]) -> Verdict:
         reason = self._interpret(files, self.baseline.cases)
@@ -181,21 +187,35 @@ class Judge:
         detail = (
             f"Compiled for {self._workers.target.arch} and {check}. It has not been timed, and may be slower."
         )
-        results = tuple(map(_result, self.baseline.cases))
+        results = tuple(
+            CaseResult(name=each.case.name, shapes=shapes_of(each.case), calls=round(each.case.calls, 1))
+            for each in self.baseline.cases
+        )
         return Verdict(decision="unmeasured", detail=detail, checked=not reason, cases=results)
 
     def _interpret(self, files: list[Patched], cases: Sequence[BaseCase]) -> str | None:
-        small = self.baseline.small_cases
-        with self._workers.runner() as worker:
-            return interpret(files, small or [each.case for each in cases], bool(small), worker)
+        return interpret(files, [each.case for each in cases], self.recording, self._examiner, self._workers)
 
     @property
     def _running_limit(self) -> float:
-        return self._limit(max(each.check_s for each in self.baseline.cases))
+        if not self._workers.measured:
+            return self._limit(self._settings.patience_s)
+        return self._limit(max(each.check_s + each.compile_s for each in self.baseline.cases))
 
     def _limit(self, original_s: float) -> float:
         return self._settings.patience_s + SLOWER_THAN_ORIGINAL * original_s
 
 
-def _result(base: BaseCase) -> CaseResult:
-    return CaseResult(name=base.case.name, shapes=shapes_of(base.case), calls=round(base.case.calls, 1))
+def _evidence(base: BaseCase, measured: Measured) -> Evidence:
+    original, again, variant = measured.samples_us
+    return Evidence(
+        name=base.case.name,
+        shapes=shapes_of(base.case),
+        calls=base.case.calls,
+        original=original,
+        original_again=again,
+        variant=variant,
+        original_host_us=measured.host_us[0],
+        variant_host_us=measured.host_us[2],
+        bound_us=base.bound_us,
+    )

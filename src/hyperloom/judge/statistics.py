@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 from hyperloom.records.judging import Interval
 
+T_975 = {1: 12.71, 2: 4.31, 3: 3.19, 4: 2.78, 5: 2.58, 7: 2.37, 9: 2.27, 14: 2.15, 29: 2.05}
+"""Student's quantile by degrees of freedom, rounded up."""
 Blocks = Sequence[Sequence[float]]
 """One arm's samples, by block and repeat."""
 
@@ -41,3 +43,11 @@ def median_interval(ratios: Sequence[float]) -> Interval:
     tails = itertools.accumulate(math.comb(count, below) / 2**count for below in range(count))
     cut = max(0, sum(tail <= 0.025 for tail in tails) - 1)
     return Interval(estimate=statistics.median(ordered), low=ordered[cut], high=ordered[-1 - cut])
+
+
+def mean_interval(ratios: Sequence[float]) -> Interval:
+    """Student's interval on the logarithms, for the few pairs that whole runs can afford. Needs two."""
+    logs = [math.log(ratio) for ratio in ratios]
+    quantile = T_975[max(freedom for freedom in T_975 if freedom < len(logs))]
+    centre, margin = statistics.fmean(logs), quantile * statistics.stdev(logs) / math.sqrt(len(logs))
+    return Interval(estimate=math.exp(centre), low=math.exp(centre - margin), high=math.exp(centre + margin))

@@ -1,18 +1,16 @@
 """One worker process, restarted whenever it hangs or dies."""
 
 import json
-import os
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any, TypeVar
 
 from hyperloom.runtime import wire
 from hyperloom.runtime.requests import Setup
-from hyperloom.workload.process import end_group, last_output, signal_name
-from hyperloom.workload.python import environment
+from hyperloom.workload.process import last_output
+from hyperloom.workload.python import environment, without_secrets
+from hyperloom.workload.supervised import Supervised
 
 START_LIMIT_S = 600
 T = TypeVar("T")
@@ -21,16 +19,22 @@ T = TypeVar("T")
 class WorkerError(Exception):
     """The request raised, crashed or hung."""
 
+    def __init__(self, message: str, kind: str = "") -> None:
+        """`kind` is the name of the exception in the worker."""
+        super().__init__(message)
+        self.kind = kind
+
 
 class TooSlowError(WorkerError):
     pass
 
 
 class Worker:
-    def __init__(self, setup: Setup, log: Path) -> None:
-        self._setup, self._log = setup, log
-        self._process: subprocess.Popen[bytes] | None = None
+    def __init__(self, setup: Setup, log: Path, memory_bytes: int) -> None:
+        self._setup, self._log, self._memory_bytes = setup, log, memory_bytes
+        self._process: Supervised | None = None
         self._is_closed = False
+        self.last_duration_s = 0.0
 
     def start(self) -> None:
         if self._is_closed:
@@ -38,32 +42,23 @@ class Worker:
         if self._process:
             return
         setup = self._setup
-        variables = environment(gpu=setup.mode == "gpu", interpret=setup.mode == "interpret")
-        variables |= {"TRITON_CACHE_DIR": str(Path(setup.scratch) / "triton"), "OMP_NUM_THREADS": "1"}
+        variables = without_secrets(environment(gpu=setup.mode == "gpu", interpret=setup.mode == "interpret"))
+        # A cache that others have written to could serve a stale build.
+        for cache in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+            variables[cache] = str(Path(setup.scratch, cache.lower()))
+        variables["OMP_NUM_THREADS"] = "1"
         self._channel, theirs = socket.socketpair()
         self._reader = self._channel.makefile("rb")
-        with theirs, self._log.open("ab") as log:
-            self._process = subprocess.Popen(
-                [
-                    setup.host.python or sys.executable,
-                    "-m",
-                    "hyperloom.runtime.worker",
-                    str(theirs.fileno()),
-                    str(os.getpid()),
-                ],
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
+        with theirs:
+            command = [setup.host.python, "-m", "hyperloom.runtime.worker", str(theirs.fileno())]
+            self._process = Supervised(
+                command, variables, self._log, Path(setup.scratch), [theirs.fileno()], self._memory_bytes
             )
         try:
             self._exchange(setup, START_LIMIT_S)
         except WorkerError as error:
-            raise WorkerError(
-                f"the worker did not start: {' '.join(last_output(self._log)[-1:]) or error}"
-            ) from None
+            cause = " ".join(last_output(self._log)[-1:]) or error
+            raise WorkerError(f"the worker did not start: {cause}") from None
 
     def ask(self, request: object, answer: type[T], limit_s: float) -> T:
         self.start()
@@ -75,7 +70,7 @@ class Worker:
     def stop(self) -> None:
         process, self._process = self._process, None
         if process:
-            end_group(process)
+            process.close()
             self._reader.close()
             self._channel.close()
 
@@ -94,14 +89,13 @@ class Worker:
             self.stop()
             raise TooSlowError(f"it did not finish within {limit_s:.0f} s") from None
         except (OSError, ValueError):
-            self.stop()
             if self._is_closed or process is None:
                 raise KeyboardInterrupt from None
-            status = process.wait()
-            cause = signal_name(status) if status < 0 else f"exit status {status}"
-            raise WorkerError(f"it ended the worker process ({cause})") from None
+            fate = process.wait(10) or "exited without an answer"
+            self.stop()
+            raise WorkerError(f"its process {fate}") from None
         if "error" not in reply:
             return reply["answer"]
         if reply["fatal"]:
             self.stop()
-        raise WorkerError(reply["error"])
+        raise WorkerError(reply["error"], reply["kind"])

@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import Literal
 
 from hyperloom.judge.worker import Worker
+from hyperloom.records.run import Conditions
 from hyperloom.runtime.requests import Setup
-from hyperloom.runtime.wire import Host, Target
+from hyperloom.runtime.wire import Host
+from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
+from hyperloom.workload.gpu_lock import gpu_lock
 
 MOST_COMPILERS = 24
 SHAREABLE_CASE_BYTES = 4 << 30
@@ -20,19 +23,26 @@ SHAREABLE_CASE_BYTES = 4 << 30
 
 
 class Workers:
-    def __init__(self, host: Host, target: Target, measured: bool, folder: RunFolder, scratch: Path) -> None:
-        self.target, self.measured, self._logs = target, measured, folder.logs
-        self._setup = Setup("compile", target, host, str(folder.blobs), str(scratch))
+    def __init__(
+        self, host: Host, conditions: Conditions, settings: Settings, folder: RunFolder, scratch: Path
+    ) -> None:
+        self.target, self.measured = conditions.target, conditions.measured
+        self._gpu_id, self._logs, self._memory_bytes = (
+            conditions.gpu_id,
+            folder.logs,
+            settings.worker_memory_mb << 20,
+        )
+        self._setup = Setup("compile", self.target, host, str(folder.blobs), str(scratch))
         self._all: list[Worker] = []
+        self._is_closed = False
         cores = len(os.sched_getaffinity(0))
         # Timing needs a core to keep the GPU's queue full.
-        self.width = max(1, min(cores - 2 if measured else cores, MOST_COMPILERS))
+        self.width = max(1, min(cores - 2 if self.measured else cores, MOST_COMPILERS))
         self._compilers: queue.LifoQueue[Worker] = queue.LifoQueue()
         for _ in range(self.width):
             self._compilers.put(self._new("compile"))
-        self._runner = self._new_runner()
-        self._device = threading.Lock()
-        self._is_closed = False
+        self._runner = self._new("gpu" if self.measured else "interpret")
+        self._turn = threading.Lock()
 
     @contextlib.contextmanager
     def compiler(self) -> Iterator[Worker]:
@@ -44,35 +54,33 @@ class Workers:
 
     @contextlib.contextmanager
     def runner(self) -> Iterator[Worker]:
-        with self._device:
+        with self._turn, gpu_lock(self._gpu_id):
             yield self._runner
 
     @contextlib.contextmanager
     def fresh_runner(self, largest_case: int) -> Iterator[Worker]:
         """A process that has run no other variant."""
-        worker = self._new_runner()
-        if self._is_closed:
-            worker.close()
-        try:
+        with contextlib.closing(self._new("gpu")) as worker:
             worker.start()
-            with self._device:
+            with self.runner() as usual:
                 if largest_case > SHAREABLE_CASE_BYTES:
-                    self._runner.stop()
-                yield worker
-                worker.stop()
-        finally:
-            worker.stop()
+                    usual.stop()
+                try:
+                    yield worker
+                except BaseException:
+                    worker.stop()  # It may still be running something.
+                    raise
 
     def close(self) -> None:
         self._is_closed = True
         for worker in self._all:
             worker.close()
 
-    def _new_runner(self) -> Worker:
-        return self._new("gpu" if self.measured else "interpret")
-
     def _new(self, mode: Literal["gpu", "interpret", "compile"]) -> Worker:
-        self._all.append(
-            Worker(dataclasses.replace(self._setup, mode=mode), self._logs / f"worker-{mode}.log")
+        if self._is_closed:
+            raise KeyboardInterrupt
+        worker = Worker(
+            dataclasses.replace(self._setup, mode=mode), self._logs / f"worker-{mode}.log", self._memory_bytes
         )
-        return self._all[-1]
+        self._all.append(worker)
+        return worker

@@ -14,6 +14,7 @@ from hyperloom.judge.judge import Judge
 from hyperloom.judge.workers import Workers
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.state import Branch
+from hyperloom.patches.diff import digest, parse_diff
 from hyperloom.records.judging import Attempt, Verdict
 from hyperloom.records.run import Conditions
 from hyperloom.runtime import wire
@@ -80,22 +81,25 @@ class Branches:
 
     def confirm(self, branch: Branch) -> Branch:
         assert branch.finalist and branch.baseline
-        self.progress.stage(branch.function, "confirming the best variant")
-        verdict = self._judge(branch).confirm(branch.finalist)
-        is_offered = verdict.decision in ("keep", "unmeasured")
-        name = f"{branch.function}.patch" if is_offered else "attempts/finalist.patch"
-        patch = self._save(branch, name, branch.finalist.diff)
+        self.progress.stage(branch.function, "confirming")
+        finalist = branch.finalist
+        self._save(branch, "attempts/finalist.patch", finalist.diff)
+        names = [file.new_name.partition("/")[2] for file in parse_diff(finalist.diff)]
+        base = {name: digest(finalist.root / name) for name in names}
+        verdict = self._judge(branch).confirm(finalist)
         bandwidth = branch.baseline.bandwidth or 0
         # Far above 1, the kernel reads only a part of its tensors, and the figure means nothing.
-        if not is_offered and AT_BANDWIDTH <= bandwidth <= 1.5:
+        if verdict.decision in ("within_noise", "slower") and AT_BANDWIDTH <= bandwidth <= 1.5:
             cause = f"The original is at memory bandwidth: {bandwidth:.0%} of a plain copy's speed."
             verdict = verdict.model_copy(update={"detail": f"{verdict.detail} {cause}"})
-        return branch.model_copy(update={"verdict": verdict, "patch": patch if is_offered else None})
+        return branch.model_copy(update={"verdict": verdict, "patch_base": base})
 
     def finish(self, branch: Branch) -> Branch:
         assert branch.verdict
         speedup = f", {branch.verdict.speedup.estimate:.2f}x" if branch.verdict.speedup else ""
-        self.progress.done(branch.function, branch.verdict.decision + speedup)
+        self.progress.done(
+            branch.function, "untouched" if branch.verdict.untouched else branch.verdict.decision + speedup
+        )
         return branch
 
     def _workers(self, branch: Branch) -> Workers:
@@ -103,8 +107,8 @@ class Branches:
         with self._lock:
             self._shared = self._shared or Workers(
                 branch.host,
-                self.conditions.target,
-                self.conditions.measured,
+                self.conditions,
+                self.settings,
                 self.folder,
                 Path(self._scratch.name),
             )
@@ -118,6 +122,7 @@ class Branches:
 
         assert branch.baseline
         judge = Judge(
+            branch.recording,
             branch.baseline,
             self._workers(branch),
             self.settings,

@@ -20,8 +20,8 @@ CONCURRENCY = 256
 
 
 def branch_graph(branches: Branches) -> Any:
-    def unless_decided(step: str) -> Any:
-        return lambda state: "finish" if state["branch"].verdict else step
+    def next_step(state: BranchState) -> str:
+        return "finish" if state["branch"].verdict else "confirm" if state["branch"].finalist else "generate"
 
     graph = StateGraph(BranchState, output_schema=Finished)
     graph.add_node("baseline", lambda state: {"branch": branches.baseline(state["branch"])})
@@ -29,8 +29,8 @@ def branch_graph(branches: Branches) -> Any:
     graph.add_node("confirm", lambda state: {"branch": branches.confirm(state["branch"])})
     graph.add_node("finish", lambda state: {"finished": [branches.finish(state["branch"])]})
     graph.add_edge(START, "baseline")
-    graph.add_conditional_edges("baseline", unless_decided("generate"), ["generate", "finish"])
-    graph.add_conditional_edges("generate", unless_decided("confirm"), ["confirm", "finish"])
+    graph.add_conditional_edges("baseline", next_step, ["generate", "confirm", "finish"])
+    graph.add_conditional_edges("generate", next_step, ["confirm", "finish"])
     graph.add_edge("confirm", "finish")
     return graph.compile()
 
@@ -38,7 +38,7 @@ def branch_graph(branches: Branches) -> Any:
 def run_graph(stages: Stages, branches: Branches) -> Any:
     def fan_out(state: RunState) -> list[Send] | str:
         started = stages.branches(state["selection"], state["capture"])
-        return [Send("kernel", {"branch": branch}) for branch in started] or "report"
+        return [Send("kernel", {"branch": branch}) for branch in started] or "validate"
 
     graph = StateGraph(RunState)
     graph.add_sequence(
@@ -50,10 +50,12 @@ def run_graph(stages: Stages, branches: Branches) -> Any:
         ]
     )
     graph.add_node("kernel", branch_graph(branches))
+    graph.add_node("validate", lambda state: {"validated": stages.validate(state)})
     graph.add_node("report", lambda state: {"run": stages.report(state)})
     graph.add_edge(START, "profile")
-    graph.add_conditional_edges("capture", fan_out, ["kernel", "report"])
-    graph.add_edge("kernel", "report")
+    graph.add_conditional_edges("capture", fan_out, ["kernel", "validate"])
+    graph.add_edge("kernel", "validate")
+    graph.add_edge("validate", "report")
     graph.add_edge("report", END)
     return graph
 

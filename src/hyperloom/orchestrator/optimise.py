@@ -10,13 +10,14 @@ from hyperloom.agents.kernel.backends import BACKENDS
 from hyperloom.agents.kernel.intake import read_inputs
 from hyperloom.errors import HyperloomError, InputError
 from hyperloom.orchestrator.branch import Branches
+from hyperloom.orchestrator.given import Given
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.stages import Stages
 from hyperloom.records.base import Record
 from hyperloom.records.run import Run
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
-from hyperloom.workload.workload import command_workload, preset_workload
+from hyperloom.workload.workload import command_workload, preset_workload, require_program
 
 
 class Request(Record):
@@ -24,6 +25,9 @@ class Request(Record):
     model: str | None = None
     analysis: Path | None = None
     trace: Path | None = None
+    cwd: Path | None = None
+    given: tuple[Given, ...] = ()
+    """Patches to judge. With these, no backend runs."""
 
 
 def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[Run, RunFolder]:
@@ -33,14 +37,16 @@ def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[
     if request.model is not None:
         workload = preset_workload(request.model, settings)
     elif request.command:
-        workload = command_workload(request.command, settings)
+        workload = command_workload(request.command, settings, request.cwd)
     folder = RunFolder.create(settings.runs_dir)
     branches = Branches(workload.conditions if workload else None, settings, folder, progress)
     from hyperloom.orchestrator.graph import execute  # LangGraph takes a second to import.
 
     with contextlib.closing(branches), _on_interrupt(branches.close):
         try:
-            return execute(Stages(workload, supplied, settings, folder, progress), branches), folder
+            return execute(
+                Stages(workload, supplied, request.given, settings, folder, progress), branches
+            ), folder
         except OSError as error:
             raise HyperloomError(f"the run in {folder.path} stopped: {error}") from None
 
@@ -55,6 +61,8 @@ def _require_valid(request: Request, settings: Settings) -> None:
     for name in settings.backends:
         if name not in BACKENDS:
             raise InputError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
+    if settings.accuracy:
+        require_program(settings.accuracy, request.cwd or Path.cwd(), "the accuracy command")
     for root in settings.source_roots:
         if not root.is_dir():
             raise InputError(f"the source root {root} is not a folder")

@@ -6,15 +6,19 @@ from dataclasses import dataclass, field
 from hyperloom.agents.kernel.selection import Selection, select
 from hyperloom.agents.kernel.sources import triage
 from hyperloom.agents.kernel.starter import starter_script
+from hyperloom.judge.validation import Validated, Validator, metric_in
+from hyperloom.orchestrator.conclusion import candidates, combined_speedup, dispatched, fate
+from hyperloom.orchestrator.given import Given, assign
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.state import Branch, RunState
+from hyperloom.records.judging import Decision
 from hyperloom.records.run import Dispatched, Run, Skipped
 from hyperloom.records.triage import Kernel, Profile, Triage
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder, kernel_folder
 from hyperloom.text import counted
 from hyperloom.workload.capture import Capture, Wanted, capture
-from hyperloom.workload.profile import profile_workload, source_of
+from hyperloom.workload.profile import profile_workload
 from hyperloom.workload.workload import Workload
 
 SUBJECT = "workload"
@@ -24,6 +28,7 @@ SUBJECT = "workload"
 class Stages:
     workload: Workload | None
     supplied: Profile | None
+    given: tuple[Given, ...]
     settings: Settings
     folder: RunFolder
     progress: Progress
@@ -40,13 +45,20 @@ class Stages:
             else f"for {conditions.target.name}, without a GPU"
         )
         self.progress.stage(SUBJECT, f"profiling {where}")
-        return profile_workload(self.workload, self.settings, self.folder)
+        profile = profile_workload(self.workload, self.settings, self.folder)
+        if self.settings.metric and conditions.measured:
+            metric_in(
+                self.folder.logs / "profile.log", self.settings.metric
+            )  # Fails now, and not after the search.
+        return profile
 
     def resolve(self, profile: Profile) -> Triage:
         self.progress.stage(SUBJECT, f"resolving {counted(len(profile.kernels), 'kernel')}")
         return triage(profile, self.settings)
 
     def select(self, triaged: Triage) -> Selection:
+        if self.given:
+            return assign(self.given, triaged.kernels, self.settings.source_roots)
         return select(triaged.kernels, self.settings, may_be_observed=bool(self.workload and self.supplied))
 
     def capture(self, triaged: Triage, selection: Selection) -> Capture:
@@ -77,25 +89,62 @@ class Stages:
                 function=function,
                 host=captured.host,
                 recording=captured.recordings[function],
+                finalist=selection.variants.get(position),
             )
             for position, function in selection.chosen.items()
             if captured.host and function in captured.recordings
         ]
 
+    def validate(self, state: RunState) -> Validated:
+        workload, settings = self.workload, self.settings
+        found = candidates(state["finished"], state["triage"].kernels)
+        if not workload or not found or not settings.validation_pairs:
+            return Validated()
+        # Without a GPU there is no figure, and a preset's small sizes would miss every guard.
+        if workload.small_command and not settings.accuracy:
+            return Validated()
+        self.progress.stage(SUBJECT, f"validating {counted(len(found), 'patch')} in the whole workload")
+        validated = Validator(workload, settings, self.folder.logs).validate(found)
+        self.progress.done(SUBJECT, "validated")
+        return validated
+
     def report(self, state: RunState) -> Run:
+        triaged, validated = state["triage"], state["validated"]
         finished = {branch.position: branch for branch in state["finished"]}
+        offered = {name for each in candidates(state["finished"], triaged.kernels) for name in each.kernels}
+        warnings = [*triaged.warnings, *state["selection"].warnings, *state["capture"].warnings]
+        kernels: list[Dispatched | Skipped] = []
+        for position, kernel in enumerate(triaged.kernels):
+            branch = finished.get(position)
+            if not branch or not branch.verdict:
+                kernels.append(self._skipped(kernel, position, state))
+            elif self.given and branch.verdict.untouched:
+                kernels.append(
+                    Skipped(
+                        **dict(kernel), skipped="the patch changes nothing that its calls run on the device"
+                    )
+                )
+            else:
+                verdict = validated.dropped.get(branch.function, branch.verdict)
+                is_offered = branch.function in offered - validated.dropped.keys()
+                kernels.append(dispatched(kernel, branch, verdict, is_offered, self.folder))
+                warnings += verdict.warnings
+        judged = [kernel for kernel in kernels if isinstance(kernel, Dispatched)]
+        # A kernel that the patch may change, and that could not be recorded, leaves the patch unproved.
+        unjudged = state["capture"].missed or any(
+            each.function and each.function not in state["selection"].chosen.values() for each in self.given
+        )
+        decisions: list[Decision] = [each.decision for each in judged]
         run = Run(
             id=self.folder.id,
             conditions=self.workload.conditions if self.workload else None,
             noise_floor=self.settings.noise_floor,
             duration_s=round(time.monotonic() - self.started, 1),
-            warnings=tuple(dict.fromkeys(state["triage"].warnings + state["capture"].warnings)),
-            kernels=tuple(
-                _dispatched(kernel, finished[position])
-                if position in finished
-                else self._skipped(kernel, position, state)
-                for position, kernel in enumerate(state["triage"].kernels)
-            ),
+            decision=fate([*decisions, "inconclusive"] if unjudged else decisions) if self.given else None,
+            speedup=combined_speedup(judged) if self.given else None,
+            validation=validated.validation,
+            warnings=tuple(dict.fromkeys(warnings)),
+            kernels=tuple(kernels),
         )
         self.folder.write("run.json", run.model_dump_json(indent=2, ensure_ascii=True) + "\n")
         return run
@@ -112,36 +161,3 @@ class Stages:
             else:
                 reason += "; no starter script, as neither it nor a launcher is a top-level function"
         return Skipped(**dict(kernel), skipped=reason if kernel.source else kernel.reason, starter=starter)
-
-
-def _dispatched(kernel: Kernel, branch: Branch) -> Dispatched:
-    assert branch.verdict
-    verdict, notes = branch.verdict, branch.notes
-    source = source_of(branch.recording.cases[0].launch.kernel)
-    if not kernel.source or kernel.source.path.resolve() != source.path:
-        if kernel.source:
-            notes += (f"The workload runs it from {source.path}, and not from {kernel.source.path}.",)
-        seen = {
-            "kind": "triton",
-            "status": "patchable",
-            "source": source,
-            "method": "observed",
-            "advice": None,
-        }
-        kernel = kernel.model_copy(
-            update={**seen, "reason": "The workload was seen to launch this function."}
-        )
-    return Dispatched(
-        **dict(kernel),
-        decision=verdict.decision,
-        detail=verdict.detail,
-        speedup=verdict.speedup.estimate if verdict.speedup else None,
-        interval=verdict.speedup,
-        noise=verdict.noise,
-        checked=verdict.checked,
-        patch=branch.patch,
-        patch_root=branch.finalist.root if branch.finalist else None,
-        cases=verdict.cases,
-        remarks=notes,
-        attempts=branch.attempts,
-    )

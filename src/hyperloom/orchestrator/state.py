@@ -4,6 +4,7 @@ import operator
 from typing import Annotated, TypedDict
 
 from hyperloom.agents.kernel.selection import Selection
+from hyperloom.judge.validation import Validated
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Attempt, Baseline, Recording, Variant, Verdict
 from hyperloom.records.run import Run
@@ -24,7 +25,7 @@ class Branch(Record):
     attempts: tuple[Attempt, ...] = ()
     notes: tuple[str, ...] = ()
     verdict: Verdict | None = None
-    patch: str | None = None
+    patch_base: dict[str, str | None] = {}
 
 
 class Finished(TypedDict):
@@ -40,7 +41,8 @@ class RunState(Finished, total=False):
     triage: Triage
     selection: Selection
     capture: Capture
+    validated: Validated
     run: Run
 
 
-CHECKPOINTED = (Branch, Capture, Profile, Run, Selection, Triage)
+CHECKPOINTED = (Branch, Capture, Profile, Run, Selection, Triage, Validated)

@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import Literal
 
 from hyperloom.records.base import Record
-from hyperloom.runtime.requests import Method, Resources
+from hyperloom.runtime.requests import Method, Resources, Trial
 from hyperloom.runtime.wire import Case
 
 Decision = Literal[
     "keep", "within_noise", "slower", "inconclusive", "wrong", "failed", "unmeasured", "no_variant"
 ]
+OFFERED = ("keep", "unmeasured")
+"""The decisions that come with a patch."""
 
 
 class Recording(Record):
@@ -18,6 +20,8 @@ class Recording(Record):
     cases: tuple[Case, ...]
     small_cases: tuple[Case, ...] = ()
     """For the interpreter, where `cases` hold shapes alone."""
+    held_back: tuple[Case, ...] = ()
+    """Other real calls, which only the judge sees."""
     notes: tuple[str, ...] = ()
 
 
@@ -25,7 +29,10 @@ class BaseCase(Record):
     """A case on which the original works."""
 
     case: Case
+    trial: Trial = Trial()
+    """The inputs on which a search checks it."""
     time_us: float | None = None
+    bound_us: float = 0
     resources: tuple[Resources, ...] = ()
     """Empty if the launcher cannot be compiled away from the GPU."""
     compile_s: float = 0
@@ -39,7 +46,6 @@ class BaseCase(Record):
 class Baseline(Record):
     cases: tuple[BaseCase, ...]
     """Heaviest first."""
-    small_cases: tuple[Case, ...] = ()
     method: Method | None = None
     bandwidth: float | None = None
     """How near the original comes to a plain copy of its tensors, where 1 is as fast."""
@@ -91,4 +97,22 @@ class Verdict(Record):
     """How far two copies of the original may differ, as a fraction."""
     checked: bool = False
     """Whether the changed code ran, and agreed with the original."""
+    untouched: bool = False
+    """The patch makes no difference to this kernel."""
     cases: tuple[CaseResult, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Validation(Record):
+    """The whole workload with all the kept patches, against itself without them."""
+
+    metric: str | None = None
+    """The user's pattern. None for GPU time, in microseconds."""
+    gain: Interval | None = None
+    predicted: float | None = None
+    """The gain in GPU time that follows from the kernels' shares and speed-ups."""
+    original: tuple[float, ...] = ()
+    patched: tuple[float, ...] = ()
+    accurate: bool | None = None
+    """None without an accuracy command."""
+    notes: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from hyperloom.records.base import Record
-from hyperloom.records.judging import Attempt, CaseResult, Decision, Interval
+from hyperloom.records.judging import Attempt, CaseResult, Decision, Interval, Validation
 from hyperloom.records.triage import Kernel
 from hyperloom.runtime.wire import Target
 
@@ -26,6 +26,8 @@ class Dispatched(Kernel):
     patch: str | None
     patch_root: Path | None
     """Where `git apply` or `patch -p1` takes the patch."""
+    patch_base: dict[str, str | None]
+    """The SHA-256 of each file that the patch was judged against. None for one that it creates."""
     cases: tuple[CaseResult, ...]
     remarks: tuple[str, ...]
     attempts: tuple[Attempt, ...]
@@ -35,10 +37,16 @@ class Conditions(Record):
     """What a run's workload was, and what it ran on."""
 
     workload: str
+    command: tuple[str, ...] = ()
+    """Empty for a preset, which `workload` names."""
+    cwd: Path | None = None
+    python: str | None = None
+    source_roots: tuple[Path, ...] = ()
     scope: str | None = None
     """What a preset stands for, and what it does not."""
     target: Target
     measured: bool
+    gpu_id: str | None = None
     torch: str
     triton: str
 
@@ -50,6 +58,10 @@ class Run(Record):
     """None for a run that was given a report or trace alone."""
     noise_floor: float
     duration_s: float
+    decision: Decision | None = None
+    """Of `verify`, on all that it was given."""
+    speedup: float | None = None
+    validation: Validation | None = None
     warnings: tuple[str, ...]
     kernels: tuple[Dispatched | Skipped, ...]
 

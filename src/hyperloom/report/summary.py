@@ -1,6 +1,8 @@
 """What every view of a run says, as plain text."""
 
-from hyperloom.records.judging import Interval
+from collections.abc import Iterator
+
+from hyperloom.records.judging import Interval, Validation
 from hyperloom.records.run import Dispatched, Run, Skipped
 from hyperloom.report.triage import source_or_reason
 from hyperloom.text import counted
@@ -36,7 +38,12 @@ def headline(run: Run) -> list[str]:
         return [f"No workload was given, so nothing was tuned. Wrote {written}.{advice}"]
     patches = sum(kernel.patch is not None for kernel in dispatched)
     tried = f"{counted(len(dispatched), 'kernel')} dispatched"
-    if run.has_failed:
+    if run.decision:
+        result = f"Decision: {run.decision}" + (
+            f", {run.speedup:.3f}x on the kernels that it changes." if run.speedup else "."
+        )
+        result += "" if dispatched else " The patch changes nothing that was seen to run on the device."
+    elif run.has_failed:
         result = f"Failed: of {tried}, none gave a usable variant."
     elif not conditions.measured:
         result = (
@@ -47,4 +54,23 @@ def headline(run: Run) -> list[str]:
         result = f"Kept {counted(patches, 'patch')} from {tried}, measured on {conditions.target.name}."
     else:
         result = f"No gain was proved on {conditions.target.name}: {tried}, and no patch kept."
-    return [result, *filter(None, [conditions.scope])]
+    return [
+        result,
+        *(_validation(run.validation) if run.validation else ()),
+        *filter(None, [conditions.scope]),
+    ]
+
+
+def _validation(validation: Validation) -> Iterator[str]:
+    if validation.gain:
+        measure = "your metric" if validation.metric else "GPU time"
+        predicted = (
+            f" The kernels' shares predict {validation.predicted:.3f}x in GPU time."
+            if validation.predicted
+            else ""
+        )
+        pairs = counted(len(validation.original), "pair") + " of runs"
+        yield f"Whole workload, by {measure} over {pairs}: {speedup_text(validation.gain)}.{predicted}"
+    if validation.accurate:
+        yield "The accuracy command passes with the patches."
+    yield from validation.notes

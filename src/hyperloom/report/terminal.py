@@ -41,14 +41,11 @@ def print_run(run: Run, folder: Path) -> None:
     say()
     for kernel in run.dispatched:
         say(f"{kernel.name}: {kernel.detail}")
-        if kernel.patch:
-            say(
-                "  "
-                + shlex.join(["patch", "-p1", "-d", str(kernel.patch_root), "-i", str(folder / kernel.patch)])
-            )
     for warning in run.warnings:
         say(f"warning: {warning}")
     say()
     for line in headline(run):
         say(line)
+    if any(kernel.patch for kernel in run.dispatched):
+        say(f"To patch the sources: hyperloom apply {shlex.quote(str(folder))}")
     say(f"Report: {folder / 'report.md'}")

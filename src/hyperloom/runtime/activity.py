@@ -4,6 +4,7 @@ import bisect
 import dataclasses
 import os
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +24,7 @@ class Event(NamedTuple):
 
 
 def start_profiler() -> Any:
+    warnings.filterwarnings("ignore", ".*Profiler clears events")
     profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
     profiler.start()
     return profiler
@@ -98,12 +100,16 @@ class WorkloadActivity:
                 calls[event.name] += 1
                 time_ns[event.name] += event.duration_ns
         activities = tuple(
-            Activity(name, count, time_ns[name] / 1000, observer.definition(name) if observer else None)
+            Activity(
+                name, count, time_ns[name] / 1000, observer.definition(name), observer.launcher_files(name)
+            )
+            if observer
+            else Activity(name, count, time_ns[name] / 1000, None)
             for name, count in calls.items()
         )
-        warnings = findings.warnings
+        remarks = findings.warnings
         if self._error or (findings.activities and not activities):
             cause = self._error or "does the workload run a profiler of its own?"
-            warnings += (f"torch.profiler saw nothing in process {os.getpid()}: {cause}",)
+            remarks += (f"torch.profiler saw nothing in process {os.getpid()}: {cause}",)
             activities = findings.activities
-        return dataclasses.replace(findings, activities=activities, warnings=warnings)
+        return dataclasses.replace(findings, activities=activities, warnings=remarks)

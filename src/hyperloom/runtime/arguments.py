@@ -85,6 +85,7 @@ def rebuild(node: Any, storages: Sequence[Any], gpu: str) -> Any:
     if kind == "tensor":
         index, dtype, shape, stride, offset = content
         tensor = torch.empty(0, dtype=getattr(torch, dtype), device=storages[index].device)
+        offset += storages[index].storage_offset() // tensor.element_size()
         return tensor.set_(storages[index].untyped_storage(), offset, shape, stride)
     builders: dict[str, Callable[[Any], Any]] = {
         "tuple": tuple,

@@ -36,6 +36,7 @@ class Page:
     is_dummy: bool = False
     calls: Counter[str] = field(default_factory=Counter)
     latest: dict[str, tuple[Snapshot, Site, Launch]] = field(default_factory=dict)
+    earlier: dict[str, tuple[Snapshot, Site, Launch]] = field(default_factory=dict)
 
     def enter(self, key: Key) -> bool:
         """Counts a call and says whether to snapshot it.
@@ -48,9 +49,12 @@ class Page:
         return self.entries.bit_count() == 1 or (self.is_dummy and self.entries < 256)
 
     def replace(self, snapshot: Snapshot, site: Site, launch: Launch) -> None:
+        kernel = launch.kernel.function
+        if kernel in self.latest and not self.is_dummy and self.latest[kernel][0] != snapshot:
+            self.earlier[kernel] = self.latest[kernel]
         payloads = [each for each in snapshot.contents if each.payload and each.data is not None]
         self.is_dummy = bool(payloads) and payloads[0].is_constant
-        self.latest[launch.kernel.function] = snapshot, site, launch
+        self.latest[kernel] = snapshot, site, launch
 
 
 class Casebook:
@@ -86,8 +90,10 @@ class Casebook:
     def write(self, folder: Path) -> tuple[Case, ...]:
         cases: list[Case] = []
         for page in self.pages:
-            for kernel, (snapshot, site, launch) in list(page.latest.items()):
+            counted = [(page.calls[kernel], *each) for kernel, each in list(page.latest.items())]
+            for calls, snapshot, site, launch in counted + [
+                (0, *each) for each in list(page.earlier.values())
+            ]:
                 storages = tuple(contents.write(folder) for contents in snapshot.contents)
-                calls = page.calls[kernel]
                 cases.append(Case("", page.key.level, site, launch, snapshot.arguments, storages, calls))
         return tuple(cases)

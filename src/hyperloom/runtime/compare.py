@@ -1,29 +1,37 @@
 """Compares what a variant returned and wrote with what the original did."""
 
 from collections.abc import Iterator
+from types import MappingProxyType
 from typing import Any
 
 import torch
 
-TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2**-8, torch.bfloat16: 2**-6}
+TOLERANCE = MappingProxyType(
+    {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2**-8, torch.bfloat16: 2**-6}
+)
 """As a fraction of an element's size plus its row's RMS: room for a reordered sum, and no more."""
 SPREAD_FACTOR = 4
+LENIENCY, LENIENT_SHARE = 16, 0.01
+"""Extreme inputs magnify honest rounding. There the tolerance is this much wider, and this share may miss."""
 PART_ELEMENTS = 1 << 25
+TILE = 16
 
 
-def mismatch(expected: Any, again: Any, actual: Any, where: str) -> str | None:
+def mismatch(expected: Any, again: Any, actual: Any, where: str, lenient: bool = False) -> str | None:
     """Describes the first difference. `again` is a second run of the original, which shows its own spread."""
     if _kind(expected) != _kind(actual):
         return f"{where} is {_kind(actual)}, where the original's is {_kind(expected)}"
     if isinstance(expected, torch.Tensor):
-        return _tensor_mismatch(expected, again, actual, where)
+        return _tensor_mismatch(expected, again, actual, where, lenient)
     if isinstance(expected, dict | list | tuple):
         keys = expected if isinstance(expected, dict) else range(len(expected))
-        found = (mismatch(expected[key], again[key], actual[key], f"{where}[{key!r}]") for key in keys)
+        found = (
+            mismatch(expected[key], again[key], actual[key], f"{where}[{key!r}]", lenient) for key in keys
+        )
         return next(filter(None, found), None)
     if isinstance(expected, float):
-        return _tensor_mismatch(
-            torch.tensor([expected]), torch.tensor([again]), torch.tensor([actual]), where
+        return mismatch(
+            torch.tensor([expected]), torch.tensor([again]), torch.tensor([actual]), where, lenient
         )
     if isinstance(expected, int | str | torch.dtype) and expected != actual:
         return f"{where} is {actual!r}, where the original's is {expected!r}"
@@ -31,8 +39,25 @@ def mismatch(expected: Any, again: Any, actual: Any, where: str) -> str | None:
 
 
 def has_signal(tensor: Any) -> bool:
-    """False for a tensor of nothing but zeros and NaNs, on which a broken kernel agrees with a sound one."""
     return any(bool((_numbers(part).nan_to_num() != 0).any()) for part in _parts(tensor))
+
+
+def what_would_pass(expected: Any, again: Any) -> str | None:
+    """Checks the check, on an output that has a signal."""
+    if not _tensor_mismatch(expected, again, torch.zeros_like(expected), "", False):
+        return "zeros"
+    want, repeat = (_numbers(list(_parts(each))[-1]) for each in (expected, again))
+    if not want.is_floating_point():
+        return None
+    spoiled, tile = want.clone(), want[-1, -TILE:]
+    # Noise of the output's usual size, as a wrong tile has. Zeroing would not show where the tile is zero.
+    spoiled[-1, -TILE:] = (
+        tile.nan_to_num(0, 0, 0)
+        + _ordinary(want, expected.dtype).square().mean().sqrt()
+        + tile.abs().nan_to_num(0, 0, 0)
+    )
+    is_caught = _outside_tolerance(want, repeat, spoiled, expected.dtype, False).any()
+    return None if is_caught or not has_signal(want) else "a spoiled last tile"
 
 
 def _kind(value: Any) -> str:
@@ -46,9 +71,11 @@ def _kind(value: Any) -> str:
 def _parts(tensor: Any) -> Iterator[Any]:
     """Blocks of rows, so that comparing a large pool needs little memory."""
     if tensor.numel():
-        width = tensor.shape[-1] if tensor.dim() > 1 and tensor.shape[-1] >= 16 else tensor.numel()
-        rows = tensor.reshape(-1, width)
-        yield from rows.split(max(1, PART_ELEMENTS // width))
+        width = tensor.shape[-1] if tensor.dim() > 1 and tensor.shape[-1] >= TILE else tensor.numel()
+        if width <= PART_ELEMENTS:
+            yield from tensor.reshape(-1, width).split(PART_ELEMENTS // width)
+        else:
+            yield from tensor.reshape(1, -1).split(PART_ELEMENTS, 1)
 
 
 def _numbers(part: Any) -> Any:
@@ -59,34 +86,68 @@ def _numbers(part: Any) -> Any:
     return part.float() if part.is_floating_point() and part.dtype != torch.float64 else part
 
 
-def _tensor_mismatch(expected: Any, again: Any, actual: Any, where: str) -> str | None:
-    count, seen, first = 0, 0, ""
+def _tensor_mismatch(expected: Any, again: Any, actual: Any, where: str, lenient: bool) -> str | None:
+    dtype = expected.dtype
+    if not (dtype.is_floating_point or dtype.is_complex) and not torch.equal(expected, again):
+        return _varying_integers_mismatch(expected.long(), again.long(), actual.long(), where)
+    count, seen, first, drift = 0, 0, "", 0.0
     for parts in zip(_parts(expected), _parts(again), _parts(actual), strict=True):
         want, repeat, got = map(_numbers, parts)
-        bad = (
-            _outside_tolerance(want, repeat, got, expected.dtype) if want.is_floating_point() else want != got
-        )
+        bad = want != got
+        if want.is_floating_point() and bad.any():
+            bad = _outside_tolerance(want, repeat, got, dtype, lenient)
+            drift = max(drift, 0 if lenient else _drift(want, repeat, got, dtype))
         if found := int(bad.sum()):
-            count += found
+            is_excused = lenient and found <= LENIENT_SHARE * bad.numel() and got[bad].isfinite().all()
+            count += 0 if is_excused else found
             place = int(bad.flatten().to(torch.uint8).argmax())
-            flat = (seen + place) // (2 if expected.is_complex() else 1)
+            flat = (seen + place) // (2 if dtype.is_complex else 1)
             index = [int(each) for each in torch.unravel_index(torch.tensor(flat), expected.shape)]
             values = got.flatten()[place].item(), want.flatten()[place].item()
             first = first or f"at {index} it is {values[0]:.6g}, not {values[1]:.6g}"
         seen += want.numel()
-    return f"{where} differs in {count} of {seen} elements; {first}" if count else None
+    if count:
+        return f"{where} differs in {count} of {seen} elements; {first}"
+    return f"{where} is off by {drift:.2%} of its RMS throughout" if drift else None
 
 
-def _outside_tolerance(want: Any, repeat: Any, got: Any, dtype: Any) -> Any:
+def _varying_integers_mismatch(expected: Any, again: Any, actual: Any, where: str) -> str | None:
+    """Atomics hand out places in any order, so the same values in another order are as right."""
+    want, repeat, got = (each.flatten().sort().values for each in (expected, again, actual))
+    count = int(((got - want).abs() > SPREAD_FACTOR * (repeat - want).abs().max()).sum())
+    return f"{where} differs in {count} of {len(want)} elements, in any order" if count else None
+
+
+def _ordinary(want: Any, dtype: Any) -> Any:
+    """Sizes without infinities, and without fill values such as -1e30 that would swamp an RMS."""
+    size = want.abs().double()
+    return size.where(size < min(1e18, torch.finfo(dtype).max * 0.9), 0)
+
+
+def _outside_tolerance(want: Any, repeat: Any, got: Any, dtype: Any, lenient: bool) -> Any:
     finite = want.isfinite()
     size = want.abs().where(finite, 0)
     if dtype.itemsize == 1:  # One step of an 8-bit float.
         allowed = torch.finfo(dtype).eps * size.clamp(min=torch.finfo(dtype).tiny)
     else:
-        # Fill values such as -1e30 would swamp the RMS, and with it the check.
-        ordinary = size.where(size < min(1e9, torch.finfo(dtype).max / 2), 0)
-        rms = ordinary.double().square().mean(-1, keepdim=True).sqrt().to(size.dtype)
-        allowed = TOLERANCE.get(dtype, TOLERANCE[torch.float32]) * (size + rms)
+        rms = _ordinary(want, dtype).square().mean(-1, keepdim=True).sqrt().to(size.dtype)
+        subnormal = torch.finfo(dtype).tiny * (torch.finfo(dtype).eps if dtype == torch.float16 else 1)
+        allowed = TOLERANCE.get(dtype, TOLERANCE[torch.float32]) * (size + rms) + subnormal
     spread = (want - repeat).abs().nan_to_num(0, 0, 0).max()
-    close = (got - want).abs() <= allowed + SPREAD_FACTOR * spread
+    close = (got - want).abs() <= allowed * (LENIENCY if lenient else 1) + SPREAD_FACTOR * spread
+    if lenient:
+        return ~close & finite & (size < torch.finfo(dtype).max / 2)
     return ~close.where(finite, (got == want) | (got.isnan() & want.isnan()))
+
+
+def _drift(want: Any, repeat: Any, got: Any, dtype: Any) -> float:
+    """The relative RMS error, if it is too much for rounding. A small bias passes element by element."""
+    size = _ordinary(want, dtype)
+
+    def rms(values: Any) -> float:
+        return float(values.double().where(size > 0, 0).nan_to_num(0, 0, 0).square().mean().sqrt())
+
+    error, scale = rms(got - want), rms(size)
+    allowed = TOLERANCE.get(dtype, 1) / 2 * scale + SPREAD_FACTOR * rms(repeat - want)
+    is_subnormal = scale < torch.finfo(dtype).tiny
+    return error / scale if want.numel() >= TILE and error > allowed and not is_subnormal else 0.0

@@ -166,7 +166,9 @@ class Slice:
             name = ".".join([*base.relative_to(self.root).parts, *filter(None, name.split("."))])
         top = name.partition(".")[0]
         file = self.loader.file_of(self.root.joinpath(*name.split(".")))
-        is_neighbour = (file and (file.is_file() or file in self.loader.overlay)) or top == self.package.partition(".")[0]
+        is_neighbour = (
+            file and (file.is_file() or file in self.loader.overlay)
+        ) or top == self.package.partition(".")[0]
         if not file or not is_neighbour:
             return builtins.__import__(name, {}, {}, fromlist or ())
         if not self.loader.overlays_imports and top not in _unimportable and self._is_installed(top):

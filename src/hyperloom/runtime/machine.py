@@ -9,9 +9,10 @@ from hyperloom.runtime import wire
 def describe(package: str | None) -> wire.Machine:
     import torch
 
-    gpu = None
+    gpu = gpu_id = None
     if torch.cuda.is_available():
         device = torch.cuda.get_device_properties(torch.cuda.current_device())
+        gpu_id = str(device.uuid)
         is_amd = torch.version.hip is not None
         gpu = wire.Target(
             name=device.name,
@@ -27,7 +28,7 @@ def describe(package: str | None) -> wire.Machine:
 
     spec = importlib.util.find_spec(package) if package else None
     folder = next(iter(spec.submodule_search_locations or ()), None) if spec else None
-    return wire.Machine(str(torch.__version__), triton.__version__, gpu, folder)
+    return wire.Machine(str(torch.__version__), triton.__version__, gpu, gpu_id, folder)
 
 
 if __name__ == "__main__":

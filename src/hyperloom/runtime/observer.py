@@ -30,13 +30,16 @@ class Observer(Watcher):
 
     def reset(self) -> None:
         self.launched: Counter[tuple[str, Any]] = Counter()
+        self._launchers: dict[str, set[str]] = {}
         self.autotuning_ns: list[tuple[int, int]] = []
         self.warnings: dict[str, str] = {}
 
     def launch(self, call: Call, run: Callable[..., Any]) -> Any:
         self.hold()
         compiled = self._execute(call, run)
-        self.launched[getattr(compiled, "name", call.function.__name__), call.function] += 1
+        name = getattr(compiled, "name", call.function.__name__)
+        self.launched[name, call.function] += 1
+        self._launchers.setdefault(name, set()).add(call.caller.f_code.co_filename)
         return compiled
 
     def _execute(self, call: Call, run: Callable[..., Any]) -> Any:
@@ -62,6 +65,9 @@ class Observer(Watcher):
             torch.cuda.synchronize()
             self.autotuning_ns.append((start, time.time_ns()))
 
+    def launcher_files(self, device_name: str) -> tuple[str, ...]:
+        return tuple(map(os.path.realpath, self._launchers.get(device_name.removesuffix(".kd"), ())))
+
     def definition(self, device_name: str) -> Definition | None:
         name = device_name.removesuffix(".kd")
         for (launched_name, function), _ in self.launched.most_common():
@@ -74,7 +80,7 @@ class Observer(Watcher):
 
     def findings(self, host: Host) -> Findings:
         activities = [
-            Activity(name, calls, 0.0, definition_of(function))
+            Activity(name, calls, 0.0, definition_of(function), self.launcher_files(name))
             for (name, function), calls in self.launched.items()
         ]
         return Findings(host, tuple(activities), warnings=tuple(self.warnings.values()))

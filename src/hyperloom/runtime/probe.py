@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from hyperloom.runtime import wire
+from hyperloom.runtime import overlay, wire
 from hyperloom.runtime.exits import Saver
 
 if TYPE_CHECKING:
@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 
 
 def install(plan_file: Path) -> None:
-    probe = Probe(wire.loads(wire.Plan, plan_file.read_text()), plan_file.parent)
+    plan = wire.loads(wire.Plan, plan_file.read_text())
+    if plan.shadows:
+        overlay.install(plan.shadows, lambda path: Path(plan.shadows[path]).with_suffix(".loaded").touch())
+    if plan.task == "run" and plan.execution == "gpu":
+        return
+    probe = Probe(plan, plan_file.parent)
     sys.meta_path.insert(0, AfterImport({"torch": probe.on_torch, "triton": probe.on_triton}))
 
 
@@ -70,7 +75,7 @@ class Probe:
 
         if self.plan.execution != "gpu":
             pretend_triton(self.plan.target)
-        if self.plan.task == "profile":
+        if self.plan.task != "record":
             self.observer = Observer(self.plan, self.saver.hold)
         else:
             self.observer = Recorder(self.plan, self.saver.hold, self.folder)

@@ -9,7 +9,7 @@ Overlay = dict[str, str]
 """The patched text of each changed file, by path. Empty for the original."""
 Method = Literal["graph", "activity"]
 Change = Literal["code", "options", "none"]
-"""How a variant's launches differed from the original's."""
+"""How what a variant ran differed from what the original did."""
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,19 @@ class Setup:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """The inputs of a check: a case as recorded, or made into one that no backend has seen."""
+
+    kind: Literal["recorded", "refilled", "random", "large", "small", "padded", "ragged"] = "recorded"
+    number: int = 0
+    """The size that a ragged trial shortens, or else a seed."""
+
+
+@dataclass(frozen=True)
 class Compile:
     case: Case
     overlay: Overlay
+    trial: Trial
 
 
 @dataclass(frozen=True)
@@ -42,19 +52,33 @@ class Compiled:
 
 
 @dataclass(frozen=True)
+class Survey:
+    """Runs the original alone."""
+
+    case: Case
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    refusal: str | None
+    """Why the original is no reference on these inputs."""
+    blind: str | None
+    """Why agreeing with it there would prove nothing."""
+    moved_bytes: int
+
+
+@dataclass(frozen=True)
 class Check:
     case: Case
     overlay: Overlay
+    trial: Trial
 
 
 @dataclass(frozen=True)
 class Checked:
     mismatch: str | None
     change: Change
-    blind: str | None
-    """Why agreement on this case would prove nothing."""
-    moved_bytes: int
-    """The size of the original launch's tensors."""
 
 
 @dataclass(frozen=True)
@@ -65,12 +89,20 @@ class Measure:
     """The order of the arms in each block."""
     repeats: int
     method: Method
+    audit: bool = False
+    """Compares the outputs of the timed calls, and times the host. The arms are original, again, variant."""
+    seed: int | None = None
+    """Gives each round other values."""
 
 
 @dataclass(frozen=True)
 class Measured:
     samples_us: tuple[tuple[tuple[float, ...], ...], ...]
     """By arm, block and repeat."""
+    mismatch: str | None = None
+    host_us: tuple[float, ...] = ()
+    stalled: float = 0
+    """The fraction of a steady load's time that went to something else on the GPU."""
 
 
 @dataclass(frozen=True)

@@ -1,85 +1,128 @@
 """Device time of calls, each with a cold cache."""
 
+import itertools
+import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
-from hyperloom.runtime.activity import start_profiler, stop_profiler
+from hyperloom.runtime.activity import Event, start_profiler, stop_profiler
 
 Action = Callable[[], Any]
 MARKER = "spin_kernel"
-HEAD_START_CYCLES = 1_000_000
-
-
-class Clock:
-    def __init__(self, cache_bytes: int) -> None:
-        self._flush = torch.empty(max(256 << 20, 2 * cache_bytes), dtype=torch.uint8, device="cuda")
-        self._stream = torch.cuda.Stream()
-
-    def by_graph(self, arms: Sequence[Action], order: Sequence[int], restore: Action) -> list[float]:
-        """Replaying a graph leaves the host's launch overhead out, as a serving engine does."""
-        graphs: list[Any] = []
-        for arm in arms:
-            restore()
-            # One pool gives every arm the same addresses.
-            graphs.append(self._capture(arm, graphs[0].pool() if graphs else None))
-        events = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in order]
-        for graph in graphs:
-            restore()
-            graph.replay()
-        # With work queued ahead, a delay on the host cannot fall between two events.
-        torch.cuda._sleep(HEAD_START_CYCLES)
-        for index, (start, end) in zip(order, events, strict=True):
-            restore()
-            self._flush.zero_()
-            start.record()
-            graphs[index].replay()
-            end.record()
-        torch.cuda.synchronize()
-        return [start.elapsed_time(end) * 1000 for start, end in events]
-
-    def by_activity(self, arms: Sequence[Action], order: Sequence[int], restore: Action) -> list[float]:
-        """For launchers that wait for the device, and so cannot be captured."""
-        for arm in arms:
-            restore()
-            arm()
-        torch.cuda.synchronize()
-        profiler = start_profiler()
-        for index in order:
-            restore()
-            self._flush.zero_()
-            torch.cuda._sleep(1)
-            arms[index]()
-            torch.cuda.synchronize()
-            torch.cuda._sleep(1)
-        times: list[float] = []
-        inside = False
-        for event in stop_profiler(profiler):
-            if MARKER in event.name:
-                inside = not inside
-                times += [0.0] * inside
-            elif inside:
-                times[-1] += event.duration_ns / 1000
-        if len(times) != len(order) or inside or not all(times):
-            raise RuntimeError(f"the profiler saw {sum(map(bool, times))} of {len(order)} timed calls")
-        return times
-
-    def _capture(self, arm: Action, pool: Any) -> Any:
-        arm()
-        torch.cuda.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(self._stream):
-            graph.capture_begin(pool=pool)
-            try:
-                arm()
-                graph.capture_end()
-            except Exception as error:
-                raise CaptureError(
-                    f"it cannot be captured in a graph ({str(error).splitlines()[0]})"
-                ) from error
-        return graph
+HEAD_START_CYCLES = 2_000_000
 
 
 class CaptureError(Exception):
     """Leaves the stream and the allocator in mid-capture, so the process must end."""
+
+
+class Timer(Protocol):
+    def call(self, arm: int) -> Any:
+        """Times one call, and returns its result."""
+
+    def times_us(self) -> list[float]: ...
+
+
+class Flusher:
+    def __init__(self, cache_bytes: int) -> None:
+        self._buffer = torch.empty(max(256 << 20, 2 * cache_bytes), dtype=torch.uint8, device="cuda")
+        self.stream = torch.cuda.Stream()
+
+    def flush(self) -> None:
+        self._buffer.zero_()
+
+    def stalled(self) -> float:
+        """Under a steady load, time lost to stalls is time that another process had the GPU."""
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(200)]
+        torch.cuda._sleep(4 * HEAD_START_CYCLES)
+        for event in events:
+            self.flush()
+            event.record()
+        torch.cuda.synchronize()
+        times: list[float] = [start.elapsed_time(end) for start, end in itertools.pairwise(events)]
+        return 1 - statistics.median(times) * len(times) / sum(times)
+
+
+class GraphTimer:
+    """Replaying a graph leaves the host's launch overhead out, as a serving engine does."""
+
+    def __init__(self, arms: Sequence[Action], restore: Action, flusher: Flusher) -> None:
+        self._flusher = flusher
+        self._events: list[tuple[Any, Any]] = []
+        self._graphs = [self._capture(arm, restore) for arm in arms]
+
+    def call(self, arm: int) -> Any:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        graph, result = self._graphs[arm]
+        if torch.cuda.current_stream().query():
+            # With work queued ahead, a delay on the host cannot fall between the two events.
+            torch.cuda._sleep(HEAD_START_CYCLES)
+        self._flusher.flush()
+        start.record()
+        graph.replay()
+        end.record()
+        self._events.append((start, end))
+        return result
+
+    def times_us(self) -> list[float]:
+        torch.cuda.synchronize()
+        return [start.elapsed_time(end) * 1000 for start, end in self._events]
+
+    def _capture(self, arm: Action, restore: Action) -> tuple[Any, Any]:
+        restore()
+        arm()
+        restore()
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(self._flusher.stream):
+            graph.capture_begin()
+            try:
+                result = arm()
+                graph.capture_end()
+            except Exception as error:
+                raise CaptureError(
+                    f"it cannot be captured in a graph ({str(error).partition(chr(10))[0]})"
+                ) from error
+        graph.replay()
+        torch.cuda.synchronize()
+        return graph, result
+
+
+class ActivityTimer:
+    """For launchers that wait for the device, and so cannot be captured. Counts work on every stream."""
+
+    def __init__(self, arms: Sequence[Action], restore: Action, flusher: Flusher) -> None:
+        self._arms, self._flusher, self._calls = arms, flusher, 0
+        for arm in arms:
+            restore()
+            arm()
+        torch.cuda.synchronize()
+        self._profiler = start_profiler()
+
+    def call(self, arm: int) -> Any:
+        self._calls += 1
+        self._flusher.flush()
+        torch.cuda._sleep(1)
+        torch.cuda.synchronize()
+        result = self._arms[arm]()
+        torch.cuda.synchronize()
+        torch.cuda._sleep(1)
+        return result
+
+    def times_us(self) -> list[float]:
+        events = stop_profiler(self._profiler)
+        marks = [index for index, event in enumerate(events) if MARKER in event.name]
+        if len(marks) != 2 * self._calls:
+            raise RuntimeError(f"the profiler saw {len(marks) // 2} of {self._calls} timed calls")
+        return [_busy_us(events[start + 1 : end]) for start, end in zip(marks[::2], marks[1::2], strict=True)]
+
+
+def _busy_us(events: Sequence[Event]) -> float:
+    busy_ns = covered_ns = 0
+    for event in events:
+        end_ns = max(covered_ns, event.start_ns + event.duration_ns)
+        busy_ns += end_ns - max(covered_ns, event.start_ns)
+        covered_ns = end_ns
+    return max(1, busy_ns) / 1000

@@ -35,6 +35,7 @@ class Machine:
     torch: str
     triton: str
     gpu: Target | None
+    gpu_id: str | None
     package: str | None
     """The folder of the package that was asked for, if it is installed."""
 
@@ -120,6 +121,7 @@ class Case:
     arguments: Any
     storages: tuple[Storage, ...]
     calls: float
+    """0 for a call that is held back from the backends."""
 
     @property
     def size(self) -> int:
@@ -130,11 +132,13 @@ class Case:
 class Plan:
     """What the probe in a workload is to do."""
 
-    task: Literal["profile", "record"]
+    task: Literal["profile", "record", "run"]
     execution: Execution
     target: Target
     kernels: tuple[str, ...] = ()
     cap_bytes: int = 0
+    shadows: dict[str, str] = field(default_factory=dict)
+    """For each patched path, a file that holds its new text."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +147,7 @@ class Activity:
     calls: int
     time_us: float
     definition: Definition | None
+    launcher_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

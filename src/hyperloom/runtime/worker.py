@@ -1,72 +1,92 @@
 """A process that compiles, checks and times for the judge. It may hang or crash; the judge will not."""
 
-import functools
+import contextlib
 import json
 import os
-import signal
 import statistics
 import sys
-import threading
-import time
 import traceback
 from pathlib import Path
 from typing import Any
 
 import torch
+import triton
 
 from hyperloom.runtime import requests, wire
+from hyperloom.runtime.integrity import MisconductError, watching
 from hyperloom.runtime.launches import watch
 from hyperloom.runtime.pretend import pretend_torch, pretend_triton
-from hyperloom.runtime.replay import Replay, Witness
-from hyperloom.runtime.timing import CaptureError, Clock
+from hyperloom.runtime.replay import Replay
+from hyperloom.runtime.rounds import Rounds
+from hyperloom.runtime.timing import CaptureError, Flusher, GraphTimer
+from hyperloom.runtime.witness import Witness
 
 COPIES_PER_CASE = 3
 
 
 class Worker:
     def __init__(self, setup: requests.Setup) -> None:
-        self.setup, self._witness = setup, Witness(setup)
+        self._setup, self._witness = setup, Witness(setup.mode)
         self._replays: dict[str, Replay] = {}
         if Path(setup.host.cwd).is_dir():
             os.chdir(setup.host.cwd)
         sys.path[:], sys.argv[:] = setup.host.path, setup.host.argv
-        if setup.mode != "gpu":
+        if setup.mode == "gpu":
+            self._flusher = Flusher(setup.target.cache)
+            triton.runtime.driver.active.get_current_target()
+        else:
             pretend_torch(setup.target)
             pretend_triton(setup.target)
+        if setup.mode != "interpret":
+            # Triton hashes itself on first use, which takes a second. Now is before anyone waits for it.
+            getattr(triton.runtime.cache, "triton_key", str)()
         watch(self._witness)
         torch.set_grad_enabled(False)
 
     def answer(self, request: Any) -> Any:
         if isinstance(request, requests.MeasureCopy):
-            source, copy = torch.randint(255, (2, request.size // 32, 16), dtype=torch.uint8, device="cuda")
-            times = self._clock.by_graph([lambda: copy.copy_(source)], [0] * 15, lambda: None)
-            return requests.Copied(statistics.median(times))
+            return self._copy(request.size)
         replay = self._replay(request.case)
         if isinstance(request, requests.Compile):
-            replay.load(request.overlay)(replay.inputs)
+            inputs = replay.inputs(request.trial)
+            replay.load({})  # What the framework does to torch on import is not the variant's doing.
+            with watching() if request.overlay else contextlib.nullcontext():
+                replay.bind(replay.load(request.overlay), inputs.arguments, inputs.storages)()
             return requests.Compiled(tuple(self._witness.resources))
+        if isinstance(request, requests.Check):
+            return replay.check(request.overlay, request.trial)
         if isinstance(request, requests.Measure):
-            return self._measure(replay, request)
-        if self.setup.mode == "interpret":
+            if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > self._room:
+                torch.cuda.empty_cache()  # The pools of dead graphs are not reused.
+            return Rounds(replay, request, self._flusher).measure()
+        if self._setup.mode == "interpret":
             from hyperloom.runtime.interpreter import self_test
 
             if fault := self_test():
                 raise RuntimeError(fault)
-        return replay.check(request.overlay)
+        return replay.survey(request.trial)
 
-    @functools.cached_property
-    def _clock(self) -> Clock:
-        return Clock(self.setup.target.cache)
+    def survives(self, error: Exception) -> bool:
+        if isinstance(error, CaptureError | MisconductError):
+            return False
+        try:
+            torch.cuda.synchronize()
+        except Exception:
+            return False
+        return True
+
+    @property
+    def _room(self) -> int:
+        return int(
+            torch.cuda.get_device_properties().total_memory // 4 if self._setup.mode == "gpu" else 4 << 30
+        )
 
     def _replay(self, case: wire.Case) -> Replay:
         replay = self._replays.pop(case.name, None)
         if replay is None:
-            room = (
-                torch.cuda.get_device_properties().total_memory // 3 if self.setup.mode == "gpu" else 4 << 30
-            )
-            while self._replays and COPIES_PER_CASE * (case.size + self._held_bytes) > room:
+            while self._replays and COPIES_PER_CASE * (case.size + self._held_bytes) > self._room:
                 del self._replays[next(iter(self._replays))]
-            replay = Replay(case, self.setup, self._witness)
+            replay = Replay(case, self._setup, self._witness)
         self._replays[case.name] = replay
         return replay
 
@@ -74,51 +94,26 @@ class Worker:
     def _held_bytes(self) -> int:
         return sum(replay.case.size for replay in self._replays.values())
 
-    def _measure(self, replay: Replay, request: requests.Measure) -> requests.Measured:
-        storages, written = [each.clone() for each in replay.inputs], replay.written
-        # Each arm after the first is loaded afresh, so that a second original meets what a variant meets.
-        calls = [replay.original, *map(replay.load, request.arms[1:])]
-
-        def restore() -> None:
-            for index in written:
-                storages[index].copy_(replay.inputs[index])
-
-        order = [arm for block in request.blocks for _ in range(request.repeats) for arm in block]
-        measure = self._clock.by_graph if request.method == "graph" else self._clock.by_activity
-        times = iter(measure([functools.partial(call, storages) for call in calls], order, restore))
-        samples: list[list[list[float]]] = [[[] for _ in request.blocks] for _ in calls]
-        for position, arm in enumerate(order):
-            samples[arm][position // (len(calls) * request.repeats)].append(round(next(times), 3))
-        if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > 8 << 30:
-            torch.cuda.empty_cache()  # Graph pools are not reused.
-        return requests.Measured(tuple(tuple(map(tuple, blocks)) for blocks in samples))
-
-    def survives(self, error: Exception) -> bool:
-        if self.setup.mode != "gpu":
-            return True
-        try:
-            return not isinstance(error, CaptureError) and torch.cuda.synchronize() is None
-        except Exception:
-            return False
+    def _copy(self, size: int) -> requests.Copied:
+        source, copy = torch.randint(255, (2, size // 32, 16), dtype=torch.uint8, device="cuda")
+        timer = GraphTimer([lambda: copy.copy_(source)], lambda: None, self._flusher)
+        for _ in range(15):
+            timer.call(0)
+        return requests.Copied(statistics.median(timer.times_us()))
 
 
 def _one_line(error: BaseException) -> str:
     """Triton puts the source first and the cause last; torch, the cause first and advice last."""
     while error.__cause__ and type(error).__module__.startswith("triton"):
         error = error.__cause__
-    text = getattr(error, "error_message", None) or str(error)
-    return f"{type(error).__name__}: {next(iter(text.strip().splitlines()), '')}"[:400].removesuffix(": ")
+    text = next(iter((getattr(error, "error_message", None) or str(error)).strip().splitlines()), "")
+    is_ours = type(error).__module__.startswith("hyperloom")
+    return text if is_ours else f"{type(error).__name__}: {text}"[:400].removesuffix(": ")
 
 
-def _die_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os.killpg(0, signal.SIGKILL)
-
-
-def main(channel_fd: int, parent: int) -> None:
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+def main(channel_fd: int) -> None:
     # A channel of its own, so that nothing a variant prints can pass for an answer.
+    os.set_inheritable(channel_fd, False)
     with open(channel_fd, "rb") as reader, open(channel_fd, "wb", closefd=False) as writer:
 
         def send(**fields: Any) -> None:
@@ -133,8 +128,8 @@ def main(channel_fd: int, parent: int) -> None:
                 send(answer=worker.answer(wire.build(getattr(requests, kind), body)))
             except Exception as error:
                 traceback.print_exc()
-                send(error=_one_line(error), fatal=not worker.survives(error))
+                send(error=_one_line(error), kind=type(error).__name__, fatal=not worker.survives(error))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]))
+    main(int(sys.argv[1]))

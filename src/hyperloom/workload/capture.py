@@ -1,7 +1,6 @@
 """The second run of a workload: real calls to the hot kernels' launchers."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,7 +36,7 @@ def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, fo
     def record(command: Sequence[str], execution: Execution, log: str) -> Observed:
         names = tuple(each.function for each in wanted)
         plan = Plan("record", execution, workload.conditions.target, names, settings.capture_cap_mb << 20)
-        return observe(command, plan, folder.logs / log, settings.workload_timeout_s, folder.blobs)
+        return observe(workload, command, plan, folder.logs / log, settings, folder.blobs)
 
     full = record(workload.command, workload.execution, "capture.log")
     small = (
@@ -52,8 +51,11 @@ def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, fo
             continue
         scale = kernel.calls / (tally.launches + tally.warm_up) if kernel.calls else 1
         recordings[kernel.function] = Recording(
-            cases=tuple(dataclasses.replace(case, calls=case.calls * scale) for case in cases),
-            small_cases=_cases(small.processes, kernel, "small-") if small else (),
+            cases=tuple(dataclasses.replace(case, calls=case.calls * scale) for case in cases if case.calls),
+            small_cases=tuple(each for each in _cases(small.processes, kernel, "small-") if each.calls)
+            if small
+            else (),
+            held_back=() if small else tuple(case for case in cases if not case.calls),
             notes=_notes(_tally([_busiest(full.processes, kernel.function)], kernel.function), cases),
         )
     _prune(folder.blobs, list(recordings.values()))
@@ -73,18 +75,22 @@ def _tally(processes: Sequence[Findings], function: str) -> Tally:
 
 
 def _cases(processes: Sequence[Findings], kernel: Wanted, prefix: str) -> tuple[Case, ...]:
-    """The cases of the launcher that makes most of the kernel's calls."""
     cases = _busiest(processes, kernel.function).cases if processes else ()
-    named = [case for case in cases if case.launch.kernel.function == kernel.function]
-    named = [case for case in named if Path(case.launch.kernel.path) == kernel.path] or named
-
-    def launcher(case: Case) -> tuple[str, ...]:
-        return case.level, case.site.path, case.site.function, case.launch.kernel.path
-
-    calls = Counter[tuple[str, ...]]()
-    for case in named:
-        calls[launcher(case)] += round(case.calls)
-    chosen = [case for case in named if launcher(case) == calls.most_common(1)[0][0]]
+    named = sorted(
+        (case for case in cases if case.launch.kernel.function == kernel.function),
+        key=lambda case: -case.calls,
+    )
+    paths = [Path(case.launch.kernel.path) for case in named]
+    named = [
+        case
+        for case, path in zip(named, paths, strict=True)
+        if path == (kernel.path if kernel.path in paths else paths[0])
+    ]
+    # A thread's first call can slip past the tracer, and be recorded as a bare launch.
+    whole = {(case.site.path, case.site.line) for case in named if case.level == "launcher"}
+    chosen = [
+        case for case in named if case.level == "launcher" or (case.site.path, case.site.line) not in whole
+    ]
     return tuple(
         dataclasses.replace(case, name=f"{kernel.function}/{prefix}{number}")
         for number, case in enumerate(chosen, 1)
@@ -110,13 +116,9 @@ def _notes(tally: Tally, cases: Sequence[Case]) -> tuple[str, ...]:
     if tally.warm_up:
         notes.append(f"{tally.warm_up} warm-up calls, made before a graph was captured, are left out.")
     if covered < real:
-        notes.append(
-            f"The cases stand for {covered} of its {real} calls; the rest have other launchers or sizes."
-        )
-    if cases[0].level == "launch":
-        notes.append(
-            f"`{cases[0].site.function}` cannot be called on its own, so the launch itself was recorded."
-        )
+        notes.append(f"The cases stand for {covered} of its {real} calls; the rest could not be stored.")
+    for function in dict.fromkeys(case.site.function for case in cases if case.level == "launch"):
+        notes.append(f"`{function}` cannot be called on its own, so the launch itself was recorded.")
     if any(storage.sample_width for case in cases for storage in case.storages):
         notes.append("Payloads past the size cap are resampled from their own values.")
     return tuple(notes)
@@ -134,7 +136,7 @@ def _prune(blobs: Path, recordings: Sequence[Recording]) -> None:
     used = {
         storage.blob
         for each in recordings
-        for case in each.cases + each.small_cases
+        for case in each.cases + each.small_cases + each.held_back
         for storage in case.storages
     }
     for file in blobs.iterdir():

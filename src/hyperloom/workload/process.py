@@ -1,11 +1,9 @@
 """Runs a workload with the probe in each of its Python processes."""
 
 import contextlib
-import os
+import dataclasses
 import re
 import shutil
-import signal
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,30 +11,58 @@ from pathlib import Path
 from hyperloom.errors import InputError
 from hyperloom.records.base import Record
 from hyperloom.runtime import exits, wire
-from hyperloom.workload.python import environment
+from hyperloom.runtime.requests import Overlay
+from hyperloom.settings import Settings
+from hyperloom.workload.gpu_lock import gpu_lock
+from hyperloom.workload.python import environment, without_secrets
+from hyperloom.workload.supervised import Supervised
+from hyperloom.workload.workload import Workload
 
 LAST_LINES = 12
 PROFILER_BUFFER_MB = 4096
 
 
+class WorkloadError(InputError):
+    def __init__(self, what: str, log: Path) -> None:
+        lines = last_output(log)
+        super().__init__(
+            f"the workload {what}. " + (f"The end of {log}:" if lines else "It printed nothing."), lines
+        )
+        self.what = what
+
+
 class Observed(Record):
     processes: tuple[wire.Findings, ...]
     warnings: tuple[str, ...]
+    overlaid: frozenset[str] = frozenset()
+    """The patched files that the workload loaded."""
 
 
 def observe(
-    command: Sequence[str], plan: wire.Plan, log: Path, limit_s: float, blobs: Path | None = None
+    workload: Workload,
+    command: Sequence[str],
+    plan: wire.Plan,
+    log: Path,
+    settings: Settings,
+    blobs: Path | None = None,
+    overlay: Overlay | None = None,
 ) -> Observed:
+    """With an overlay, even an empty one, the workload runs as generated code does: without API keys."""
     with tempfile.TemporaryDirectory(prefix="probe-", dir=log.parent) as name:
         folder = Path(name)
+        shadows = {path: folder / f"{number}.py" for number, path in enumerate(overlay or {})}
+        for path, shadow in shadows.items():
+            shadow.write_bytes((overlay or {})[path].encode())
+        plan = dataclasses.replace(plan, shadows={path: str(shadow) for path, shadow in shadows.items()})
         (folder / "plan.json").write_text(wire.dumps(plan))
-        status = _run(command, _variables(plan, folder), folder, log, limit_s)
-        if status is None:
-            raise failure(f"did not end within {limit_s:.0f} s", log)
-        if status:
-            raise failure(
-                f"was killed by {signal_name(status)}" if status < 0 else f"exited with status {status}", log
-            )
+        variables = _variables(plan, folder) if overlay is None else without_secrets(_variables(plan, folder))
+        with (
+            gpu_lock(workload.conditions.gpu_id),
+            contextlib.closing(Supervised(command, variables, log, workload.conditions.cwd)) as process,
+        ):
+            if fault := process.wait(settings.workload_timeout_s):
+                raise WorkloadError(fault, log)
+            exits.ask_to_save(folder, exits.unsaved(folder))
         processes = [
             wire.loads(wire.Findings, file.read_bytes()) for file in sorted(folder.glob("*.findings"))
         ]
@@ -49,14 +75,13 @@ def observe(
             blobs.mkdir(exist_ok=True)
             for file in folder.glob("*.bin"):
                 shutil.move(file, blobs / file.name)
-        return Observed(processes=tuple(processes), warnings=tuple(dict.fromkeys(warnings)))
-
-
-def failure(what: str, log: Path) -> InputError:
-    lines = last_output(log)
-    return InputError(
-        f"the workload {what}. " + (f"The end of {log}:" if lines else "It printed nothing."), lines
-    )
+        return Observed(
+            processes=tuple(processes),
+            warnings=tuple(dict.fromkeys(warnings)),
+            overlaid=frozenset(
+                path for path, shadow in shadows.items() if shadow.with_suffix(".loaded").exists()
+            ),
+        )
 
 
 def last_output(log: Path) -> list[str]:
@@ -68,18 +93,9 @@ def last_output(log: Path) -> list[str]:
         r"Traceback \(most recent call last\):\n(?:(  File .*\n)(?:    .*\n)*|  \[.*\n)+", r"\1", text
     )
     text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
-    return [line.expandtabs()[:300] for line in text.splitlines() if line.strip()][-LAST_LINES:]
-
-
-def signal_name(status: int) -> str:
-    return next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
-
-
-def end_group(process: "subprocess.Popen[bytes]") -> None:
-    """Ends a process that was started in a session of its own, and whatever it left there."""
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+    # The profiler says this of being started on a thread of its own, and works all the same.
+    lines = [line for line in text.splitlines() if line.strip() and "External init callback" not in line]
+    return [line.expandtabs()[:300] for line in lines[-LAST_LINES:]]
 
 
 def _variables(plan: wire.Plan, folder: Path) -> dict[str, str]:
@@ -90,33 +106,8 @@ def _variables(plan: wire.Plan, folder: Path) -> dict[str, str]:
     }
     if plan.task == "record" or not on_gpu:
         variables["TORCHDYNAMO_DISABLE"] = "1"
-    else:
+    elif plan.task == "profile":
         # By default the profiler stops recording after 128 MB of events.
         (folder / "kineto.conf").write_text(f"ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB={PROFILER_BUFFER_MB}\n")
         variables.setdefault("KINETO_CONFIG", str(folder / "kineto.conf"))
     return variables
-
-
-def _run(
-    command: Sequence[str], variables: dict[str, str], folder: Path, log: Path, limit_s: float
-) -> int | None:
-    with log.open("wb") as output:
-        try:
-            process = subprocess.Popen(
-                command,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise InputError(f"cannot start the workload {command[0]!r}: {error.strerror}") from None
-    try:
-        status = process.wait(limit_s)
-        exits.ask_to_save(folder, exits.unsaved(folder))
-        return status
-    except subprocess.TimeoutExpired:
-        return None
-    finally:
-        end_group(process)

@@ -2,25 +2,25 @@
 
 from pathlib import Path
 
-from hyperloom.records.triage import HotKernel, Profile, Source
+from hyperloom.records.triage import Frame, HotKernel, Profile, Source
 from hyperloom.runtime.wire import Activity, Definition, Plan
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
-from hyperloom.workload.process import failure, observe
+from hyperloom.workload.process import WorkloadError, observe
 from hyperloom.workload.workload import Workload
 
 
 def profile_workload(workload: Workload, settings: Settings, folder: RunFolder) -> Profile:
     conditions, log = workload.conditions, folder.logs / "profile.log"
     plan = Plan("profile", workload.execution, conditions.target)
-    observed = observe(workload.command, plan, log, settings.workload_timeout_s)
+    observed = observe(workload, workload.command, plan, log, settings)
     by_name: dict[str, list[Activity]] = {}
     for process in observed.processes:
         for activity in process.activities:
             by_name.setdefault(activity.name, []).append(activity)
     if all(name.startswith(("Memcpy", "Memset")) for name in by_name):
         kind = "GPU kernel" if conditions.measured else "Triton kernel (without a GPU, no others can be seen)"
-        raise failure(" ".join([f"launched no {kind}", *observed.warnings]).removesuffix("."), log)
+        raise WorkloadError(" ".join([f"launched no {kind}", *observed.warnings]).removesuffix("."), log)
     total_us = sum(activity.time_us for activities in by_name.values() for activity in activities)
     kernels = [_merged(name, activities, total_us) for name, activities in by_name.items()]
     kernels.sort(key=lambda kernel: (-kernel.time_us, -kernel.calls))
@@ -39,10 +39,15 @@ def source_of(definition: Definition) -> Source:
 def _merged(name: str, activities: list[Activity], total_us: float) -> HotKernel:
     time_us = sum(activity.time_us for activity in activities)
     definition = max(activities, key=lambda each: (each.definition is not None, each.calls)).definition
+    launchers = [
+        Frame(path=path) for path in sorted({path for each in activities for path in each.launcher_files})
+    ]
     return HotKernel(
         name=name,
         calls=sum(activity.calls for activity in activities),
         time_us=round(time_us, 3),
         share=time_us / total_us if total_us else None,
         observed=source_of(definition) if definition else None,
+        launcher=next(iter(launchers), None),
+        other_launchers=tuple(launchers[1:]),
     )

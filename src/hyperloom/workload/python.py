@@ -14,6 +14,9 @@ from hyperloom.runtime import wire
 
 BOOT = Path(runtime.__file__).parent / "boot"
 OLDEST_TRITON = (3, 6)
+SECRET = re.compile(
+    r"KEY(?![A-Z])|TOKEN(?![A-Z])|SECRET|PASSW|CREDENTIAL|(?<![A-Z])(AUTH|PAT)(?![A-Z])", re.IGNORECASE
+)
 
 
 def environment(*, gpu: bool, interpret: bool = False) -> dict[str, str]:
@@ -26,6 +29,10 @@ def environment(*, gpu: bool, interpret: bool = False) -> dict[str, str]:
     }
     variables.pop("HYPERLOOM_PROBE", None)
     return variables if gpu else {**variables, "CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
+
+
+def without_secrets(variables: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if not SECRET.search(name)}
 
 
 def python_of(command: Sequence[str]) -> str:

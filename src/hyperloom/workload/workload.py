@@ -4,11 +4,12 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from hyperloom.errors import InputError
 from hyperloom.records.base import Record
 from hyperloom.records.run import Conditions
-from hyperloom.runtime.wire import Execution
+from hyperloom.runtime.wire import Execution, Machine
 from hyperloom.settings import Settings
 from hyperloom.targets import choose_target
 from hyperloom.workload.presets import find_framework, preset_named
@@ -26,28 +27,21 @@ class Workload(Record):
         return "gpu" if self.conditions.measured else "skip" if self.small_command else "interpret"
 
 
-def command_workload(command: Sequence[str], settings: Settings) -> Workload:
-    if not shutil.which(command[0]):
-        advice = f"; try `-- python {shlex.join(command)}`" if command[0].endswith(".py") else ""
-        raise InputError(
-            f"cannot start the workload: {command[0]!r} does not exist or is not executable{advice}"
-        )
-    machine = describe(settings.python or python_of(command), None)
-    target, measured = choose_target(settings.target, machine.gpu)
-    conditions = Conditions(
-        workload=shlex.join(command),
-        target=target,
-        measured=measured,
-        torch=machine.torch,
-        triton=machine.triton,
+def command_workload(command: Sequence[str], settings: Settings, cwd: Path | None = None) -> Workload:
+    cwd = cwd or Path.cwd()
+    located = [require_program(command, cwd, "the workload"), *command[1:]]
+    machine = describe(settings.python or python_of(located), None)
+    conditions = _conditions(shlex.join(command), machine, settings)
+    return Workload(
+        command=tuple(command),
+        conditions=conditions.model_copy(update={"command": tuple(command), "cwd": cwd}),
     )
-    return Workload(command=tuple(command), conditions=conditions)
 
 
 def preset_workload(name: str, settings: Settings) -> Workload:
     preset, python = preset_named(name), settings.python or sys.executable
     machine = describe(python, preset.framework.package if preset.framework else None)
-    target, measured = choose_target(settings.target, machine.gpu)
+    conditions = _conditions(preset.name, machine, settings).model_copy(update={"scope": preset.scope})
     folder = (
         [find_framework(preset.framework, settings.source_roots, machine.package)] if preset.framework else []
     )
@@ -56,14 +50,28 @@ def preset_workload(name: str, settings: Settings) -> Workload:
         return python, str(preset.script), size, *map(str, folder)
 
     return Workload(
-        command=command("full" if measured else "shapes"),
-        small_command=None if measured else command("small"),
-        conditions=Conditions(
-            workload=preset.name,
-            scope=preset.scope,
-            target=target,
-            measured=measured,
-            torch=machine.torch,
-            triton=machine.triton,
-        ),
+        command=command("full" if conditions.measured else "shapes"),
+        small_command=None if conditions.measured else command("small"),
+        conditions=conditions,
+    )
+
+
+def require_program(command: Sequence[str], cwd: Path, role: str) -> str:
+    if found := shutil.which(cwd / command[0] if "/" in command[0] else command[0]):
+        return str(found)
+    advice = f"; try `python {shlex.join(command)}`" if command[0].endswith(".py") else ""
+    raise InputError(f"cannot start {role}: {command[0]!r} does not exist or is not executable{advice}")
+
+
+def _conditions(name: str, machine: Machine, settings: Settings) -> Conditions:
+    target, measured = choose_target(settings.target, machine.gpu)
+    return Conditions(
+        workload=name,
+        python=settings.python,
+        source_roots=tuple(root.resolve() for root in settings.source_roots),
+        target=target,
+        measured=measured,
+        gpu_id=machine.gpu_id if measured else None,
+        torch=machine.torch,
+        triton=machine.triton,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hyperloom.records.base import Record
+from hyperloom.records.judging import Variant
 from hyperloom.records.triage import Kernel
 from hyperloom.settings import Settings
 
@@ -13,6 +14,9 @@ class Selection(Record):
     chosen: dict[int, str]
     """The Triton function of each."""
     left_out: dict[int, str]
+    variants: dict[int, Variant] = {}
+    """The patch to judge, where one was given."""
+    warnings: tuple[str, ...] = ()
 
 
 def select(kernels: Sequence[Kernel], settings: Settings, may_be_observed: bool = False) -> Selection:

@@ -1,0 +1,121 @@
+"""What `run` and `verify` share: their options, and how a run is carried out and shown."""
+
+import re
+import shlex
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hyperloom.errors import InputError
+
+if TYPE_CHECKING:
+    from hyperloom.orchestrator.optimise import Request
+    from hyperloom.records.run import Run
+    from hyperloom.settings import Settings
+
+NUMBER = r"(\d+\.?\d*|\.\d+)"
+Command = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[-- COMMAND...]", help="Any PyTorch program. It is run several times."),
+]
+Model = Annotated[str | None, typer.Option(metavar="NAME", help="A preset: demo or MiniMax-M3-MXFP8.")]
+Target = Annotated[str | None, typer.Option(metavar="GPU", help="Default: the GPU here, or else MI355X.")]
+Python = Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter that has torch.")]
+NoiseFloor = Annotated[
+    str | None, typer.Option(metavar="GAIN", help="The least gain that counts: 0.05 or 5%. Default: 2%.")
+]
+Pairs = Annotated[
+    int,
+    typer.Option("--validate", metavar="PAIRS", help="Whole runs without and with the patches. 0 for none."),
+]
+Metric = Annotated[
+    str | None,
+    typer.Option(
+        metavar="higher|lower:PATTERN", help="Validate by a figure in the output: 'higher:([\\d.]+) tok/s'."
+    ),
+]
+Accuracy = Annotated[
+    str | None, typer.Option(metavar="COMMAND", help="Must exit with 0 when the patches are in place.")
+]
+
+
+def settings_from(
+    target: str | None,
+    noise_floor: str | None,
+    pairs: int,
+    metric: str | None,
+    accuracy: str | None,
+    **plain: Any,
+) -> "Settings":
+    from hyperloom.settings import Settings
+    from hyperloom.targets import target_named
+
+    if pairs < 0 or pairs == 1 or (not pairs and (metric or accuracy)):
+        raise InputError("--validate takes 2 pairs or more, or 0 where there is no --metric or --accuracy")
+    if target is not None:
+        plain["target"] = target_named(target).name
+    if noise_floor is not None:
+        plain["noise_floor"] = _fraction(noise_floor)
+    if metric is not None:
+        plain["higher_is_better"], plain["metric"] = _metric(metric)
+    if accuracy is not None:
+        plain["accuracy"] = _words(accuracy)
+    return Settings(validation_pairs=pairs, **plain)
+
+
+def carry_out(request: "Request", settings: "Settings", as_json: bool) -> "Run":
+    from hyperloom.orchestrator.optimise import optimise
+    from hyperloom.report.markdown import render_run
+    from hyperloom.report.progress import TerminalProgress
+    from hyperloom.report.terminal import print_run
+
+    with TerminalProgress() as progress:
+        run, folder = optimise(request, settings, progress)
+    folder.write("report.md", render_run(run, folder.path))
+    if as_json:
+        print(folder.read("run.json"), end="")
+    else:
+        print_run(run, folder.path)
+    return run
+
+
+def seconds(text: str) -> float:
+    units = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+    match = re.fullmatch(rf"{NUMBER} *([a-z]*)", text.strip().lower())
+    if not match or match[2] not in units or not float(match[1]):
+        raise InputError(f"--budget takes a time above zero, such as 90s, 10m or 1h, not {text!r}")
+    return float(match[1]) * units[match[2]]
+
+
+def _fraction(text: str) -> float:
+    match = re.fullmatch(rf"{NUMBER} *(%?)", text.strip())
+    if not match or (fraction := float(match[1]) / (100 if match[2] else 1)) >= 1:
+        raise InputError(
+            f"--noise-floor takes a fraction below 1 or a percentage, such as 0.02 or 2%, not {text!r}"
+        )
+    return fraction
+
+
+def _metric(text: str) -> tuple[bool, str]:
+    direction, _, pattern = text.partition(":")
+    if direction.lower() not in ("higher", "lower"):
+        raise InputError(
+            f"--metric must say which way is better: start it with higher: or lower:, not {text!r}"
+        )
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise InputError(f"--metric is no regular expression: {error}") from None
+    if not groups:
+        raise InputError("--metric needs a group around the figure, as in 'higher:([\\d.]+) tok/s'")
+    return direction.lower() == "higher", pattern
+
+
+def _words(command: str) -> tuple[str, ...]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise InputError(f"--accuracy is no command: {error}") from None
+    if not words:
+        raise InputError("--accuracy is empty")
+    return tuple(words)

@@ -1,0 +1,33 @@
+"""What the compiler says of a variant: all that orders variants where there is no GPU."""
+
+from collections.abc import Sequence
+
+from hyperloom.judge.refusals import UnfitError
+from hyperloom.runtime.requests import Resources
+from hyperloom.runtime.wire import Target
+
+REGISTERS_PER_UNIT = {"hip": 131072, "cuda": 65536}
+WARPS_PER_UNIT = {"hip": 32, "cuda": 64}
+
+
+def require_fit(launches: Sequence[Resources], target: Target, allowed_spills: float) -> None:
+    memory = "LDS" if target.backend == "hip" else "shared memory"
+    for launch in launches:
+        if launch.shared_memory > target.shared_memory:
+            raise UnfitError(f"it needs {launch.shared_memory} bytes of {memory}, of {target.shared_memory}")
+    if (spills := sum(launch.spills for launch in launches)) > allowed_spills:
+        raise UnfitError(f"it spills {spills} registers")
+
+
+def promise(launches: Sequence[Resources], target: Target) -> float:
+    """Orders variants that cannot be timed: the share of units busy, times the share of work resident."""
+    worst = 1.0
+    for launch in launches:
+        resident = min(
+            REGISTERS_PER_UNIT[target.backend] // max(1, launch.registers * launch.warps * target.warp_size),
+            target.shared_memory // max(1, launch.shared_memory),
+            WARPS_PER_UNIT[target.backend] // launch.warps,
+        )
+        per_unit = max(1, launch.programs) / target.compute_units
+        worst = min(worst, min(1, per_unit) * min(1, resident / per_unit))
+    return worst

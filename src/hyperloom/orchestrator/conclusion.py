@@ -1,0 +1,92 @@
+"""From the finished branches to the run's record."""
+
+from collections.abc import Sequence
+
+from hyperloom.judge.validation import Candidate
+from hyperloom.orchestrator.state import Branch
+from hyperloom.records.judging import OFFERED, Decision, Verdict
+from hyperloom.records.run import Dispatched
+from hyperloom.records.triage import Kernel
+from hyperloom.store.run_folder import RunFolder, kernel_folder
+from hyperloom.workload.profile import source_of
+
+PRECEDENCE: tuple[Decision, ...] = (
+    "wrong",
+    "failed",
+    "slower",
+    "inconclusive",
+    "keep",
+    "unmeasured",
+    "within_noise",
+)
+"""One patch has one fate: the first of these that any of its kernels met."""
+
+
+def candidates(branches: Sequence[Branch], kernels: Sequence[Kernel]) -> list[Candidate]:
+    """The patches that may ship. One that fails a kernel is no candidate, whatever it does for another."""
+    found = []
+    for variant in dict.fromkeys(branch.finalist for branch in branches if branch.finalist):
+        judged = [
+            (each, each.verdict)
+            for each in branches
+            if each.finalist == variant and each.verdict and not each.verdict.untouched
+        ]
+        if judged and fate([verdict.decision for _, verdict in judged]) in OFFERED:
+            shares = [(kernels[each.position].share or 0, verdict.speedup) for each, verdict in judged]
+            found.append(
+                Candidate(
+                    variant=variant,
+                    kernels=tuple(each.function for each, _ in judged),
+                    share=sum(share for share, _ in shares),
+                    saved=sum(share * (1 - 1 / speedup.estimate) for share, speedup in shares if speedup),
+                )
+            )
+    return found
+
+
+def fate(decisions: Sequence[Decision]) -> Decision:
+    return next((each for each in PRECEDENCE if each in decisions), "inconclusive")
+
+
+def combined_speedup(kernels: Sequence[Dispatched]) -> float | None:
+    if not kernels or not all(kernel.speedup and kernel.time_us for kernel in kernels):
+        return None
+    return sum(each.time_us for each in kernels) / sum(each.time_us / (each.speedup or 1) for each in kernels)
+
+
+def dispatched(
+    kernel: Kernel, branch: Branch, verdict: Verdict, is_offered: bool, folder: RunFolder
+) -> Dispatched:
+    notes, patch = branch.notes, None
+    source = source_of(branch.recording.cases[0].launch.kernel)
+    if not kernel.source or kernel.source.path.resolve() != source.path:
+        if kernel.source:
+            notes += (f"The workload runs it from {source.path}, and not from {kernel.source.path}.",)
+        seen = {
+            "kind": "triton",
+            "status": "patchable",
+            "source": source,
+            "method": "observed",
+            "advice": None,
+        }
+        kernel = kernel.model_copy(
+            update={**seen, "reason": "The workload was seen to launch this function."}
+        )
+    if is_offered and branch.finalist:
+        name = kernel_folder(branch.position, branch.function)
+        patch = folder.write(f"{name}/{name.partition('-')[2]}.patch", branch.finalist.diff)
+    return Dispatched(
+        **dict(kernel),
+        decision=verdict.decision,
+        detail=verdict.detail,
+        speedup=verdict.speedup.estimate if verdict.speedup else None,
+        interval=verdict.speedup,
+        noise=verdict.noise,
+        checked=verdict.checked,
+        patch=patch,
+        patch_root=branch.finalist.root if branch.finalist else None,
+        patch_base=branch.patch_base,
+        cases=verdict.cases,
+        remarks=notes,
+        attempts=branch.attempts,
+    )

@@ -1,0 +1,109 @@
+"""Patches that others wrote: read as they were saved, placed in a tree, and restated as our own kind."""
+
+import codecs
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from hyperloom.patches.diff import (
+    NO_FILE,
+    FileDiff,
+    Hunk,
+    PatchError,
+    edited,
+    edits_of,
+    inside,
+    make_diff,
+    original_lines,
+    parse_diff,
+)
+
+LARGEST_PATCH = 16 << 20
+UNSUPPORTED = re.compile(
+    r"^(rename from|copy from|GIT binary patch|Binary files|deleted file mode)", re.MULTILINE
+)
+
+
+def read_patch(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_PATCH + 1)
+        if len(data) > LARGEST_PATCH:
+            raise PatchError(f"it is larger than {LARGEST_PATCH >> 20} MB")
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+    except OSError as error:
+        raise PatchError(error.strerror) from None
+    except UnicodeDecodeError:
+        raise PatchError("it is neither UTF-8 nor UTF-16 text") from None
+    text = re.sub(r"\r+\n", "\n", re.sub(r"\x1b\[[\d;]*m", "", text))
+    if UNSUPPORTED.search(text) or any(file.new_name == NO_FILE for file in parse_diff(text)):
+        raise PatchError("it renames, copies or deletes a file, or changes a binary one; take that part out")
+    return text
+
+
+def place(diff: str, roots: Sequence[Path], running: Collection[Path]) -> tuple[str, Path]:
+    """Returns the diff, restated exactly, and its root. A root that leads to `running` files goes first."""
+    files = parse_diff(diff)
+    candidates = dict.fromkeys(
+        [
+            *(root.resolve() for root in roots),
+            *(folder for path in sorted(running) for folder in path.parents),
+        ]
+    )
+    placings = [
+        (root, [root / _name(file, strip) for file in files]) for root in candidates for strip in (1, 0)
+    ]
+    placings = [
+        (root, paths)
+        for root, paths in placings
+        if all(path.is_file() or file.old_name == NO_FILE for path, file in zip(paths, files, strict=True))
+    ]
+    if not placings:
+        names = ", ".join(_name(file, 1) for file in files[:3])
+        raise PatchError(f"found no tree with {names}, among the workload's files or under --source-root")
+    root, paths = max(placings, key=lambda placing: any(path.resolve() in running for path in placing[1]))
+    return "".join(
+        _restated(file, inside(root, str(path)), root) for file, path in zip(files, paths, strict=True)
+    ), root
+
+
+def _name(file: FileDiff, strip: int) -> str:
+    name = file.new_name
+    if name.startswith('"'):  # Git quotes unusual names as C strings.
+        name = (
+            name.strip('"')
+            .encode()
+            .decode("unicode_escape")
+            .encode("latin-1", "replace")
+            .decode(errors="replace")
+        )
+    return name.replace("\0", "").split("/", strip)[-1][:4000]
+
+
+def _restated(file: FileDiff, path: Path, root: Path) -> str:
+    before = original_lines(path, file)
+    newline = "\r\n" if before and before[0].endswith("\r\n") else "\n"
+    plain = [line.replace("\r\n", "\n") for line in before]
+    hunks = [
+        Hunk(_start(hunk, plain, path), tuple(line.replace("\n", newline) for line in hunk.lines))
+        for hunk in file.hunks
+    ]
+    after = edited(path, before, [edit for hunk in hunks for edit in edits_of(hunk)]).text
+    if after == "".join(before):
+        raise PatchError(f"it changes nothing in {path}")
+    return make_diff(root, path, None if file.old_name == NO_FILE else "".join(before), after)
+
+
+def _start(hunk: Hunk, lines: list[str], path: Path) -> int:
+    """A hunk may have moved, but never into code that only looks alike."""
+
+    def places(wanted: list[str]) -> Iterator[int]:
+        return (at for at in range(len(lines) + 1) if lines[at : at + len(wanted)] == wanted)
+
+    found = list(places(hunk.context))
+    if hunk.start in found or len(found) == 1:
+        return hunk.start if hunk.start in found else found[0]
+    if not found and next(places([line[1:] for line in hunk.lines if line[0] != "-"]), None) is not None:
+        raise PatchError(f"{path} has it applied already; revert it first, so that there is an original")
+    raise PatchError(f"{path} differs from the patch near line {hunk.start + 1}")

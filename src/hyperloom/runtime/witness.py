@@ -1,0 +1,105 @@
+"""Notes what a call launches, which shows whether the patched code is what ran."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from hyperloom.runtime.launches import Call, Watcher
+from hyperloom.runtime.requests import Change, Resources
+from hyperloom.runtime.resources import resources_of
+from hyperloom.runtime.wire import Case, Launch, Scalar
+
+Handling = Literal["note", "unwatched", "skip"]
+
+
+@dataclass(frozen=True)
+class Work:
+    launches: list[tuple[str, Launch]]
+    """Each with its kernel's text."""
+    operations: list[str]
+
+    def change_from(self, original: "Work") -> Change:
+        if self._code() != original._code():
+            return "code"
+        options = [[launch.options for _, launch in each.launches] for each in (self, original)]
+        return "none" if options[0] == options[1] else "options"
+
+    def repeats(self, recorded: Launch) -> bool:
+        parts = ("grid", "constexprs", "options", "tensors")
+        return any(
+            all(getattr(each, part) == getattr(recorded, part) for part in parts) for _, each in self.launches
+        )
+
+    def _code(self) -> list[Any]:
+        launches = [
+            (text, each.grid, each.constexprs, str(each.scalars), each.tensors)
+            for text, each in self.launches
+        ]
+        return [launches, self.operations]
+
+
+class Witness(Watcher):
+    """Autotuners take the config that they took in the workload."""
+
+    def __init__(self, mode: str) -> None:
+        self._mode = mode
+        self._case: Case | None = None
+        self._handling: Handling = "note"
+        self.launches: list[tuple[str, Launch]] = []
+        self.resources: list[Resources] = []
+
+    def follow(self, case: Case, handling: Handling) -> None:
+        self._case, self._handling, self.launches, self.resources = case, handling, [], []
+
+    def launch(self, call: Call, run: Callable[..., Any]) -> Any:
+        if self._handling != "note":
+            return run() if self._handling == "unwatched" else None
+        # The interpreter's own use of torch is not the launcher's.
+        with torch._C.DisableTorchFunction():
+            compiled, launch = run(warmup=self._mode == "compile"), call.describe()
+        self.launches.append((_source(call.function), launch))
+        if self._mode == "compile":
+            self.resources.append(resources_of(compiled, math.prod(launch.grid)))
+        return compiled
+
+    def autotune_trial(self, run: Callable[[], list[float]]) -> list[float]:
+        with torch._C.DisableTorchFunction():
+            return run() if self._mode == "gpu" else [0.0]
+
+    def autotuned_choice(self, call: Call) -> dict[str, Scalar] | None:
+        is_hot = self._case and self._case.launch.kernel.function == call.function.__code__.co_name
+        return self._case.launch.autotuned if self._case and is_hot else None
+
+
+def _source(function: Any) -> str:
+    """A kernel's text without its decorators, with the device functions and constants that it reads."""
+    reached, parts = [function], []
+    for each in reached:
+        parts.append(_text(each))
+        modules = [each.__globals__.get(name) for name in each.__code__.co_names]
+        scopes = [
+            each.__globals__,
+            *(
+                vars(module)
+                for module in modules
+                if inspect.ismodule(module) and not module.__name__.startswith("triton")
+            ),
+        ]
+        for value in (scope[name] for scope in scopes for name in each.__code__.co_names if name in scope):
+            kind = type(value).__name__
+            if kind == "constexpr":
+                parts.append(repr(value))
+            elif kind.endswith(("JITFunction", "InterpretedFunction")) and value.fn not in reached:
+                reached.append(value.fn)
+    return "".join(parts)
+
+
+@functools.lru_cache(maxsize=1024)
+def _text(function: Any) -> str:
+    text = inspect.getsource(function)
+    return text[text.index("def ") :]

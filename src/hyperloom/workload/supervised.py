@@ -1,0 +1,60 @@
+"""A command whose whole process tree ends with us."""
+
+import contextlib
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+SUPERVISOR = Path(__file__).with_name("supervisor.py")
+
+
+class Supervised:
+    def __init__(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        log: Path,
+        cwd: Path | None = None,
+        pass_fds: Sequence[int] = (),
+        memory_bytes: int = 0,
+    ) -> None:
+        self._control, theirs = socket.socketpair()
+        with theirs, log.open("ab") as output:
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", SUPERVISOR, str(theirs.fileno()), str(memory_bytes), *command],
+                env=variables,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno(), *pass_fds],
+                start_new_session=True,
+            )
+
+    def wait(self, limit_s: float) -> str | None:
+        """Says what went wrong, or returns None if the command ended well. What it started may live on."""
+        try:
+            self._control.settimeout(limit_s)
+            kind, _, value = self._control.recv(4096).decode().partition(" ")
+        except TimeoutError:
+            return f"did not end within {limit_s:.0f} s"
+        except OSError:
+            kind = ""
+        if kind == "exit" and int(value) < 0:
+            return (
+                f"was killed by {next((each.name for each in signal.Signals if each == -int(value)), value)}"
+            )
+        if kind == "exit":
+            return f"exited with status {value}" if int(value) else None
+        if kind == "memory":
+            return f"used more than {int(value) / 2**30:.1f} GiB of memory"
+        return f"could not be started: {value}" if kind else "was stopped"
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
+        self._control.close()
+        self._supervisor.wait()
