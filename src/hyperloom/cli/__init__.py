@@ -7,6 +7,7 @@ import typer
 from hyperloom.cli.analyze import analyze
 from hyperloom.cli.replay import replay
 from hyperloom.cli.run import run
+from hyperloom.cli.tunings import tunings
 from hyperloom.errors import HyperloomError
 from hyperloom.text import printable
 
@@ -16,6 +17,7 @@ app = typer.Typer(
 app.command()(run)
 app.command()(analyze)
 app.command()(replay)
+app.add_typer(tunings, name="tunings")
 
 
 @app.callback()

@@ -19,6 +19,8 @@ from hyperloom.records.run import Conditions
 from hyperloom.runtime import wire
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder, kernel_folder
+from hyperloom.store.tuning_database import TuningDatabase
+from hyperloom.store.tuning_memory import remember
 from hyperloom.text import counted
 
 AT_BANDWIDTH = 0.8
@@ -36,6 +38,7 @@ class Branches:
         self._scratch = tempfile.TemporaryDirectory(prefix="hyperloom-", ignore_cleanup_errors=True)
         self._shared: Workers | None = None
         self._deadline: float | None = None
+        self._tunings = TuningDatabase.under(self.settings.runs_dir)
 
     def close(self) -> None:
         if self._shared:
@@ -56,7 +59,7 @@ class Branches:
         return branch.model_copy(update={"baseline": found, "notes": recording.notes + found.notes})
 
     def generate(self, branch: Branch) -> Branch:
-        assert branch.baseline
+        assert branch.baseline and self.conditions
         self.progress.stage(branch.function, "searching")
         workers, judge = self._workers(branch), self._judge(branch)
         # The branches share the workers, so they share one deadline too.
@@ -68,15 +71,17 @@ class Branches:
             noise_floor=self.settings.noise_floor,
             deadline=self._deadline,
             width=workers.width,
+            triton=self.conditions.triton,
+            tunings=self._tunings,
         )
         proposals = [BACKENDS[name](task, judge.screen) for name in self.settings.backends]
         finalist = next((each.finalist for each in reversed(proposals) if each.finalist), None)
         attempts = tuple(sorted(judge.attempts, key=lambda attempt: attempt.patch))
         notes = branch.notes + tuple(note for proposal in proposals for note in proposal.notes)
         verdict = None if finalist else _without_finalist(attempts)
-        return branch.model_copy(
-            update={"finalist": finalist, "attempts": attempts, "notes": notes, "verdict": verdict}
-        )
+        findings = tuple(found for each in proposals if each.finalist is finalist for found in each.findings)
+        update = {"finalist": finalist, "attempts": attempts, "notes": notes, "verdict": verdict}
+        return branch.model_copy(update=update | {"findings": findings})
 
     def confirm(self, branch: Branch) -> Branch:
         assert branch.finalist and branch.baseline
@@ -96,7 +101,8 @@ class Branches:
         assert branch.verdict
         speedup = f", {branch.verdict.speedup.estimate:.2f}x" if branch.verdict.speedup else ""
         self.progress.done(branch.function, branch.verdict.decision + speedup)
-        return branch
+        notes = remember(self._tunings, branch.findings, branch.verdict, self.settings.noise_floor)
+        return branch.model_copy(update={"notes": branch.notes + notes})
 
     def _workers(self, branch: Branch) -> Workers:
         assert self.conditions

@@ -8,6 +8,7 @@ from hyperloom.records.base import Record
 from hyperloom.records.judging import Attempt, Baseline, Recording, Variant, Verdict
 from hyperloom.records.run import Run
 from hyperloom.records.triage import Profile, Triage
+from hyperloom.records.tuning import Finding
 from hyperloom.runtime.wire import Host
 from hyperloom.workload.capture import Capture
 
@@ -21,6 +22,7 @@ class Branch(Record):
     recording: Recording
     baseline: Baseline | None = None
     finalist: Variant | None = None
+    findings: tuple[Finding, ...] = ()
     attempts: tuple[Attempt, ...] = ()
     notes: tuple[str, ...] = ()
     verdict: Verdict | None = None

@@ -6,7 +6,9 @@ from typing import Protocol
 
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Attempt, BaseCase, Baseline, Variant
+from hyperloom.records.tuning import Finding
 from hyperloom.runtime.wire import Target
+from hyperloom.store.tuning_database import TuningDatabase
 
 
 class Task(Record):
@@ -18,11 +20,15 @@ class Task(Record):
     """On the monotonic clock."""
     width: int
     """How many variants the judge can work on at once."""
+    triton: str
+    tunings: TuningDatabase
 
 
 class Proposal(Record):
     finalist: Variant | None
     notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    """For the tuning database, once the judge has decided on the finalist."""
 
 
 class Screen(Protocol):

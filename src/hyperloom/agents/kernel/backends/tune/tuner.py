@@ -11,9 +11,14 @@ from hyperloom.agents.kernel.backends.backend import Proposal, Screen, Task
 from hyperloom.agents.kernel.backends.tune.forms import Branch, Form, form_for
 from hyperloom.agents.kernel.backends.tune.guard import Guard
 from hyperloom.agents.kernel.backends.tune.knobs import Config, shipped_config
+from hyperloom.agents.kernel.backends.tune.problem import Problems
 from hyperloom.agents.kernel.backends.tune.search import Ranks, best_first, descend, neighbours
+from hyperloom.agents.kernel.backends.tune.starts import starts_from
+from hyperloom.errors import InputError
 from hyperloom.patches.diff import make_diff, patch_root
 from hyperloom.records.judging import Attempt, BaseCase, Variant
+from hyperloom.records.tuning import Finding, Recalled
+from hyperloom.store.tuning_memory import recall
 from hyperloom.text import counted
 
 MOST_GROUPS = 12
@@ -34,6 +39,16 @@ class Group:
         return sum(each.weight for each in self.cases)
 
 
+@dataclass(frozen=True)
+class Best:
+    """A group's best config other than the shipped one, which may be better still."""
+
+    branch: Branch
+    attempt: Attempt
+    finding: Finding | None = None
+    """None where nothing was timed."""
+
+
 def tune(task: Task, screen: Screen) -> Proposal:
     lines = Counter[int]()
     for each in task.baseline.cases:
@@ -41,9 +56,10 @@ def tune(task: Task, screen: Screen) -> Proposal:
     cases = [each for each in task.baseline.cases if each.case.site.line == lines.most_common(1)[0][0]]
     try:
         form = form_for([each.case for each in cases], task.target)
+        problems = Problems(task, form, cases[0].case) if form else None
     except (OSError, UnicodeDecodeError, SyntaxError) as error:
         return Proposal(finalist=None, notes=(f"Its source cannot be read: {error}",))
-    if form is None or not form.knobs:
+    if form is None or problems is None or not form.knobs:
         return Proposal(finalist=None, notes=("No tile size or launch option of it can be changed.",))
     by_guard = defaultdict(list)
     for each in cases:
@@ -59,26 +75,34 @@ def tune(task: Task, screen: Screen) -> Proposal:
     if left := len(task.baseline.cases) - sum(len(group.cases) for group in groups):
         notes.append(f"The shipped config stays on {counted(left, 'minor case')}, which the search left out.")
     with ThreadPoolExecutor(task.width) as trials, ThreadPoolExecutor(len(groups)) as searches:
-        tuner = Tuner(task, form, screen, trials)
+        tuner = Tuner(task, form, problems, screen, trials)
         winners = [each for each in searches.map(tuner.winner, groups) if each]
+    notes += tuner.database_notes(len(groups))
     if tuner.ran_out:
         notes.append("The budget ran out before the search ended; a larger --budget may find more.")
     # With no gain anywhere, the nearest miss still goes to the judge, whose figure the report then gives.
-    gains = [
-        branch for branch, attempt in winners if (attempt.speedup or float("inf")) > 1 + task.noise_floor
-    ]
-    branches = gains or [branch for branch, _ in winners[:1]]
-    return Proposal(finalist=tuner.variant(branches) if branches else None, notes=tuple(notes))
+    chosen = [each for each in winners if tuner.is_gain(each.attempt)] or winners[:1]
+    return Proposal(
+        finalist=tuner.variant([each.branch for each in chosen]) if chosen else None,
+        notes=tuple(notes),
+        findings=tuple(each.finding for each in winners if each.finding),
+    )
 
 
 class Tuner:
-    def __init__(self, task: Task, form: Form, screen: Screen, trials: ThreadPoolExecutor) -> None:
+    def __init__(
+        self, task: Task, form: Form, problems: Problems, screen: Screen, trials: ThreadPoolExecutor
+    ) -> None:
         self._task, self._form, self._screen, self._trials = task, form, screen, trials
         self._root = patch_root(form.path, task.source_roots)
         self._compiling: dict[Config, threading.Lock] = {}
         self._unfit: set[Config] = set()
         self._leaders: dict[Guard, tuple[float, Config]] = {}
-        self.ran_out = False
+        self._problems = problems
+        self._database_error: InputError | None = None
+        self._spared: set[Guard] = set()
+        self._seeded: set[Guard] = set()
+        self.ran_out: set[Guard] = set()
 
     def variant(self, branches: Sequence[Branch]) -> Variant:
         form = self._form
@@ -86,32 +110,86 @@ class Tuner:
         diff = make_diff(self._root, form.path, form.text, form.render(branches))
         return Variant(backend="tune", summary=summary, diff=diff, root=self._root)
 
-    def winner(self, group: Group) -> tuple[Branch, Attempt] | None:
-        knobs, case = self._form.knobs, group.cases[0].case
-        start = shipped_config(knobs, case.launch, self._task.target)
-        is_timed = self._task.baseline.method is not None
-        if is_timed:
-            order = best_first(descend(start, knobs, lambda configs: self._rank(group, configs), self._hints))
-        else:
-            # The compiler's figures are too weak a guide for a descent. New tiles go first, as only they
-            # can be checked.
-            def tiles(config: Config) -> list[int]:
-                return [value for knob, (_, value) in zip(knobs, config, strict=True) if knob.is_tile]
+    def is_gain(self, attempt: Attempt) -> bool:
+        return (attempt.speedup or float("inf")) > 1 + self._task.noise_floor
 
-            nearby = neighbours(start, knobs)
-            retiled = [each for each in nearby if tiles(each) != tiles(start)]
-            order = best_first(self._rank(group, retiled)) or best_first(
-                self._rank(group, nearby[len(retiled) :])
-            )
-        passed = []
-        for config in order[: FINALISTS if is_timed else None]:
-            branch = Branch(group.guard, config, case)
-            attempt = self._screen(self.variant([branch]), group.cases, thorough=True)
-            if attempt.rank is not None:
-                passed.append((branch, attempt))
-                if not is_timed:
-                    break
-        return max(passed, key=lambda each: each[1].rank or 0, default=None)
+    def database_notes(self, groups: int) -> list[str]:
+        notes = [f"No remembered tuning was used: {self._database_error}."] if self._database_error else []
+        for guards, what in (
+            (self._spared, "an earlier search's result was timed again, in place of a new search"),
+            (self._seeded, "the search started from remembered configs"),
+        ):
+            notes += [f"On {len(guards)} of {counted(groups, 'shape range')}, {what}."] if guards else []
+        return notes
+
+    def winner(self, group: Group) -> Best | None:
+        start = shipped_config(self._form.knobs, group.cases[0].case.launch, self._task.target)
+        return (
+            self._untimed(group, start) if self._task.baseline.method is None else self._timed(group, start)
+        )
+
+    def _timed(self, group: Group, start: Config) -> Best | None:
+        problem = self._problems.of([each.case for each in group.cases])
+        try:
+            recalled = recall(self._task.tunings, problem)
+        except InputError as error:
+            recalled, self._database_error = Recalled(), error
+        starts = starts_from(recalled, self._form.knobs, start)
+        # Even with no budget left, so that a hurried run does not lose what a long one found.
+        again = self._examine(group, starts.remembered) if starts.remembered else None
+        passed = [again] if again else []
+        if again and starts.is_final and (self.is_gain(again.attempt) or not starts.has_won):
+            self._spared.add(group.guard)
+        else:
+            known = self._rank(group, list(starts.borrowed))
+            if starts.remembered:
+                known[starts.remembered] = again.attempt.rank if again else None
+            finalists = [each for each in self._descend(group, start, known) if each != starts.remembered]
+            passed += filter(None, (self._examine(group, each) for each in finalists))
+        best = max(passed, key=lambda each: each.attempt.rank or 0, default=None)
+        if best is None:
+            return None
+        finding = Finding(
+            problem=problem,
+            cases=tuple(each.case.name for each in group.cases),
+            shipped=dict(start),
+            best=dict(best.branch.config),
+            is_gain=self.is_gain(best.attempt),
+            is_complete=group.guard not in self.ran_out,
+            started_from=recalled.exact,
+        )
+        return Best(best.branch, best.attempt, finding)
+
+    def _descend(self, group: Group, start: Config, known: Ranks) -> list[Config]:
+        """`known` is handed over as the first round's result, so the descent goes on from the best of it."""
+        first = [known] if known else []
+        if known:
+            self._seeded.add(group.guard)
+
+        def rank(configs: list[Config]) -> Ranks:
+            return first.pop() if first else self._rank(group, configs)
+
+        return best_first(descend(start, self._form.knobs, rank, self._hints))[:FINALISTS]
+
+    def _untimed(self, group: Group, start: Config) -> Best | None:
+        """The compiler's figures are too weak a guide for a descent."""
+        knobs = self._form.knobs
+
+        def tiles(config: Config) -> list[int]:
+            return [value for knob, (_, value) in zip(knobs, config, strict=True) if knob.is_tile]
+
+        # New tiles go first, as only they can be checked.
+        nearby = neighbours(start, knobs)
+        retiled = [each for each in nearby if tiles(each) != tiles(start)]
+        order = best_first(self._rank(group, retiled)) or best_first(
+            self._rank(group, nearby[len(retiled) :])
+        )
+        return next(filter(None, (self._examine(group, each) for each in order)), None)
+
+    def _examine(self, group: Group, config: Config) -> Best | None:
+        branch = Branch(group.guard, config, group.cases[0].case)
+        attempt = self._screen(self.variant([branch]), group.cases, thorough=True)
+        return None if attempt.rank is None else Best(branch, attempt)
 
     def _hints(self) -> list[Config]:
         """What leads on the other shapes is compiled already, and often good here too."""
@@ -133,7 +211,7 @@ class Tuner:
             if config in self._unfit:
                 return (None,)
             if time.monotonic() > self._task.deadline:
-                self.ran_out = True
+                self.ran_out.add(group.guard)
                 return None
             branch = Branch(group.guard, config, group.cases[0].case)
             attempt = self._screen(self.variant([branch]), group.cases[:CASES_PER_GROUP])
