@@ -38,6 +38,10 @@ def import_tunings(
     from hyperloom.store.tuning_database import TuningDatabase
 
     with os_errors_as_input_errors():
+        if file.suffix == ".sqlite":
+            raise InputError(
+                f"{file}: import takes a rocMLIR TSV; to use a database, pass its folder as --runs-dir"
+            )
         rows = read_rows(read_text(file), str(file))
     database = TuningDatabase.under(runs_dir)
     new = database.add(rows)
