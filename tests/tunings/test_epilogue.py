@@ -26,7 +26,7 @@ def epilogue(ending, loop=PLAIN, relu=False):
 @pytest.mark.parametrize(
     "value",
     [
-        "total",
+        "total * min(scale, 2)",
         "-total * scale / tl.sqrt(tl.load(a)) + tl.load(b)",
         "total.to(c.dtype.element_ty)",
         "tl.where(tl.load(a) > 0, tl.trans(total), 0)",
@@ -54,6 +54,7 @@ def test_linear(value):
         "tl.store(out, total + tl.load(out))",
         "tl.store(out, tl.dot(total, total))",
         "tl.store(out, tl.load(a))",
+        "x = tl.load(a)\ntl.store(out, tl.sum(tl.exp(x - tl.max(x))))",
         "tl.atomic_max(out, total)",
         "tl.store(out, total)\ntl.store(d, tl.max(total))",
         "tl.store(out, total)\nfinish(d, total)",

@@ -10,6 +10,7 @@ from hyperloom.agents.kernel.launch_site import Function, names_in
 from hyperloom.runtime.wire import Launch
 
 PRODUCTS = {"dot", "dot_scaled"}
+OTHER_REDUCTIONS = {"max", "min", "argmax", "argmin", "reduce", "softmax", "cumsum", "associative_scan"}
 STORES = {"store", "atomic_add"}
 CASTS = {"to", "cast"}
 REARRANGING = {"reshape", "view", "trans", "permute", "expand_dims", "broadcast_to", "split", "join"}
@@ -140,6 +141,8 @@ class _Flow:
             return _joined([Value(Dependence.LINEAR), _product(factors), whole])
         if name == "sum":
             return _joined([Value(Dependence.LINEAR), whole])
+        if name in OTHER_REDUCTIONS and isinstance(call.func, ast.Attribute):  # A bare `min` is Python's.
+            return Value(Dependence.OTHER)
         if name in CASTS:
             types = [*call.args[receiver == Value() :], *call.keywords]
             spelled = " ".join(map(ast.unparse, types))
