@@ -8,6 +8,7 @@ from hyperloom.cli.analyze import analyze
 from hyperloom.cli.apply import apply, revert
 from hyperloom.cli.replay import replay
 from hyperloom.cli.run import run
+from hyperloom.cli.tunings import tunings
 from hyperloom.cli.verify import verify
 from hyperloom.errors import HyperloomError
 from hyperloom.text import printable
@@ -21,6 +22,7 @@ app.command()(apply)
 app.command()(revert)
 app.command()(analyze)
 app.command()(replay)
+app.add_typer(tunings, name="tunings")
 
 
 @app.callback()
