@@ -46,7 +46,8 @@ def test_the_best_of_200_useless_variants_is_almost_never_kept():
 
 def test_a_real_gain_survives_the_same_noise():
     random.seed(0)
-    assert sum(decide([evidence(1.05, noise=0.02)], 0.02).decision == "keep" for _ in range(100)) >= 95
+    # Each sample has 2% of noise here, which is what makes the rule miss one in twenty.
+    assert sum(decide([evidence(1.05, noise=0.02)], 0.02).decision == "keep" for _ in range(200)) >= 180
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,8 @@ PATCH = (
         PATCH.replace("\n \n", "\n\n").rstrip().encode(),
         PATCH.replace("a/pkg", "pkg").replace("b/pkg", "pkg").encode(),
         PATCH.replace("-1,4 +1,4", "-31,4 +31,4").encode(),
-        f"Subject: [PATCH] Faster\n\n---\n f.py | 2 +-\n\ndiff --git a/pkg/f.py b/pkg/f.py\n{PATCH}-- \n2.39\n".encode(),
+        b"Subject: [PATCH] Faster\n\n---\n f.py | 2 +-\n\n"
+        + f"diff --git a/pkg/f.py b/pkg/f.py\n{PATCH}-- \n2.39\n".encode(),
     ],
 )
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])

@@ -112,7 +112,8 @@ def test_a_patch_is_verified_by_the_users_own_metric(project):
 
 
 def test_another_job_on_the_gpu_is_noticed(project):
-    job = "import torch; x = torch.ones(8192, 8192, device='cuda'); print(flush=True)\nwhile True: (x @ x)[0, 0].item()"
+    job = "import torch; x = torch.ones(8192, 8192, device='cuda'); print(flush=True)\n"
+    job += "while True: (x @ x)[0, 0].item()"
     text = 'scale(torch.randn(1 << 22, device="cuda"))'
     with contextlib.closing(project.record(text, "scale_kernel", gpu=True)) as recorded:
         judge, variant = recorded.judge("scale_kernel"), project.variant("BLOCK = 64", "BLOCK = 1024")

@@ -168,9 +168,10 @@ def test_minimax_without_sglang_says_how_to_get_it(project):
     assert done.returncode == 2 and "pip install --no-deps --target" in done.stderr
 
 
-@pytest.mark.skipif("SGLANG_SOURCE" not in os.environ, reason="set SGLANG_SOURCE to an SGLang source tree")
 def test_minimax_dispatches_its_three_kernels(project):
-    root = Path(os.environ["SGLANG_SOURCE"]).resolve()
+    root = Path(os.environ.get("HYPERLOOM_TEST_SOURCES", "absent"), "sglang-1.0.1").resolve()
+    if not root.is_dir():
+        pytest.skip("HYPERLOOM_TEST_SOURCES does not name a folder with sglang-1.0.1")
     kernels, folder = project.run("--model", "MiniMax-M3-MXFP8", "--source-root", root)
     assert [kernel["decision"] for kernel in kernels.values()] == ["unmeasured"] * 3
     for kernel in kernels.values():

@@ -34,7 +34,8 @@ def test_a_patch_with_a_new_file_is_judged_and_run_in_the_whole_workload(project
     after = before.replace("x * factor", "times(x, factor)").replace(
         "import torch\n", "import torch\nfrom extra import times\n"
     )
-    helper = "import triton\nimport triton.language as tl\n\n@triton.jit\ndef times(x, y):\n    return y * x\nprint('new file')\n"
+    helper = "import triton\nimport triton.language as tl\nprint('new file')\n"
+    helper += "@triton.jit\ndef times(x, y):\n    return y * x\n"
     root = project.root
     diff = make_diff(root, root / "main.py", before, after) + make_diff(root, root / "extra.py", None, helper)
     status, run = verify(project, project.write("mine.patch", diff), "--", sys.executable, "-u", "main.py")
