@@ -10,13 +10,18 @@ from pathlib import Path
 
 import pytest
 
+from hyperloom.agents.kernel.backends.tune.forms import Branch, form_for
+from hyperloom.agents.kernel.backends.tune.kernel_source import KernelSource
+from hyperloom.agents.kernel.backends.tune.knobs import shipped_config
 from hyperloom.judge.baseline import establish
 from hyperloom.judge.judge import Judge
 from hyperloom.judge.workers import Workers
 from hyperloom.patches.diff import make_diff
 from hyperloom.records.judging import Variant
+from hyperloom.records.run import Conditions
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
+from hyperloom.targets import target_named
 from hyperloom.workload import workload as workloads
 from hyperloom.workload.capture import Wanted, capture
 from hyperloom.workload.python import describe
@@ -65,15 +70,14 @@ class Project:
             "id"
         ]
 
-    def record(self, text, *functions, gpu=False, **settings):
-        from hyperloom.records.run import Conditions
-        from hyperloom.targets import TARGETS
-
+    def record(self, text, *functions, gpu=False, target="MI355X", **settings):
         settings, command = Settings(**settings), self.program(text)
         if gpu:
             workload = workloads.command_workload(command, settings)
         else:
-            conditions = Conditions(workload="test", target=TARGETS[0], measured=False, torch="", triton="")
+            conditions = Conditions(
+                workload="test", target=target_named(target), measured=False, torch="", triton=""
+            )
             workload = workloads.Workload(command=command, conditions=conditions)
         wanted = [Wanted(function=name, path=None, calls=0, is_profiled=False) for name in functions]
         folder = RunFolder.create(self.root / "runs")
@@ -95,6 +99,19 @@ class Recorded:
 
     def cases(self, function):
         return self.capture.recordings[function].cases
+
+    def form(self, function, target=None):
+        cases = self.cases(function)
+        return form_for(cases, KernelSource.of(cases[0].launch), target or self.conditions.target)
+
+    def tuned(self, function, target=None, **changes):
+        """The tuner's patch for the shipped config with these changes."""
+        [case], form, root = self.cases(function), self.form(function, target), self.project.root
+        knobs = [*form.knobs, *(each.knob for each in form.rewrites(case))]
+        config = dict(shipped_config(knobs, case.launch, target or self.conditions.target))
+        assert changes.keys() <= config.keys()
+        diff = form.diff([Branch(form.guard(case), tuple((config | changes).items()), case)], root)
+        return Variant(backend="tune", summary="", diff=diff, root=root)
 
     def arguments(self, case):
         from hyperloom.runtime import arguments, blobs

@@ -5,14 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from hyperloom.agents.kernel.backends.tune.forms import Branch, form_for
-from hyperloom.agents.kernel.backends.tune.knobs import Knob, shipped_config
-from hyperloom.agents.kernel.backends.tune.search import best_first, descend
-from hyperloom.patches.diff import apply_diff, make_diff
-from hyperloom.records.judging import Variant
+from hyperloom.patches.diff import apply_diff
 from hyperloom.targets import target_named
 
-MI355X = target_named("MI355X")
 TILED = ["constant_kernel", "autotuned_kernel", "heuristic_kernel", "splat_kernel", "partial_sums_kernel"]
 TILED += ["unmasked_kernel", "scale_kernel", "accumulate_kernel"]
 
@@ -36,33 +31,25 @@ def recorded(new_project):
         yield recorded
 
 
-def tuned(recorded, kernel, target=MI355X, **changes):
-    [case] = recorded.cases(kernel)
-    form, root = form_for([case], target), recorded.project.root
-    config = dict(shipped_config(form.knobs, case.launch, target)) | changes
-    text = form.render([Branch(form.guard(case), tuple(config.items()), case)])
-    return Variant(backend="tune", summary="", diff=make_diff(root, form.path, form.text, text), root=root)
-
-
 @pytest.mark.parametrize("kernel", TILED)
 def test_a_tile_is_found_and_threaded_through_the_launcher(recorded, kernel):
     judge = recorded.judge(kernel)
     for block in (16, 64) if kernel != "scale_kernel" else (16, 128):
-        verdict = judge.confirm(tuned(recorded, kernel, BLOCK=block))
+        verdict = judge.confirm(recorded.tuned(kernel, BLOCK=block))
         assert (verdict.decision, verdict.checked) == ("unmeasured", True), verdict.detail
 
 
 @pytest.mark.parametrize("kernel", ["callers_kernel", "negate_kernel"])
 def test_only_options_are_free_where_the_caller_or_a_fixed_grid_sets_the_tile(recorded, kernel):
-    assert "BLOCK" not in [knob.name for knob in form_for(recorded.cases(kernel), MI355X).knobs]
-    verdict = recorded.judge(kernel).confirm(tuned(recorded, kernel, num_warps=8))
+    assert "BLOCK" not in [knob.name for knob in recorded.form(kernel).knobs]
+    verdict = recorded.judge(kernel).confirm(recorded.tuned(kernel, num_warps=8))
     assert (verdict.decision, verdict.checked) == ("unmeasured", False)
     assert "only launch options" in verdict.detail
 
 
 @pytest.mark.parametrize("kernel", [*TILED, "callers_kernel", "negate_kernel"])
 def test_another_gpu_launches_as_before(recorded, kernel):
-    verdict = recorded.judge(kernel).confirm(tuned(recorded, kernel, target_named("H100"), num_warps=8))
+    verdict = recorded.judge(kernel).confirm(recorded.tuned(kernel, target_named("H100"), num_warps=8))
     assert verdict.untouched
 
 
@@ -77,14 +64,14 @@ def test_another_gpu_launches_as_before(recorded, kernel):
 )
 def test_a_guard_ranges_over_tokens_and_pins_what_a_tile_must_divide(recorded, kernel, terms):
     [case] = recorded.cases(kernel)
-    assert list(form_for([case], MI355X).guard(case)) == terms
+    assert list(recorded.form(kernel).guard(case)) == terms
 
 
 @pytest.mark.parametrize("tool", [["git", "apply"], ["patch", "--binary", "-p1", "-i"]])
 def test_a_patch_applies_and_keeps_comments_and_line_endings(recorded, tool, tmp_path):
     if not shutil.which(tool[0]):
         pytest.skip(f"needs {tool[0]}")
-    variant = tuned(recorded, "constant_kernel", BLOCK=64)
+    variant = recorded.tuned("constant_kernel", BLOCK=64)
     (tmp_path / "tuned.patch").write_bytes(variant.diff.encode())
     shutil.copy(variant.root / "launchers.py", tmp_path)
     subprocess.run([*tool, "tuned.patch"], cwd=tmp_path, check=True, capture_output=True)
@@ -92,17 +79,3 @@ def test_a_patch_applies_and_keeps_comments_and_line_endings(recorded, tool, tmp
     assert text == apply_diff(variant.diff, variant.root)[0].text
     assert text.startswith("\ufeffimport torch\r\n") and text.count("\n") == text.count("\r\n")
     assert "    # The grid: größe / TILE.\r\n    programs = " in text
-
-
-def test_the_search_crosses_a_ridge_that_single_steps_cannot():
-    knobs = [Knob("tile", (16, 32, 64, 128, 256)), Knob("warps", (1, 2, 4, 8, 16))]
-
-    def rank(configs):
-        return {each: each[0][1] / 32 if each[0][1] == 16 * each[1][1] else 0.5 for each in configs}
-
-    ranks = descend((("tile", 32), ("warps", 2)), knobs, rank, list)
-    assert best_first(ranks)[0] == (("tile", 256), ("warps", 16))
-
-
-def test_the_search_stops_when_the_budget_does():
-    assert descend((("tile", 32),), [Knob("tile", (16, 32, 64))], lambda configs: {}, list) == {}

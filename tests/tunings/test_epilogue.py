@@ -20,7 +20,9 @@ PLAIN = "total = tl.dot(tl.exp(tl.load(a)), tl.load(b), total)"
 def epilogue(ending, loop=PLAIN, relu=False):
     [kernel] = ast.parse(KERNEL.format(loop, textwrap.indent(ending, "    "))).body
     tensors = dict.fromkeys("abcd", TensorType((16,), "float32"))
-    return epilogue_of(kernel, Launch(Definition("", "", 1), (), (), tensors, {}, {"RELU": relu}, {}, (), {}))
+    return epilogue_of(
+        kernel, Launch(Definition("", "", 1), (), (), tensors, {}, {"RELU": relu}, {}, (), {}, False, ())
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from hyperloom.agents.kernel.backends.backend import Task
+from hyperloom.agents.kernel.backends.budget import Budget
 from hyperloom.agents.kernel.backends.tune import tune
 from hyperloom.orchestrator.branch import Branches
 from hyperloom.orchestrator.graph import checkpointer
@@ -58,11 +59,11 @@ class Runs:
         }
 
     def search(self, cases=((40, ""),), peak=PEAK, broken=None, affordable=None, **changes):
-        def screen(variant, cases, thorough=False):
+        def screen(variant, cases, thorough=False, to_beat=0):
             config = self.config_of(variant)
             self.tried.append(config)
             if len(self.tried) == affordable:
-                object.__setattr__(task, "deadline", 0)
+                task.budget.deadline = 0
             named = {"backend": "tune", "summary": variant.summary, "patch": ""}
             if config == broken:
                 return Attempt(**named, outcome="wrong")
@@ -78,9 +79,9 @@ class Runs:
             baseline=Baseline(cases=based, method=changes.pop("method", "graph")),
             source_roots=(),
             noise_floor=0.02,
-            width=1,
+            budget=Budget(changes.pop("deadline", math.inf), 1),
             tunings=self.database,
-            **{"target": MI355X, "deadline": math.inf, "triton": "3.6.0"} | changes,
+            **{"target": MI355X, "triton": "3.6.0"} | changes,
         )
         self.proposal = tune(task, screen)
         return self.proposal

@@ -70,10 +70,11 @@ def establish(recording: Recording, workers: Workers) -> Baseline | Verdict:
             return Verdict(decision="inconclusive", detail=f"No recorded call can check a variant: {cause}.")
         verb = "run" if workers.measured else f"compile for {workers.target.arch}"
         return Verdict(decision="failed", detail=f"The original does not {verb}: {cause}")
+    copy_us = sum(each.case.calls * each.copy_us for each in usable)
     return Baseline(
         cases=tuple(sorted(usable, key=lambda each: -each.weight)),
         method=timer.method if workers.measured else None,
-        bandwidth=timer.copy_us / sum(each.weight for each in usable) if workers.measured else None,
+        bandwidth=copy_us / sum(each.weight for each in usable) if workers.measured else None,
         notes=tuple(f"The case {shapes_of(case)} is left out: {error}." for case, error in unusable),
     )
 
@@ -92,7 +93,6 @@ class _OriginalTimer:
         self._workers = workers
         self._bytes_per_us = 0.0
         self.method: Method = "graph"
-        self.copy_us = 0.0
 
     def run(self, base: BaseCase) -> BaseCase:
         case = base.case
@@ -101,12 +101,16 @@ class _OriginalTimer:
             check_s, moved = worker.last_duration_s, surveyed.moved_bytes
             time_us = self._time(case, worker)
             self._bytes_per_us = self._bytes_per_us or LARGE_COPY / self._copy(LARGE_COPY, worker)
-            self.copy_us += case.calls * (
-                moved / self._bytes_per_us if moved > LARGE_COPY else self._copy(moved, worker)
-            )
+            copy_us = moved / self._bytes_per_us if moved > LARGE_COPY else self._copy(moved, worker)
         # Up to a cache's worth of writes need not reach memory within the call.
         bound_us = max(0, moved - self._workers.target.cache) / (self._bytes_per_us * PEAK_OVER_COPY)
-        found = {"trial": trial, "time_us": time_us, "check_s": check_s, "bound_us": bound_us}
+        found = {
+            "trial": trial,
+            "time_us": time_us,
+            "check_s": check_s,
+            "copy_us": copy_us,
+            "bound_us": bound_us,
+        }
         return base.model_copy(update=found)
 
     def _time(self, case: Case, worker: Worker) -> float:

@@ -27,6 +27,9 @@ QUICK, THOROUGH, CONFIRMING = (2, 3), (10, 3), (30, 3)
 SLOWER_THAN_ORIGINAL = 8
 """A step may take this many times as long as it took the original, on top of the patience setting."""
 STALLED = 0.2
+HOPELESS = 0.7
+TOLERABLE_SPILLS = 128
+"""The fastest config often spills a few registers. None that spills many is worth timing."""
 
 
 class Judge:
@@ -47,14 +50,16 @@ class Judge:
         self._started = 0
         self._lock = threading.Lock()
 
-    def screen(self, variant: Variant, cases: Sequence[BaseCase], thorough: bool = False) -> Attempt:
-        """A search's look at a variant. Safe to call from many threads."""
+    def screen(
+        self, variant: Variant, cases: Sequence[BaseCase], thorough: bool = False, to_beat: float = 0
+    ) -> Attempt:
+        """A search's look at a variant, cut short if it is far from `to_beat`. Thread-safe."""
         with self._lock:
             self._started += 1
             patch = self._save(f"attempts/{self._started:04}.patch", variant.diff)
         found: dict[str, Any]
         try:
-            found = self._screen(apply_diff(variant.diff, variant.root), cases, thorough)
+            found = self._screen(apply_diff(variant.diff, variant.root), cases, thorough, to_beat)
         except WrongError as error:
             found = {"outcome": "wrong", "detail": str(error)}
         except (UnfitError, UnprovedError) as error:
@@ -83,15 +88,24 @@ class Judge:
         except (UnfitError, WorkerError, PatchError) as error:
             return Verdict(decision="failed", detail=f"The variant failed: {error}")
 
-    def _screen(self, files: list[Patched], cases: Sequence[BaseCase], thorough: bool) -> dict[str, Any]:
+    def _screen(
+        self, files: list[Patched], cases: Sequence[BaseCase], thorough: bool, to_beat: float
+    ) -> dict[str, Any]:
         overlay = overlay_of(files)
-        resources = self._compile(overlay, cases)
+        resources = self._compile(overlay, cases, is_hasty=not thorough and self._workers.measured)
         if self._workers.measured:
             with self._workers.runner() as worker:
                 self._check(worker, overlay, cases)
-                effort = THOROUGH if thorough else QUICK
-                timed = [self._time(worker, each, ({}, overlay), effort).samples_us for each in cases]
-            ratio = speedup([each.case.calls for each in cases], *zip(*timed, strict=True)).estimate
+                timed = []
+                for count, base in enumerate(cases, 1):
+                    timed.append(
+                        self._time(worker, base, ({}, overlay), THOROUGH if thorough else QUICK).samples_us
+                    )
+                    ratio = speedup(
+                        [each.case.calls for each in cases[:count]], *zip(*timed, strict=True)
+                    ).estimate
+                    if ratio < HOPELESS * to_beat:
+                        break
             return {"outcome": "timed", "speedup": ratio, "rank": ratio}
         rank = sum(promise(each, self._workers.target) for each in resources) / len(resources)
         registers = max((launch.registers for launch in resources[0]), default=0)
@@ -103,10 +117,12 @@ class Judge:
             return {"outcome": "compiled", "detail": f"{detail}; not checked: {reason}", "rank": rank}
         return {"outcome": "checked", "detail": detail, "rank": rank}
 
-    def _compile(self, overlay: Overlay, cases: Sequence[BaseCase]) -> list[tuple[Resources, ...]]:
+    def _compile(
+        self, overlay: Overlay, cases: Sequence[BaseCase], is_hasty: bool = False
+    ) -> list[tuple[Resources, ...]]:
         """With a GPU, this fills the cache, so that the GPU never waits for the compiler."""
         compiled = []
-        limit_s = self._limit(max(each.compile_s for each in self.baseline.cases))
+        limit_s = self._limit(max(each.compile_s for each in self.baseline.cases)) / (2 if is_hasty else 1)
         for each in (each for each in cases if each.resources):
             try:
                 with self._workers.compiler() as worker:
@@ -121,7 +137,10 @@ class Judge:
                     continue
                 raise
             changed = [launch for launch in launches if launch not in each.resources]
-            require_fit(changed, self._workers.target, math.inf if self._workers.measured else 0)
+            spills = (
+                sum(launch.spills for launch in each.resources) + TOLERABLE_SPILLS if is_hasty else math.inf
+            )
+            require_fit(changed, self._workers.target, spills if self._workers.measured else 0)
             compiled.append(launches)
         return compiled
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hyperloom.agents.kernel.backends import BACKENDS
 from hyperloom.agents.kernel.backends.backend import Task
+from hyperloom.agents.kernel.backends.budget import Budget
 from hyperloom.judge.baseline import establish
 from hyperloom.judge.judge import Judge
 from hyperloom.judge.workers import Workers
@@ -25,6 +26,7 @@ from hyperloom.store.tuning_memory import remember
 from hyperloom.text import counted
 
 AT_BANDWIDTH = 0.8
+TIMING_QUEUE = 3
 
 
 @dataclasses.dataclass
@@ -38,7 +40,7 @@ class Branches:
         self._lock = threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="hyperloom-", ignore_cleanup_errors=True)
         self._shared: Workers | None = None
-        self._deadline: float | None = None
+        self._budget: Budget | None = None
         self._tunings = TuningDatabase.under(self.settings.runs_dir)
 
     def close(self) -> None:
@@ -63,15 +65,17 @@ class Branches:
         assert branch.baseline and self.conditions
         self.progress.stage(branch.function, "searching")
         workers, judge = self._workers(branch), self._judge(branch)
-        # The branches share the workers, so they share one deadline too.
-        self._deadline = self._deadline or time.monotonic() + self.settings.budget_s
+        started = time.monotonic()
+        with self._lock:
+            # A few more than there are compilers, so that none idles while its variant is timed.
+            width = workers.width + TIMING_QUEUE * workers.measured
+            self._budget = self._budget or Budget(started + self.settings.budget_s, width)
         task = Task(
             baseline=branch.baseline,
             target=workers.target,
             source_roots=self.settings.source_roots,
             noise_floor=self.settings.noise_floor,
-            deadline=self._deadline,
-            width=workers.width,
+            budget=self._budget,
             triton=self.conditions.triton,
             tunings=self._tunings,
         )
@@ -81,7 +85,13 @@ class Branches:
         notes = branch.notes + tuple(note for proposal in proposals for note in proposal.notes)
         verdict = None if finalist else _without_finalist(attempts)
         findings = tuple(found for each in proposals if each.finalist is finalist for found in each.findings)
-        update = {"finalist": finalist, "attempts": attempts, "notes": notes, "verdict": verdict}
+        update = {
+            "finalist": finalist,
+            "attempts": attempts,
+            "notes": notes,
+            "verdict": verdict,
+            "search_s": round(time.monotonic() - started, 1),
+        }
         return branch.model_copy(update=update | {"findings": findings})
 
     def confirm(self, branch: Branch) -> Branch:

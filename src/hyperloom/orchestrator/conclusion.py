@@ -88,5 +88,6 @@ def dispatched(
         patch_base=branch.patch_base,
         cases=verdict.cases,
         remarks=notes,
+        search_s=branch.search_s,
         attempts=branch.attempts,
     )

@@ -25,6 +25,7 @@ class Branch(Record):
     finalist: Variant | None = None
     findings: tuple[Finding, ...] = ()
     attempts: tuple[Attempt, ...] = ()
+    search_s: float = 0
     notes: tuple[str, ...] = ()
     verdict: Verdict | None = None
     patch_base: dict[str, str | None] = {}

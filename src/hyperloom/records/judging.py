@@ -32,6 +32,8 @@ class BaseCase(Record):
     trial: Trial = Trial()
     """The inputs on which a search checks it."""
     time_us: float | None = None
+    copy_us: float = 0
+    """What a plain copy of its tensors takes."""
     bound_us: float = 0
     resources: tuple[Resources, ...] = ()
     """Empty if the launcher cannot be compiled away from the GPU."""

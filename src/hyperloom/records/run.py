@@ -30,6 +30,7 @@ class Dispatched(Kernel):
     """The SHA-256 of each file that the patch was judged against. None for one that it creates."""
     cases: tuple[CaseResult, ...]
     remarks: tuple[str, ...]
+    search_s: float = 0
     attempts: tuple[Attempt, ...]
 
 

@@ -47,7 +47,7 @@ def _rocmlir_lines(row: RocmlirRow) -> list[str]:
 
 
 def _spelled(knobs: Knobs) -> str:
-    return ", ".join(f"{name}={value}" for name, value in knobs.items())
+    return ", ".join(f"{name}={value}" for name, value in knobs.items() if value != 0)
 
 
 def _triton(tuning: TritonTuning) -> dict[str, object]:

@@ -63,6 +63,8 @@ class Call:
             ),
             wrappers=tuple(map(_wrapper, layers[:-1])),
             autotuned=_scalars(tuners[0].best_config.all_kwargs()) if tuners else {},
+            has_grid_function=callable(self.grid),
+            helpers=tuple(map(definition_of, reach_of(self.function)[0][1:])),
         )
 
 
@@ -114,6 +116,27 @@ def definition_of(function: Any) -> Definition:
         lines, first = [], code.co_firstlineno
     below = next((index for index, line in enumerate(lines) if line.lstrip().startswith("def ")), 0)
     return Definition(code.co_name, os.path.realpath(code.co_filename), first + below)
+
+
+@functools.lru_cache(maxsize=256)
+def reach_of(kernel: Any) -> tuple[list[Any], list[Any]]:
+    """A kernel's function with the device functions that it reaches, and the constants that they read."""
+    functions, constants = [kernel], []
+    for function in functions:
+        names, scopes = function.__code__.co_names, [function.__globals__]
+        for scope in scopes:
+            for value in (scope[name] for name in names if name in scope):
+                kind = type(value).__name__
+                if kind == "module" and value.__name__.partition(".")[0] != "triton":
+                    scopes += [vars(value)] * all(each is not vars(value) for each in scopes)
+                elif kind == "constexpr":
+                    constants.append(value)
+                elif kind.endswith(("JITFunction", "InterpretedFunction")):
+                    is_new = value.fn not in functions and not value.fn.__code__.co_filename.startswith(
+                        _INTERNAL
+                    )
+                    functions += [value.fn] * is_new
+    return functions, constants
 
 
 def tensor_type(tensor: Any) -> TensorType:

@@ -21,6 +21,10 @@ class Statement:
     def reads(self) -> frozenset[str]:
         return frozenset(_reads(self.node))
 
+    @functools.cached_property
+    def imports_triton_language(self) -> bool:
+        return isinstance(self.node, ast.Import) and self.node.names[0].name == "triton.language"
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -33,7 +37,12 @@ class Outline:
 
     def needed_by(self, name: str) -> tuple[list[Statement], set[str]]:
         """The statements in file order, and every name that they read."""
-        names, chosen, pending = {name}, set(), [name]
+        # Triton's interpreter wants `tl` among a function's globals, even if the function never names it.
+        names, chosen, pending = (
+            {name},
+            {each for each in self.statements if each.imports_triton_language},
+            [name],
+        )
         while pending:
             wanted = pending.pop()
             for statement in self.statements:

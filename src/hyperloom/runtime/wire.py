@@ -86,6 +86,9 @@ class Launch:
     wrappers: tuple[Wrapper, ...]
     """Outermost first."""
     autotuned: dict[str, Scalar]
+    has_grid_function: bool
+    helpers: tuple[Definition, ...]
+    """The device functions that the kernel reaches, apart from Triton's own."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 
-from hyperloom.runtime.launches import Call, Watcher
+from hyperloom.runtime.launches import Call, Watcher, reach_of
 from hyperloom.runtime.requests import Change, Resources
 from hyperloom.runtime.resources import resources_of
 from hyperloom.runtime.wire import Case, Launch, Scalar
@@ -78,25 +78,8 @@ class Witness(Watcher):
 
 def _source(function: Any) -> str:
     """A kernel's text without its decorators, with the device functions and constants that it reads."""
-    reached, parts = [function], []
-    for each in reached:
-        parts.append(_text(each))
-        modules = [each.__globals__.get(name) for name in each.__code__.co_names]
-        scopes = [
-            each.__globals__,
-            *(
-                vars(module)
-                for module in modules
-                if inspect.ismodule(module) and not module.__name__.startswith("triton")
-            ),
-        ]
-        for value in (scope[name] for scope in scopes for name in each.__code__.co_names if name in scope):
-            kind = type(value).__name__
-            if kind == "constexpr":
-                parts.append(repr(value))
-            elif kind.endswith(("JITFunction", "InterpretedFunction")) and value.fn not in reached:
-                reached.append(value.fn)
-    return "".join(parts)
+    functions, constants = reach_of(function)
+    return "".join([*map(_text, functions), *map(repr, constants)])
 
 
 @functools.lru_cache(maxsize=1024)

@@ -6,7 +6,7 @@ import re
 from hyperloom.records.tuning import Knobs, RocmlirRow, TritonProblem, TuningKey
 
 CHIP = re.compile(r"gfx[0-9a-z]+")
-_SPLIT_K_KNOB = re.compile(r"(^|[._])(split_?k|k_?splits?)(_?factor)?$", re.IGNORECASE)
+SPLIT_K_KNOB = re.compile(r"(^|[._])(split_?k|k_?splits?)(_?factor)?$", re.IGNORECASE)
 _SHORT_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _ATOMIC_ADDS = (
     (r"gfx950|gfx12\w\w|sm_(9\d|\d{3})\w?", {"f32", "f16", "bf16"}),
@@ -17,7 +17,7 @@ _ATOMIC_ADDS = (
 
 def tuning_key(problem: TritonProblem | RocmlirRow) -> TuningKey:
     if isinstance(problem, RocmlirRow):
-        inferred = _can_split(problem.arch, (problem.output_dtype,), problem.has_linear_epilogue)
+        inferred = supports_split_k(problem.arch, (problem.output_dtype,), problem.has_linear_epilogue)
         return TuningKey(
             tool="rocmlir",
             kernel=problem.operation,
@@ -38,15 +38,15 @@ def tuning_key(problem: TritonProblem | RocmlirRow) -> TuningKey:
         version=problem.triton,
         dtypes=json.dumps(problem.dtypes, sort_keys=True),
         shape=json.dumps(problem.shape.model_dump(), sort_keys=True),
-        supports_split_k=_can_split(problem.arch, problem.output_dtypes, problem.has_linear_epilogue),
+        supports_split_k=supports_split_k(problem.arch, problem.output_dtypes, problem.has_linear_epilogue),
     )
 
 
 def without_split_k(knobs: Knobs) -> Knobs:
-    return {name: 1 if _SPLIT_K_KNOB.search(name) else value for name, value in knobs.items()}
+    return {name: 1 if SPLIT_K_KNOB.search(name) else value for name, value in knobs.items()}
 
 
-def _can_split(arch: str, output_dtypes: tuple[str, ...], has_linear_epilogue: bool) -> bool:
+def supports_split_k(arch: str, output_dtypes: tuple[str, ...], has_linear_epilogue: bool) -> bool:
     """Each split finishes its part of the sum alone, and adds it to the output atomically."""
     chip = found[0] if (found := CHIP.search(arch)) else arch
     addable = next((dtypes for chips, dtypes in _ATOMIC_ADDS if re.fullmatch(chips, chip)), set())

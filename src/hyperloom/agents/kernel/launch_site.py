@@ -8,7 +8,9 @@ from dataclasses import dataclass
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
+@functools.lru_cache(maxsize=32)
 def parse(text: str) -> ast.Module:
+    """The tree is shared, so nothing may change it."""
     return ast.parse(text.removeprefix("\ufeff"))
 
 
@@ -16,6 +18,21 @@ def names_in(node: ast.AST, context: type[ast.expr_context] = ast.Load) -> set[s
     return {
         each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context)
     }
+
+
+def names_taken(node: ast.AST) -> set[str]:
+    declared = (
+        getattr(each, "arg", None) or getattr(each, "name", None)
+        for each in ast.walk(node)
+        if isinstance(each, ast.arg | Function)
+    )
+    return names_in(node) | names_in(node, ast.Store) | set(filter(None, declared))
+
+
+def unused_name(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def same(one: ast.AST, other: ast.AST) -> bool:

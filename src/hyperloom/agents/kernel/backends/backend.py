@@ -1,9 +1,11 @@
 """What a backend is given, and what it returns."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from hyperloom.agents.kernel.backends.budget import Budget
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Attempt, BaseCase, Baseline, Variant
 from hyperloom.records.tuning import Finding
@@ -11,15 +13,13 @@ from hyperloom.runtime.wire import Target
 from hyperloom.store.tuning_database import TuningDatabase
 
 
-class Task(Record):
+@dataclass(frozen=True)
+class Task:
     baseline: Baseline
     target: Target
     source_roots: tuple[Path, ...]
     noise_floor: float
-    deadline: float
-    """On the monotonic clock."""
-    width: int
-    """How many variants the judge can work on at once."""
+    budget: Budget
     triton: str
     tunings: TuningDatabase
 
@@ -32,7 +32,9 @@ class Proposal(Record):
 
 
 class Screen(Protocol):
-    def __call__(self, variant: Variant, cases: Sequence[BaseCase], thorough: bool = False) -> Attempt: ...
+    def __call__(
+        self, variant: Variant, cases: Sequence[BaseCase], thorough: bool = False, to_beat: float = 0
+    ) -> Attempt: ...
 
 
 class Backend(Protocol):

@@ -4,7 +4,7 @@ import ast
 import itertools
 from collections.abc import Sequence
 
-from hyperloom.agents.kernel.launch_site import parse
+from hyperloom.agents.kernel.launch_site import Function, parse
 from hyperloom.patches.diff import lines_of
 
 WIDTH = 100
@@ -42,9 +42,41 @@ class Editor:
             (start, start, "".join(indent * bool(each) + each + self._newline for each in lines))
         )
 
+    def swap(self, node: ast.expr, text: str) -> str:
+        """Replaces a node, and returns what stood there, with the edits made to it so far."""
+        start, end = self._span(node)
+        inner = [edit for edit in self._edits if start <= edit[0] and edit[1] <= end]
+        self._edits = [edit for edit in self._edits if edit not in inner] + [(start, end, text)]
+        return self._applied(inner, start, end)
+
+    def replace_around(self, outer: ast.stmt, inner: ast.expr, before: str, after: str) -> None:
+        """Leaves `inner` open to other edits."""
+        (start, end), (inner_start, inner_end) = self._span(outer), self._span(inner)
+        self._edits += [(start, inner_start, before), (inner_end, end, after)]
+
+    def insert_below(self, line: int, lines: Sequence[str]) -> None:
+        start, gap = self._starts[line], "" if self._lines[line - 1].endswith("\n") else self._newline
+        self._edits.append((start, start, gap + "".join(each + self._newline for each in lines)))
+
+    def add_parameters(self, function: Function, texts: Sequence[str]) -> None:
+        arguments = function.args
+        last = arguments.args[-1]
+        tail = arguments.defaults[-1] if arguments.defaults else last
+        end, line = self._span(tail)[1], tail.end_lineno or 0
+        if (
+            self._text[end : self._starts[line]].partition("#")[0].strip() == ","
+            and last.lineno > function.lineno
+        ):
+            self.insert_below(line, [f"{self.indent_of(last.lineno)}{each}," for each in texts])
+        else:
+            self._edits.append((end, end, "".join(f", {each}" for each in texts)))
+
     def add_argument(self, call: ast.Call, text: str) -> None:
-        last = max(_arguments(call), key=lambda node: (node.lineno, node.col_offset))
         closing = self._span(call)[1] - 1
+        if not _arguments(call):
+            self._edits.append((closing, closing, text))
+            return
+        last = max(_arguments(call), key=lambda node: (node.lineno, node.col_offset))
         between = "".join(
             line.partition("#")[0] for line in lines_of(self._text[self._span(last)[1] : closing])
         )
@@ -87,13 +119,16 @@ class Editor:
         return text[: len(text) - len(text.lstrip(" \t"))]
 
     def result(self) -> str:
-        parts, position = [self._bom], 0
-        for start, end, text in sorted(self._edits, key=lambda edit: edit[:2]):
+        return self._bom + self._applied(self._edits, 0, len(self._text))
+
+    def _applied(self, edits: Sequence[tuple[int, int, str]], position: int, stop: int) -> str:
+        parts = []
+        for start, end, text in sorted(edits, key=lambda edit: edit[:2]):
             parts += [self._text[position:start], text]
             position = end
-        return "".join(parts) + self._text[position:]
+        return "".join(parts) + self._text[position:stop]
 
-    def _span(self, node: ast.expr | ast.keyword) -> tuple[int, int]:
+    def _span(self, node: ast.expr | ast.keyword | ast.stmt | ast.arg) -> tuple[int, int]:
         def offset(line: int, column: int) -> int:  # `ast` counts columns in bytes.
             return self._starts[line - 1] + len(self._lines[line - 1].encode()[:column].decode())
 

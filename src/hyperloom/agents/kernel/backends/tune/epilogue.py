@@ -1,13 +1,15 @@
 """Follows a kernel's sums to its stores. Split-K needs that way to be linear."""
 
 import ast
+import dataclasses
 import enum
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.usage import called
 from hyperloom.agents.kernel.launch_site import Function, names_in
-from hyperloom.runtime.wire import Launch
+from hyperloom.runtime.wire import Launch, Scalar, Target
+from hyperloom.store.tuning_key import supports_split_k
 
 PRODUCTS = {"dot", "dot_scaled"}
 OTHER_REDUCTIONS = {"max", "min", "argmax", "argmin", "reduce", "softmax", "cumsum", "associative_scan"}
@@ -35,6 +37,7 @@ class Epilogue:
     is_linear: bool
     """False too for a kernel with no sum, and wherever the source leaves doubt."""
     outputs: frozenset[str]
+    inputs: frozenset[str]
 
 
 Scope = dict[str, Value]
@@ -44,7 +47,17 @@ def epilogue_of(kernel: Function, launch: Launch) -> Epilogue:
     flow = _Flow(kernel, launch)
     flow.run(kernel.body, {name: Value(points_into=frozenset([name])) for name in launch.tensors})
     is_linear = flow.stored == Dependence.LINEAR and not flow.written & flow.read
-    return Epilogue(is_linear, frozenset(flow.written))
+    return Epilogue(is_linear, frozenset(flow.written), frozenset(flow.read))
+
+
+def can_split(kernel: Function, launch: Launch, target: Target) -> bool:
+    """Whatever the constants that no guard pins, such as the name of an activation."""
+    pinned: dict[str, Scalar] = {
+        name: value for name, value in launch.constexprs.items() if isinstance(value, int)
+    }
+    epilogue = epilogue_of(kernel, dataclasses.replace(launch, constexprs=pinned))
+    dtypes = tuple(launch.tensors[name].dtype for name in epilogue.outputs)
+    return supports_split_k(target.arch, dtypes, epilogue.is_linear)
 
 
 def _joined(values: Iterable[Value], is_linear: bool = True) -> Value:

@@ -92,10 +92,13 @@ def terms_at(
     launch = cases[0].launch
     knob_uses = [node for knob in knobs for _, node in knob.uses]
     pinned: dict[str, ast.expr] = {}
+    in_configs: list[Term] = []
     for name in pinned_names(cases, knobs, usage):
         passed = site.arguments.get(name)
         if passed is None and name in launch.scalars:
             return None
+        if passed is None and name in usage.shaping:
+            in_configs += [_pin_in(each, name) for each in site.splats if isinstance(each, ast.Name)]
         if passed is None or ".stride(" in ast.unparse(passed):
             continue
         if not any(node in knob_uses for part in site.feeding(passed) for node in ast.walk(part)):
@@ -118,7 +121,7 @@ def terms_at(
         if isinstance(passed, ast.Name) or not _variables(passed) <= variables
     ]
     rows = [_range(each, exact=False, is_essential=False) for each in row_counts(site, cases)]
-    return [*_dtypes(site, cases), *pins, *ranges, *rows]
+    return [*_dtypes(site, cases), *pins, *in_configs, *ranges, *rows]
 
 
 def _passed_as(site: LaunchSite, node: ast.expr) -> set[str]:
@@ -136,6 +139,13 @@ def _pin(passed: ast.expr, name: str) -> Term:
         case ast.Compare(left=left, ops=[ast.IsNot()], comparators=[ast.Constant(value=None)]):
             return Term(left, lambda subject, case: f"{subject} is {'not ' * bool(value_of(name, case))}None")
     return Term(passed, lambda subject, case: equals(subject, value_of(name, case)))
+
+
+def _pin_in(config: ast.expr, name: str) -> Term:
+    def test(subject: str, case: Case) -> str:
+        return f'{subject}.get("{name}", {value_of(name, case)}) == {value_of(name, case)}'
+
+    return Term(config, test, is_essential=False)
 
 
 def _range(extent: ast.expr, exact: bool, is_essential: bool = True) -> Term:

@@ -3,16 +3,19 @@
 import ast
 import enum
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.usage import Usage, division
 from hyperloom.agents.kernel.launch_site import LaunchSite, names_in, same
 from hyperloom.runtime.wire import Launch, Target
+from hyperloom.store.tuning_key import SPLIT_K_KNOB
 
 TILE_NAME = re.compile(r"BLOCK|TILE|^GROUP_(SIZE_)?M$|^B[A-Z]$", re.IGNORECASE)
 SHAPE_QUERIES = {"shape", "size", "numel", "stride", "element_size", "dtype", "ndim", "dim"}
 LARGEST_TILE = 1 << 15
 MOST_STAGES = 6
+MOST_SPLITS = 16
 Config = tuple[tuple[str, int], ...]
 
 
@@ -30,38 +33,94 @@ class Knob:
     is_tile: bool = False
     uses: tuple[tuple[int, ast.expr], ...] = ()
     """Where else the launcher reads the same value, by step: in the grid, say."""
+    first: int = 0
+    """For what is off at 0, the value to switch it on with."""
+    family: str = ""
+    """Only one knob of a family is on at a time."""
+    requires: Config = ()
+    load: int = 0
+    """1 if a higher value needs more registers or shared memory, and -1 if fewer."""
+    least_gain: float = 1.01
+    """What it must bring to be worth switching on."""
 
 
 def option_knobs(usage: Usage, target: Target) -> list[Knob]:
     warps = tuple(1 << power for power in range(6) if target.warp_size << power <= 1024)
-    stages = [Knob("num_stages", tuple(range(1, MOST_STAGES + 1)))] if usage.may_loop else []
-    return [Knob("num_warps", warps), *stages]
+    knobs = [Knob("num_warps", warps, load=-1)]
+    knobs += [Knob("num_stages", tuple(range(1, MOST_STAGES + 1)), load=1)] * usage.may_loop
+    if target.backend == "hip":
+        knobs += [Knob("waves_per_eu", (0, 1, 2, 3, 4, 6, 8), first=2)]
+        knobs += [Knob("matrix_instr_nonkdim", (0, 16, 32), first=16)] * usage.has_product
+        knobs += [Knob("kpack", (0, 2), first=2)] * (usage.has_product and target.arch != "gfx950")
+    return knobs
 
 
-def tile_knobs(site: LaunchSite, launch: Launch, usage: Usage) -> list[Knob]:
+def tile_knobs(site: LaunchSite, launch: Launch, usage: Usage, may_split: bool) -> list[Knob]:
     knobs: list[Knob] = []
     for name, value in launch.constexprs.items():
-        is_tile = name in usage.shaping or TILE_NAME.search(name)
+        is_split = bool(SPLIT_K_KNOB.search(name))
+        is_tile = (
+            may_split and _is_in_grid(site, name)
+            if is_split
+            else name in usage.shaping or TILE_NAME.search(name)
+        )
         if not is_tile or type(value) is not int or value < 1 or value.bit_count() != 1:
             continue
         uses = _uses(site, name)
         in_grid = _is_in_grid(site, name)
         steps_through_data = in_grid or any(step == name for _, step in usage.tiling)
         origin = _origin(site, launch, name)
-        if origin == Origin.CALLER or (origin == Origin.SHAPES and not steps_through_data):
+        # A config that is handed over whole is fixed only where data was sorted for it.
+        is_config = name not in site.arguments and site.splats and name not in usage.laid_out
+        if origin == Origin.CALLER and not (is_config and (steps_through_data or name not in usage.shaping)):
             continue
+        if origin == Origin.SHAPES and not steps_through_data:
+            continue
+        if twins := _free_twins(site, launch, usage, name):
+            uses = tuple(use for use in uses if name in usage.scaling_program and use[1] not in twins)
         if name in usage.scaling_program and not in_grid:
             continue
         if any(node is taken for _, node in uses for knob in knobs for _, taken in knob.uses):
             continue  # One value feeds two parameters, and the first has claimed it.
-        knobs.append(Knob(name, tuple(1 << power for power in range(LARGEST_TILE.bit_length())), True, uses))
+        values = tuple(
+            1 << power for power in range((MOST_SPLITS if is_split else LARGEST_TILE).bit_length())
+        )
+        knobs.append(Knob(name, values, True, uses, load=int(name in usage.shaping)))
     return knobs
 
 
-def shipped_config(knobs: list[Knob], launch: Launch, target: Target) -> Config:
+def shipped_config(knobs: Sequence[Knob], launch: Launch, target: Target) -> Config:
     defaults = {"num_warps": 4, "num_stages": 2 if target.backend == "hip" else 3}
     values = defaults | launch.scalars | launch.constexprs | launch.options
-    return tuple((knob.name, int(values[knob.name] or 0)) for knob in knobs)
+    return tuple((knob.name, int(values.get(knob.name) or 0)) for knob in knobs)
+
+
+def in_use(config: Config, knobs: Sequence[Knob], launch: Launch) -> dict[str, int]:
+    """The values of these knobs, without what is off and was never on."""
+    values = dict(config)
+    return {
+        knob.name: values[knob.name] or int(knob.name == "kpack")
+        for knob in knobs
+        if values[knob.name] or launch.options.get(knob.name)
+    }
+
+
+def _free_twins(site: LaunchSite, launch: Launch, usage: Usage, name: str) -> list[ast.expr]:
+    """The arguments that share one variable, if each is a tile and the grid is the variable's only other use."""
+    passed = site.arguments.get(name)
+    sharing = {
+        key: each
+        for key, each in site.arguments.items()
+        if isinstance(passed, ast.Name) and same(each, passed)
+    }
+    grid = [node for part in site.feeding(site.grid) for node in ast.walk(part)]
+    steps = {step for _, step in usage.tiling}
+    is_free = (
+        len(sharing.keys() & usage.scaling_program) == 1
+        and sharing.keys() <= launch.constexprs.keys() & (usage.scaling_program | steps)
+        and all(node in grid or node in sharing.values() for _, node in _uses(site, name))
+    )
+    return list(sharing.values()) if is_free and len(sharing) > 1 else []
 
 
 def _origin(site: LaunchSite, launch: Launch, name: str) -> Origin:
@@ -111,9 +170,10 @@ def _assigned(
 def _uses(site: LaunchSite, name: str) -> tuple[tuple[int, ast.expr], ...]:
     passed = site.arguments.get(name)
     grid = [node for part in site.feeding(site.grid) for node in ast.walk(part)]
-    if passed is None:  # It comes through `**config`, and the grid may read `config[name]`.
+    if passed is None:  # It comes through `**config`, and the launcher may read `config[name]` too.
         wanted = [ast.Subscript(splat, ast.Constant(name), ast.Load()) for splat in site.splats]
-        matches = [node for node in grid if any(same(node, each) for each in wanted)]
+        everywhere = (node for step in site.steps for part in step.parts for node in ast.walk(part))
+        matches = [node for node in everywhere if any(same(node, each) for each in wanted)]
     elif isinstance(passed, ast.Constant):
         matches = [pair[1] for node in grid if (pair := division(node)) and same(pair[1], passed)]
     else:

@@ -8,6 +8,7 @@ from pathlib import Path
 from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.tune.epilogue import epilogue_of
 from hyperloom.agents.kernel.backends.tune.forms import Form
+from hyperloom.agents.kernel.backends.tune.kernel_source import KernelSource
 from hyperloom.agents.kernel.launch_site import Function, function_at, names_in, parse
 from hyperloom.patches.diff import read_text
 from hyperloom.records.tuning import ShapeClass, TritonProblem
@@ -17,15 +18,10 @@ from hyperloom.runtime.wire import Case, Launch
 class Problems:
     """Reads the sources once, for all the calls from one line of one launcher."""
 
-    def __init__(self, task: Task, form: Form, case: Case) -> None:
+    def __init__(self, task: Task, form: Form, source: KernelSource, case: Case) -> None:
         self._task, self._form = task, form
-        defined = case.launch.kernel
-        module = parse(read_text(Path(defined.path)))
-        kernel = function_at(module, defined.function, defined.line)
-        if kernel is None:
-            raise SyntaxError(f"{defined.path} no longer defines {defined.function}")
-        self._kernel = kernel
-        parts = _with_what_it_names(kernel, module)
+        self._kernel = source.kernel
+        parts = [*_with_what_it_names(source.kernel, parse(source.text)), *source.helpers]
         if case.level == "launcher":
             site = case.site
             parts += filter(None, [function_at(parse(read_text(Path(site.path))), site.function, site.line)])

@@ -1,10 +1,12 @@
 """Remembered tunings as starting points for one group's search."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.knobs import Config, Knob
-from hyperloom.records.tuning import Knobs, Recalled
+from hyperloom.records.tuning import Recalled
+from hyperloom.runtime.wire import Scalar
 
 MOST_BORROWED = 4
 
@@ -19,22 +21,24 @@ class Starts:
     borrowed: tuple[Config, ...]
 
 
-def starts_from(recalled: Recalled, knobs: Sequence[Knob], shipped: Config) -> Starts:
-    def fitted(stored: Knobs) -> Config:
-        values = (stored.get(knob.name) for knob in knobs)
-        return tuple(
-            (name, value if isinstance(value, int) and value in knob.values else default)
-            for knob, value, (name, default) in zip(knobs, values, shipped, strict=True)
-        )
+def fitted(stored: Mapping[str, Scalar], knobs: Sequence[Knob], shipped: Config) -> Config:
+    values = (stored.get(knob.name) for knob in knobs)
+    return tuple(
+        (name, value if isinstance(value, int) and value in knob.values else default)
+        for knob, value, (name, default) in zip(knobs, values, shipped, strict=True)
+    )
 
+
+def starts_from(recalled: Recalled, knobs: Sequence[Knob], shipped: Config) -> Starts:
+    fit = functools.partial(fitted, knobs=knobs, shipped=shipped)
     exact = recalled.exact
     # An autotuner or a config file can change what ships, while the source stays the same.
     ranked = [exact.winner or exact.shipped, exact.nearest_miss or exact.shipped] if exact else []
-    best = next((each for each in map(fitted, ranked) if each != shipped), shipped)
-    borrowed = [each for each in dict.fromkeys(map(fitted, recalled.borrowed)) if each not in (shipped, best)]
+    best = next((each for each in map(fit, ranked) if each != shipped), shipped)
+    borrowed = [each for each in dict.fromkeys(map(fit, recalled.borrowed)) if each not in (shipped, best)]
     return Starts(
         remembered=None if best == shipped else best,
-        has_won=bool(exact and exact.winner and fitted(exact.winner) == best),
+        has_won=bool(exact and exact.winner and fit(exact.winner) == best),
         is_final=bool(exact and exact.is_complete and exact.shipped.keys() == dict(shipped).keys()),
         borrowed=tuple(borrowed[:MOST_BORROWED]),
     )

@@ -1,21 +1,24 @@
 """Tunes each range of shapes on its own, and joins the winners into one patch."""
 
 import threading
-import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.backend import Proposal, Screen, Task
+from hyperloom.agents.kernel.backends.budget import Claim
 from hyperloom.agents.kernel.backends.tune.forms import Branch, Form, form_for
+from hyperloom.agents.kernel.backends.tune.group import Group, explore
 from hyperloom.agents.kernel.backends.tune.guard import Guard
-from hyperloom.agents.kernel.backends.tune.knobs import Config, shipped_config
+from hyperloom.agents.kernel.backends.tune.kernel_source import KernelSource
+from hyperloom.agents.kernel.backends.tune.knobs import Config, in_use, shipped_config
 from hyperloom.agents.kernel.backends.tune.problem import Problems
-from hyperloom.agents.kernel.backends.tune.search import Ranks, best_first, descend, neighbours
-from hyperloom.agents.kernel.backends.tune.starts import starts_from
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import GRID, DeclinedError
+from hyperloom.agents.kernel.backends.tune.search import GAIN, moved, moves, score
+from hyperloom.agents.kernel.backends.tune.starts import Starts, fitted, starts_from
 from hyperloom.errors import InputError
-from hyperloom.patches.diff import make_diff, patch_root
+from hyperloom.patches.diff import patch_root
 from hyperloom.records.judging import Attempt, BaseCase, Variant
 from hyperloom.records.tuning import Finding, Recalled
 from hyperloom.store.tuning_memory import recall
@@ -25,196 +28,212 @@ MOST_GROUPS = 12
 LEAST_SHARE = 0.01
 CASES_PER_GROUP = 2
 FINALISTS = 3
-
-
-@dataclass(frozen=True)
-class Group:
-    """The cases that one guard admits, heaviest first."""
-
-    guard: Guard
-    cases: tuple[BaseCase, ...]
-
-    @property
-    def weight(self) -> float:
-        return sum(each.weight for each in self.cases)
+RAN_OUT = "the budget ran out before the search ended; a larger --budget may find more"
 
 
 @dataclass(frozen=True)
 class Best:
     """A group's best config other than the shipped one, which may be better still."""
 
-    branch: Branch
+    group: Group
+    config: Config
     attempt: Attempt
     finding: Finding | None = None
     """None where nothing was timed."""
 
 
 def tune(task: Task, screen: Screen) -> Proposal:
-    lines = Counter[int]()
-    for each in task.baseline.cases:
-        lines[each.case.site.line] += round(each.weight)
-    cases = [each for each in task.baseline.cases if each.case.site.line == lines.most_common(1)[0][0]]
+    cases = _from_busiest_line(task.baseline.cases)
     try:
-        form = form_for([each.case for each in cases], task.target)
-        problems = Problems(task, form, cases[0].case) if form else None
+        source = KernelSource.of(cases[0].case.launch)
+        form = form_for([each.case for each in cases], source, task.target)
+        problems = Problems(task, form, source, cases[0].case) if form else None
     except (OSError, UnicodeDecodeError, SyntaxError) as error:
         return Proposal(finalist=None, notes=(f"Its source cannot be read: {error}",))
     if form is None or problems is None or not form.knobs:
         return Proposal(finalist=None, notes=("No tile size or launch option of it can be changed.",))
-    by_guard = defaultdict(list)
-    for each in cases:
-        by_guard[form.guard(each.case)].append(each)
-    groups = sorted(
-        (Group(guard, tuple(members)) for guard, members in by_guard.items()), key=lambda each: -each.weight
-    )
-    total = sum(each.weight for each in task.baseline.cases)
-    groups = [
-        group for group in groups[:MOST_GROUPS] if group is groups[0] or group.weight >= LEAST_SHARE * total
-    ]
-    notes = [f"Knobs: {', '.join(knob.name for knob in form.knobs)}."]
+    with ThreadPoolExecutor(task.budget.width) as trials, ThreadPoolExecutor(MOST_GROUPS) as searches:
+        tuner = Tuner(task, form, source, problems, screen, trials)
+        groups = tuner.groups(cases)
+        winners = [each for each in searches.map(tuner.winner, groups) if each]
+    notes = [f"Knobs: {', '.join(dict.fromkeys(knob.name for each in groups for knob in each.knobs))}."]
     if left := len(task.baseline.cases) - sum(len(group.cases) for group in groups):
         notes.append(f"The shipped config stays on {counted(left, 'minor case')}, which the search left out.")
-    with ThreadPoolExecutor(task.width) as trials, ThreadPoolExecutor(len(groups)) as searches:
-        tuner = Tuner(task, form, problems, screen, trials)
-        winners = [each for each in searches.map(tuner.winner, groups) if each]
-    notes += tuner.database_notes(len(groups))
-    if tuner.ran_out:
-        notes.append("The budget ran out before the search ended; a larger --budget may find more.")
     # With no gain anywhere, the nearest miss still goes to the judge, whose figure the report then gives.
     chosen = [each for each in winners if tuner.is_gain(each.attempt)] or winners[:1]
     return Proposal(
-        finalist=tuner.variant([each.branch for each in chosen]) if chosen else None,
-        notes=tuple(notes),
+        finalist=tuner.variant([(each.group, each.config) for each in chosen]) if chosen else None,
+        notes=(*notes, *tuner.notes(len(groups))),
         findings=tuple(each.finding for each in winners if each.finding),
     )
 
 
+def _from_busiest_line(cases: Sequence[BaseCase]) -> list[BaseCase]:
+    by_line = defaultdict(list)
+    for each in cases:
+        by_line[each.case.site.path, each.case.site.line, each.case.level].append(each)
+    return max(by_line.values(), key=lambda members: sum(each.weight for each in members))
+
+
 class Tuner:
     def __init__(
-        self, task: Task, form: Form, problems: Problems, screen: Screen, trials: ThreadPoolExecutor
+        self,
+        task: Task,
+        form: Form,
+        source: KernelSource,
+        problems: Problems,
+        screen: Screen,
+        trials: ThreadPoolExecutor,
     ) -> None:
-        self._task, self._form, self._screen, self._trials = task, form, screen, trials
+        self._task, self._form, self._problems, self._screen, self._trials = (
+            task,
+            form,
+            problems,
+            screen,
+            trials,
+        )
         self._root = patch_root(form.path, task.source_roots)
-        self._compiling: dict[Config, threading.Lock] = {}
-        self._unfit: set[Config] = set()
-        self._leaders: dict[Guard, tuple[float, Config]] = {}
-        self._problems = problems
+        self._may_rewrite = source.path.is_relative_to(self._root)
+        self._compiling: dict[str, threading.Lock] = {}
+        self._leaders: dict[Guard, Config] = {}
         self._database_error: InputError | None = None
-        self._spared: set[Guard] = set()
-        self._seeded: set[Guard] = set()
-        self.ran_out: set[Guard] = set()
+        self._remarks: dict[str, set[Guard]] = defaultdict(set)
 
-    def variant(self, branches: Sequence[Branch]) -> Variant:
-        form = self._form
-        summary = "; ".join(", ".join(f"{name}={value}" for name, value in each.config) for each in branches)
-        diff = make_diff(self._root, form.path, form.text, form.render(branches))
-        return Variant(backend="tune", summary=summary, diff=diff, root=self._root)
+    def groups(self, cases: Sequence[BaseCase]) -> list[Group]:
+        by_guard = defaultdict(list)
+        for each in cases:
+            by_guard[self._form.guard(each.case)].append(each)
+        groups = []
+        for guard, members in by_guard.items():
+            case = members[0].case
+            rewrites = self._form.rewrites(case) if self._may_rewrite else []
+            knobs = (*self._form.knobs, *(each.knob for each in rewrites if each.is_promising))
+            groups.append(
+                Group(guard, tuple(members), knobs, shipped_config(knobs, case.launch, self._task.target))
+            )
+        groups.sort(key=lambda each: -each.weight)
+        least = LEAST_SHARE * sum(each.weight for each in self._task.baseline.cases)
+        return groups[:1] + [group for group in groups[1:MOST_GROUPS] if group.weight >= least]
+
+    def variant(self, choices: Sequence[tuple[Group, Config]]) -> Variant:
+        branches = [Branch(group.guard, config, group.cases[0].case) for group, config in choices]
+        summary = "; ".join(
+            ", ".join(f"{name}={value}" for name, value in _named(*choice).items()) for choice in choices
+        )
+        return Variant(
+            backend="tune", summary=summary, diff=self._form.diff(branches, self._root), root=self._root
+        )
 
     def is_gain(self, attempt: Attempt) -> bool:
         return (attempt.speedup or float("inf")) > 1 + self._task.noise_floor
 
-    def database_notes(self, groups: int) -> list[str]:
-        notes = [f"No remembered tuning was used: {self._database_error}."] if self._database_error else []
-        for guards, what in (
-            (self._spared, "an earlier search's result was timed again, in place of a new search"),
-            (self._seeded, "the search started from remembered configs"),
-        ):
-            notes += [f"On {len(guards)} of {counted(groups, 'shape range')}, {what}."] if guards else []
-        return notes
-
-    def winner(self, group: Group) -> Best | None:
-        start = shipped_config(self._form.knobs, group.cases[0].case.launch, self._task.target)
-        return (
-            self._untimed(group, start) if self._task.baseline.method is None else self._timed(group, start)
+    def notes(self, groups: int) -> list[str]:
+        notes = [
+            f"On {len(where)} of {counted(groups, 'shape range')}, {what}."
+            for what, where in self._remarks.items()
+        ]
+        return notes + [f"No remembered tuning was used: {self._database_error}."] * bool(
+            self._database_error
         )
 
-    def _timed(self, group: Group, start: Config) -> Best | None:
+    def winner(self, group: Group) -> Best | None:
+        return self._untimed(group) if self._task.baseline.method is None else self._timed(group)
+
+    def _timed(self, group: Group) -> Best | None:
         problem = self._problems.of([each.case for each in group.cases])
         try:
             recalled = recall(self._task.tunings, problem)
         except InputError as error:
             recalled, self._database_error = Recalled(), error
-        starts = starts_from(recalled, self._form.knobs, start)
+        starts = starts_from(recalled, group.knobs, group.shipped)
         # Even with no budget left, so that a hurried run does not lose what a long one found.
         again = self._examine(group, starts.remembered) if starts.remembered else None
-        passed = [again] if again else []
+        passed, is_complete = [again] if again else [], True
         if again and starts.is_final and (self.is_gain(again.attempt) or not starts.has_won):
-            self._spared.add(group.guard)
+            self._remarks["an earlier search's result was timed again, in place of a new search"].add(
+                group.guard
+            )
         else:
-            known = self._rank(group, list(starts.borrowed))
-            if starts.remembered:
-                known[starts.remembered] = again.attempt.rank if again else None
-            finalists = [each for each in self._descend(group, start, known) if each != starts.remembered]
+            finalists, is_complete = self._search(group, starts, again)
             passed += filter(None, (self._examine(group, each) for each in finalists))
-        best = max(passed, key=lambda each: each.attempt.rank or 0, default=None)
+        best = max(
+            passed, key=lambda each: score(each.config, group.knobs, each.attempt.rank or 0), default=None
+        )
         if best is None:
             return None
         finding = Finding(
             problem=problem,
             cases=tuple(each.case.name for each in group.cases),
-            shipped=dict(start),
-            best=dict(best.branch.config),
+            shipped=dict(group.shipped),
+            best=dict(_named(group, best.config)),
             is_gain=self.is_gain(best.attempt),
-            is_complete=group.guard not in self.ran_out,
+            is_complete=is_complete,
             started_from=recalled.exact,
         )
-        return Best(best.branch, best.attempt, finding)
+        return Best(group, best.config, best.attempt, finding)
 
-    def _descend(self, group: Group, start: Config, known: Ranks) -> list[Config]:
-        """`known` is handed over as the first round's result, so the descent goes on from the best of it."""
-        first = [known] if known else []
-        if known:
-            self._seeded.add(group.guard)
+    def _search(self, group: Group, starts: Starts, again: Best | None) -> tuple[list[Config], bool]:
+        def hints() -> list[Config]:
+            """What leads on the other shapes is compiled already, and often good here too."""
+            leaders = list(self._leaders.values())
+            return [*starts.borrowed, *(fitted(dict(each), group.knobs, group.shipped) for each in leaders)]
 
-        def rank(configs: list[Config]) -> Ranks:
-            return first.pop() if first else self._rank(group, configs)
+        def attempt(config: Config) -> Attempt:
+            try:
+                variant = self.variant([(group, config)])
+            except DeclinedError as error:  # Two rewrites that each apply alone.
+                return Attempt(backend="tune", summary="", patch="", outcome="failed", detail=str(error))
+            # Shapes mostly share a binary, so one compiles it while the others wait for the cache.
+            with self._compiling.setdefault(variant.summary, threading.Lock()):
+                found = self._screen(variant, group.cases[:CASES_PER_GROUP], to_beat=search.best_speedup)
+            if (found.rank or 0) > search.best_speedup * GAIN:
+                self._leaders[group.guard] = config
+            return found
 
-        return best_first(descend(start, self._form.knobs, rank, self._hints))[:FINALISTS]
+        search = group.search(hints)
+        if starts.remembered:
+            search.tell(starts.remembered, again.attempt.rank if again else None)
+        if starts.remembered or starts.borrowed:
+            self._remarks["the search started from remembered configs"].add(group.guard)
+        is_complete = explore(search, attempt, self._task.budget, group.recoverable, self._trials)
+        if not is_complete:
+            self._remarks[RAN_OUT].add(group.guard)
+        return [each for each in search.leaders[:FINALISTS] if each != starts.remembered], is_complete
 
-    def _untimed(self, group: Group, start: Config) -> Best | None:
-        """The compiler's figures are too weak a guide for a descent."""
-        knobs = self._form.knobs
+    def _untimed(self, group: Group) -> Best | None:
+        """The compiler's figures are too weak a guide for a search, so this makes one move."""
+        knobs, budget = group.knobs, self._task.budget
 
-        def tiles(config: Config) -> list[int]:
-            return [value for knob, (_, value) in zip(knobs, config, strict=True) if knob.is_tile]
+        def rank(config: Config) -> float | None:
+            if not budget.take_turn(Claim(group.recoverable)):
+                self._remarks[RAN_OUT].add(group.guard)
+                return None
+            try:
+                return self._screen(self.variant([(group, config)]), group.cases[:CASES_PER_GROUP]).rank
+            finally:
+                budget.end_turn()
 
-        # New tiles go first, as only they can be checked.
-        nearby = neighbours(start, knobs)
-        retiled = [each for each in nearby if tiles(each) != tiles(start)]
-        order = best_first(self._rank(group, retiled)) or best_first(
-            self._rank(group, nearby[len(retiled) :])
-        )
-        return next(filter(None, (self._examine(group, each) for each in order)), None)
+        # A change of tiles or of the grid goes first, as the interpreter can check it.
+        rings = defaultdict(list)
+        for move in moves(group.shipped, knobs):
+            knob = knobs[move[0]]
+            if not knob.first or (knob.family == GRID and knob.load):
+                rings[0 if knob.is_tile else 1 if knob.first else 2].append(moved(group.shipped, move, knobs))
+        for _, ring in sorted(rings.items()):
+            ranks = {
+                config: each
+                for config, each in zip(ring, self._trials.map(rank, ring), strict=True)
+                if each is not None
+            }
+            for config in sorted(ranks, key=lambda each: -ranks[each]):
+                if best := self._examine(group, config):
+                    return best
+        return None
 
     def _examine(self, group: Group, config: Config) -> Best | None:
-        branch = Branch(group.guard, config, group.cases[0].case)
-        attempt = self._screen(self.variant([branch]), group.cases, thorough=True)
-        return None if attempt.rank is None else Best(branch, attempt)
+        attempt = self._screen(self.variant([(group, config)]), group.cases, thorough=True)
+        return None if attempt.rank is None else Best(group, config, attempt)
 
-    def _hints(self) -> list[Config]:
-        """What leads on the other shapes is compiled already, and often good here too."""
-        return [config for _, config in list(self._leaders.values())]
 
-    def _rank(self, group: Group, configs: list[Config]) -> Ranks:
-        attempts = zip(
-            configs, self._trials.map(lambda config: self._try(group, config), configs), strict=True
-        )
-        ranks = {config: found[0] for config, found in attempts if found}
-        for config, rank in ranks.items():
-            if rank and rank > self._leaders.get(group.guard, (1.0,))[0]:
-                self._leaders[group.guard] = rank, config
-        return ranks
-
-    def _try(self, group: Group, config: Config) -> tuple[float | None] | None:
-        # Shapes mostly share a binary, so one compiles it while the others wait for the cache.
-        with self._compiling.setdefault(config, threading.Lock()):
-            if config in self._unfit:
-                return (None,)
-            if time.monotonic() > self._task.deadline:
-                self.ran_out.add(group.guard)
-                return None
-            branch = Branch(group.guard, config, group.cases[0].case)
-            attempt = self._screen(self.variant([branch]), group.cases[:CASES_PER_GROUP])
-            if attempt.outcome == "dropped":
-                self._unfit.add(config)
-            return (attempt.rank,)
+def _named(group: Group, config: Config) -> dict[str, int]:
+    return in_use(config, group.knobs, group.cases[0].case.launch)

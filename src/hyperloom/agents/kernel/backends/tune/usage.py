@@ -1,6 +1,7 @@
 """How a kernel's body uses its parameters."""
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.launch_site import Function, names_in
@@ -19,7 +20,10 @@ class Usage:
     """Sizes that a mask or a boundary check keeps to."""
     scaling_program: frozenset[str]
     """Names that a program's id is multiplied by, so that the grid has to know them."""
+    laid_out: frozenset[str]
+    """Those of them whose program also looks something up by its id, in a table made for that tile."""
     may_loop: bool
+    has_product: bool
 
 
 def called(node: ast.AST) -> str:
@@ -40,11 +44,15 @@ def division(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
     return None
 
 
-def usage_of(kernel: Function) -> Usage:
+def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
     shaping, compared, scaling = set[str](), set[str](), set[str]()
     tiling = set[tuple[str, str]]()
     nodes = [node for statement in kernel.body for node in ast.walk(statement)]
-    ids = _program_ids(nodes)
+    ids, laid_out = _program_ids(nodes), set[str]()
+    addresses = [
+        node.args[0] for node in nodes if isinstance(node, ast.Call) and called(node) == "load" and node.args
+    ]
+    indices = {name for each in addresses for name in names_in(each)} & ids
     for node in nodes:
         if called(node) in SHAPING_CALLS:
             shaping |= names_in(node)
@@ -59,18 +67,17 @@ def usage_of(kernel: Function) -> Usage:
             for one, other in ((node.left, node.right), (node.right, node.left)):
                 if isinstance(other, ast.Name) and (called(one) == "program_id" or ast.unparse(one) in ids):
                     scaling.add(other.id)
+                    laid_out |= {other.id} if names_in(one) & indices else set()
     is_persistent = any(called(node) == "num_programs" for node in nodes)
-    may_loop = any(
-        isinstance(node, ast.For | ast.While)
-        or (isinstance(node, ast.Call) and isinstance(node.func, ast.Name))
-        for node in nodes
-    )
+    reached = nodes + [node for helper in helpers for node in ast.walk(helper)]
     return Usage(
         frozenset(shaping),
         frozenset(tiling),
         frozenset(compared),
         frozenset(() if is_persistent else scaling),
-        may_loop,
+        frozenset(laid_out),
+        may_loop=any(isinstance(node, ast.For | ast.While) for node in reached),
+        has_product=any(called(node) in ("dot", "dot_scaled") for node in reached),
     )
 
 

@@ -1,0 +1,52 @@
+"""Mechanical changes to a kernel's source. Each is made to a copy, so the shipped kernel stays as it is."""
+
+import ast
+from collections.abc import Sequence
+
+from hyperloom.agents.kernel.backends.tune.rewrites import (
+    accumulate,
+    fold,
+    hints,
+    masks,
+    order,
+    plain_dot,
+    rows,
+    split_k,
+    widen,
+)
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError, Draft, Rewrite, Subject
+from hyperloom.agents.kernel.launch_site import names_taken
+
+# In the order of application. Those that read a program's id as the source meant it come first.
+OFFERS = (
+    masks.offer,
+    order.offer_reversal,
+    split_k.offer,
+    plain_dot.offer,
+    accumulate.offer,
+    hints.offer,
+    rows.offer,
+    widen.offer,
+    order.offer_locality,
+    fold.offer,
+)
+
+
+def rewrites_for(subject: Subject) -> list[Rewrite]:
+    """Those whose preconditions hold."""
+    found = []
+    for rewrite in (each for offer in OFFERS for each in offer(subject)):
+        try:
+            ast.parse(rewritten(subject, [rewrite], "trial"))
+        except (DeclinedError, SyntaxError):
+            continue
+        found += [rewrite] * (rewrite.knob.name not in names_taken(subject.kernel))
+    return found
+
+
+def rewritten(subject: Subject, rewrites: Sequence[Rewrite], name: str) -> str:
+    """The source of the copy, with the device functions that it gains."""
+    draft = Draft.of(subject, name)
+    for rewrite in rewrites:
+        draft = rewrite.apply(draft.with_parameters(rewrite.parameters))
+    return draft.source

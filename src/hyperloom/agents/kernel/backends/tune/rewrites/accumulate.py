@@ -1,0 +1,45 @@
+"""`total += tl.dot(a, b)` becomes `total = tl.dot(a, b, acc=total)`."""
+
+import ast
+from collections.abc import Iterator
+
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Draft, Rewrite, Subject, argument, switch
+from hyperloom.agents.kernel.backends.tune.usage import called
+from hyperloom.agents.kernel.launch_site import Function, names_in
+
+ACC_POSITION = {"dot": 2, "dot_scaled": 6}
+PRODUCTS = "products"
+"""The family of the rewrites that change a product."""
+
+
+def offer(subject: Subject) -> Iterator[Rewrite]:
+    if list(_sums(subject.kernel)):
+        yield Rewrite(switch("ACCUMULATE", PRODUCTS), _accumulating)
+
+
+def zeroed_names(kernel: Function, dtype: str = "") -> set[str]:
+    """The names that start as `tl.zeros`."""
+    assignments = (node for node in ast.walk(kernel) if isinstance(node, ast.Assign))
+    return {
+        name
+        for each in assignments
+        if called(each.value) == "zeros" and dtype in ast.unparse(each.value)
+        for name in names_in(each, ast.Store)
+    }
+
+
+def _sums(kernel: Function) -> Iterator[tuple[ast.stmt, str, ast.Call]]:
+    totals = zeroed_names(kernel, "tl.float32")
+    for node in ast.walk(kernel):
+        match node:
+            case ast.AugAssign(target=ast.Name(id=total), op=ast.Add(), value=ast.Call() as call):
+                position = ACC_POSITION.get(called(call))
+                if position and total in totals and not argument(call, position, "acc"):
+                    yield node, total, call
+
+
+def _accumulating(draft: Draft) -> Draft:
+    for statement, total, call in _sums(draft.kernel):
+        draft.editor.replace_around(statement, call, f"{total} = ", "")
+        draft.editor.add_argument(call, f"acc={total}")
+    return draft.edited()

@@ -1,0 +1,80 @@
+"""Program ids, which keep their old meaning when a rewrite changes how programs are launched."""
+
+import ast
+import math
+from collections.abc import Callable, Mapping
+
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
+    Draft,
+    Subject,
+    argument,
+    calls_in,
+    has_call,
+)
+from hyperloom.agents.kernel.backends.tune.usage import called
+from hyperloom.agents.kernel.launch_site import Function, names_in, names_taken, unused_name
+
+Test = Callable[[ast.AST], bool]
+QUERIES = ("program_id", "num_programs")
+WAITING = ("atomic_cas", "atomic_xchg", "gdc_wait", "gdc_launch_dependents")
+BUSY_PROGRAMS_PER_UNIT = 8
+
+
+def axis_of(node: ast.AST, query: str = "program_id") -> int | None:
+    axis = argument(node, 0, "axis") if isinstance(node, ast.Call) and called(node) == query else None
+    return axis.value if isinstance(axis, ast.Constant) and isinstance(axis.value, int) else None
+
+
+def can_renumber(subject: Subject) -> bool:
+    """Not if an id is read where no edit reaches, or if programs may wait for one another."""
+    functions = (subject.kernel, *subject.helpers)
+    source = " ".join(map(ast.unparse, functions))
+    return (
+        all(axis_of(call, called(call)) is not None for call in calls_in(subject.kernel, *QUERIES))
+        and not any(has_call(helper, *QUERIES) for helper in subject.helpers)
+        and not any(has_call(function, *WAITING) for function in functions)
+        and not any(word in source for word in ("volatile", "ctaid", "'acquire'", "'acq_rel'"))
+        and subject.launch.options.get("num_ctas", 1) == 1
+    )
+
+
+def used_axes(subject: Subject) -> list[int]:
+    read = set(map(axis_of, calls_in(subject.kernel)))
+    return [axis for axis in range(len(subject.launch.grid)) if axis in read]
+
+
+def has_many_programs(subject: Subject) -> bool:
+    return math.prod(subject.launch.grid) >= BUSY_PROGRAMS_PER_UNIT * subject.target.compute_units
+
+
+def count_parameter(subject: Subject, axis: int) -> str:
+    return unused_name(f"programs_{axis}", names_taken(subject.kernel))
+
+
+def renumber(draft: Draft, ids: Mapping[int, str], counts: Mapping[int, str]) -> None:
+    for call in calls_in(draft.kernel, *QUERIES):
+        replacements = ids if called(call) == "program_id" else counts
+        if (axis := axis_of(call, called(call))) is not None and axis in replacements:
+            draft.editor.replace(call, replacements[axis])
+
+
+def as_tensor(number: str) -> str:
+    """Triton turns an argument that equals 1 into a constant, which has no `.to`."""
+    return f"tl.cast({number}, tl.int32)"
+
+
+def dependence(kernel: Function, is_source: Test, is_barrier: Test = lambda node: False) -> Test:
+    """Tells whether an expression may be computed from a source, other than through a barrier."""
+    names = set[str]()
+
+    def depends(node: ast.AST) -> bool:
+        if isinstance(node, ast.Name):
+            return node.id in names and isinstance(node.ctx, ast.Load)
+        return is_source(node) or (not is_barrier(node) and any(map(depends, ast.iter_child_nodes(node))))
+
+    assignments = [each for each in ast.walk(kernel) if isinstance(each, ast.Assign | ast.AugAssign)]
+    while (
+        new := {name for each in assignments if depends(each) for name in names_in(each, ast.Store)} - names
+    ):
+        names |= new
+    return depends

@@ -1,0 +1,177 @@
+"""Several programs become the rows of one tile.
+
+A program's id becomes a column of ids. What follows from it gains a leading axis by broadcasting, so only
+reductions, masks and branches have to change.
+"""
+
+import ast
+import functools
+from collections.abc import Iterator, Sequence
+
+from hyperloom.agents.kernel.backends.tune.knobs import Knob
+from hyperloom.agents.kernel.backends.tune.rewrites import elementwise, programs
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
+    GRID,
+    DeclinedError,
+    Draft,
+    Regrid,
+    Rewrite,
+    Subject,
+    argument,
+)
+from hyperloom.agents.kernel.backends.tune.usage import called
+from hyperloom.agents.kernel.launch_site import names_in
+
+
+def offer(subject: Subject) -> Iterator[Rewrite]:
+    if programs.can_renumber(subject) and elementwise.has_only_vectors(subject):
+        for axis in programs.used_axes(subject):
+            name, count = f"WIDEN_{axis}", programs.count_parameter(subject, axis)
+            yield Rewrite(
+                Knob(name, (0, 2, 4, 8, 16, 32, 64, 128), first=8, family=GRID, load=1),
+                functools.partial(_widened, axis=axis, width=name, count=count),
+                Regrid(axis, "triton.cdiv({programs}, {knob})", count),
+                programs.has_many_programs(subject) and subject.launch.grid[axis] >= 4,
+            )
+
+
+def _widened(draft: Draft, axis: int, width: str, count: str) -> Draft:
+    ids, live = draft.fresh(f"ids_{axis}"), draft.fresh("live")
+    while (walk := _Walk(draft, axis, live)).choices:
+        choice = walk.choices[0]
+        parts = ", ".join(map(ast.unparse, (choice.test, choice.body, choice.orelse)))
+        draft = Draft(draft.text, draft.helpers, draft.flags)  # Without the walk's edits.
+        draft.editor.replace(choice, f"tl.where({parts})")
+        draft = draft.edited()
+    programs.renumber(draft, {axis: ids}, {axis: programs.as_tensor(count)})
+    draft.prepend(
+        "# Each row of a tile stands for one program of the shipped kernel.",
+        f"{ids} = (tl.program_id({axis}) * {width} + tl.arange(0, {width}))[:, None]",
+        f"{live} = {ids} < {count}",
+    )
+    return draft.edited()
+
+
+class _Walk:
+    """Goes through the kernel in order, knowing which names have the leading axis, and edits it."""
+
+    def __init__(self, draft: Draft, axis: int, live: str) -> None:
+        self._kernel, self._editor, self._axis, self._live = draft.kernel, draft.editor, axis, live
+        self._defined = {each.arg for each in draft.kernel.args.args}
+        self._has_returned = False
+        self.choices: list[ast.IfExp] = []
+        """The conditional expressions that differ by row."""
+        self._block(draft.kernel.body, set(), True)
+
+    def _block(self, block: Sequence[ast.stmt], wide: set[str], edit: bool) -> None:
+        for statement in block:
+            match statement:
+                case ast.If(test=test, body=[ast.Return()], orelse=[]) if self._is_wide(test, wide):
+                    self._leave(statement, test, wide, edit)
+                case ast.If(test=head) | ast.For(iter=head) if self._is_wide(head, wide):
+                    raise DeclinedError("its programs take different paths")
+                case ast.If():
+                    self._expression(statement.test, wide, edit)
+                    other = set(wide)
+                    self._block(statement.body, wide, edit)
+                    self._block(statement.orelse, other, edit)
+                    wide |= other
+                case ast.For():
+                    self._loop(statement, wide, edit)
+                case ast.Assign() | ast.AugAssign() | ast.AnnAssign() | ast.Expr():
+                    self._assign(statement, wide, edit)
+                case ast.Return() | ast.Pass():
+                    pass
+                case _:
+                    raise DeclinedError(f"it has a statement of the kind {type(statement).__name__}")
+
+    def _assign(self, statement: ast.stmt, wide: set[str], edit: bool) -> None:
+        self._expression(statement, wide, edit)
+        match statement:
+            case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+                pairs: list[tuple[ast.AST, ast.AST]] = list(zip(targets, values, strict=False))
+            case _:
+                pairs = [(statement, statement)]
+        for target, is_wide in [(target, self._is_wide(value, wide)) for target, value in pairs]:
+            names = names_in(target, ast.Store)
+            if is_wide:
+                wide |= names
+            elif not isinstance(statement, ast.AugAssign):
+                wide -= names
+            self._defined |= names if edit else set()
+
+    def _loop(self, loop: ast.For, wide: set[str], edit: bool) -> None:
+        self._expression(loop.iter, wide, edit)
+        before, count = set(wide), -1
+        while count != (count := len(wide)):
+            after = set(wide)
+            self._block(loop.body, after, False)
+            wide |= after
+        if edit and (carried := sorted((wide - before) & self._defined)):
+            # A value that a loop carries must have its final shape from the start.
+            lines = [f"{name} = tl.where({self._live}, {name}, {name})" for name in carried]
+            self._editor.insert_above(loop.lineno, lines)
+        self._block(loop.body, set(wide), edit)
+
+    def _leave(self, statement: ast.stmt, test: ast.expr, wide: set[str], edit: bool) -> None:
+        reads_memory = any(called(node) == "load" for node in ast.walk(test))
+        if statement not in self._kernel.body or not isinstance(test, ast.Compare) or reads_memory:
+            raise DeclinedError("it returns in a way that no mask can stand for")
+        self._has_returned = True
+        if edit:
+            self._editor.replace_around(statement, test, f"{self._live} &= ~(", ")")
+
+    def _expression(self, root: ast.AST, wide: set[str], edit: bool) -> None:
+        for node in ast.walk(root):
+            is_wide = self._is_wide(node, wide)
+            if isinstance(node, ast.IfExp) and self._is_wide(node.test, wide):
+                if any(called(each) in ("load", *elementwise.WRITES) for each in ast.walk(node)):
+                    raise DeclinedError("it touches memory on one side of a choice")
+                self.choices += [node] * edit
+            elif is_wide and (isinstance(node, ast.BoolOp) or isinstance(getattr(node, "op", 0), ast.Not)):
+                raise DeclinedError("`and`, `or` and `not` do not work row by row")
+            elif isinstance(node, ast.Call) and called(node) in ("load", *elementwise.WRITES):
+                self._access(node, wide, edit)
+            elif isinstance(node, ast.Call) and is_wide and elementwise.is_reduction(node) and edit:
+                self._reduction(node)
+            elif isinstance(node, ast.Call) and is_wide and ast.unparse(node.func) in ("min", "max"):
+                if len(node.args) != 2:
+                    raise DeclinedError("`min` or `max` has more than two arguments")
+                if edit:
+                    self._editor.replace(node.func, f"tl.{called(node)}imum")
+            elif is_wide and called(node) in elementwise.UNIFORM - {"program_id"}:
+                raise DeclinedError(f"`{called(node)}` needs the same arguments in every row")
+
+    def _access(self, call: ast.Call, wide: set[str], edit: bool) -> None:
+        pointer, is_load = argument(call, 0, "pointer"), called(call) == "load"
+        if pointer is None or not self._is_wide(pointer, wide):
+            if not is_load or self._has_returned or self._is_wide(call, wide):
+                raise DeclinedError("all its programs use one address, and not all alike")
+        elif edit:
+            mask = argument(call, 1 if is_load else 2, "mask")
+            if mask is None:
+                self._editor.add_argument(call, f"mask={self._live}")
+            elif isinstance(mask, ast.Constant) and mask.value is None:
+                self._editor.replace(mask, self._live)
+            elif isinstance(mask, ast.Name):
+                self._editor.wrap(mask, "", f" & {self._live}")
+            else:
+                self._editor.wrap(mask, "(", f") & {self._live}")
+
+    def _reduction(self, call: ast.Call) -> None:
+        position = int(ast.unparse(call.func) == f"tl.{called(call)}")
+        if len(call.args) > position + 1 or {each.arg for each in call.keywords} - {"axis", "dtype"}:
+            raise DeclinedError("a reduction has options")
+        if axis := argument(call, position, "axis"):
+            self._editor.replace(axis, "1")
+        self._editor.add_argument(call, "axis=1, " * (axis is None) + "keep_dims=True")
+
+    def _is_wide(self, node: ast.AST, wide: set[str]) -> bool:
+        if isinstance(node, ast.Name):
+            return node.id in wide and isinstance(node.ctx, ast.Load)
+        if isinstance(node, ast.Attribute) and node.attr in ("dtype", "type"):
+            return False
+        if isinstance(node, ast.Attribute) and node.attr in ("shape", "numel") and names_in(node) & wide:
+            raise DeclinedError("it asks for the size of a tile")
+        children = ast.iter_child_nodes(node)
+        return programs.axis_of(node) == self._axis or any(self._is_wide(each, wide) for each in children)
