@@ -1,0 +1,96 @@
+"""The rival: `triton.autotune` over the shipped kernel's own knobs."""
+
+import itertools
+import math
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+import triton
+from shipping.case import Config, Space
+from shipping.precompile import precompile
+from shipping.subject import Subject
+
+from hyperloom.runtime.timing import Action
+
+DEFAULT_OPTIONS = {"num_warps": 4, "num_stages": 2 if torch.version.hip else 3}
+
+
+@dataclass(frozen=True)
+class Autotuned:
+    pick: Config
+    fault: str | None
+    """How the pick's output is wrong. `triton.autotune` does not look."""
+    best_correct: Config
+    compiles: int
+    """Besides the shipped config."""
+    unusable: int
+    """How many of them failed to compile, took too long, or did not fit the GPU."""
+    wall_s: float
+
+
+def sample(space: Space, shipped: Config, count: int) -> list[Config]:
+    """The shipped config and up to `count` others. A larger count only adds to a smaller one's."""
+    every = [
+        shipped | dict(zip(space.knobs, values, strict=True))
+        for values in itertools.product(*space.knobs.values())
+    ]
+    others = [config for config in every if config != shipped and space.is_sensible(config)]
+    random.Random(0).shuffle(others)
+    return [shipped, *others[:count]]
+
+
+def autotune(subject: Subject, compiles: int) -> Autotuned:
+    started, space, launches = time.monotonic(), subject.case.space, []
+    subject.intercepted(lambda grid, *args, **kwargs: launches.append((grid, args, kwargs)))()
+    [(grid, args, kwargs)] = launches
+    shipped = {name: (DEFAULT_OPTIONS | kwargs)[name] for name in (*space.knobs, *DEFAULT_OPTIONS)}
+    configs = sample(space, shipped, compiles)
+    warmups = [partial(subject.kernel.warmup, *args, grid=grid, **kwargs | config) for config in configs]
+    compiled = list(itertools.compress(configs, precompile(subject.kernel, warmups)))
+    tuner = _tuner(subject, compiled)
+    _through(tuner, subject)()
+    wall_s = time.monotonic() - started
+    # With one config, Triton times nothing.
+    timings = getattr(tuner, "configs_timings", {tuner.best_config: [0.0]})
+    ranked = [
+        compiled[tuner.configs.index(config)]
+        for config in sorted(timings, key=timings.get)
+        if math.isfinite(timings[config][0])
+    ]
+    fault = subject.fault(configured(subject, ranked[0]))
+    correct = (config for config in ranked[1:] if not subject.fault(configured(subject, config)))
+    return Autotuned(
+        pick=ranked[0],
+        fault=fault,
+        best_correct=next(correct, shipped) if fault else ranked[0],
+        compiles=len(configs) - 1,
+        unusable=len(configs) - len(ranked),
+        wall_s=wall_s,
+    )
+
+
+def configured(subject: Subject, config: Config) -> Action:
+    return _through(_tuner(subject, [config]), subject)
+
+
+def _tuner(subject: Subject, configs: Sequence[Config]) -> Any:
+    def as_triton(config: Config) -> triton.Config:
+        tiles = {name: value for name, value in config.items() if name not in DEFAULT_OPTIONS}
+        return triton.Config(tiles, **{name: config[name] for name in DEFAULT_OPTIONS})
+
+    return triton.autotune([as_triton(config) for config in configs], key=[])(subject.kernel)
+
+
+def _through(tuner: Any, subject: Subject) -> Action:
+    space = subject.case.space
+
+    def launch(grid: Any, *args: Any, **kwargs: Any) -> Any:
+        fixed = {name: kwargs[name] for name in kwargs.keys() - {*space.knobs, *DEFAULT_OPTIONS}}
+        return tuner[space.grid or grid](*args, **fixed)
+
+    return subject.intercepted(launch)

@@ -1,0 +1,73 @@
+"""What the benchmark knows about one shipping kernel at one shape."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+PACKAGES = {"sglang-1.0.1": "sglang==1.0.1", "liger-kernel-0.8.7": "liger-kernel==0.8.7"}
+"""Each folder of the sources, and what pip unpacks into it."""
+SGLANG_OPS = Path("sglang-1.0.1/sglang/kernels/ops")
+LIGER_OPS = Path("liger-kernel-0.8.7/liger_kernel/ops")
+
+Arguments = dict[str, Any]
+Config = dict[str, int]
+
+
+@dataclass(frozen=True)
+class Space:
+    """What a careful author would hand to `triton.autotune`."""
+
+    knobs: Mapping[str, tuple[int, ...]]
+    grid: Callable[[Arguments], tuple[int, ...]] | None = None
+    """From the kernel's arguments. None where the launcher's own grid holds for every config."""
+    is_sensible: Callable[[Config], bool] = lambda config: True
+
+
+WARPS_ONLY = Space({"num_warps": (1, 2, 4, 8, 16, 32)})
+"""For a kernel without a loop, whose tile has to span its row."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    name: str
+    file: Path
+    launcher: str
+    kernel: str
+    full: Callable[[], Arguments]
+    small: Callable[[], Arguments]
+    writes: tuple[str, ...] = ()
+    """The arguments through which the launcher gives results."""
+    scratch: tuple[str, ...] = ()
+    """Those that it only works in."""
+    least_bytes: int
+    flops: int
+    dtype: torch.dtype = torch.bfloat16
+    """Whose matmul rate bounds `flops`."""
+    space: Space
+    baseline: float | None = None
+    """The speed-up that a script with grids written for this kernel reached on an H100."""
+
+    def arguments(self, small: bool = False) -> Arguments:
+        torch.manual_seed(0)
+        return self.small() if small else self.full()
+
+    def restorer(self, arguments: Arguments) -> Callable[[], None]:
+        """Undoes a call, so that the next does not find its answer already in its output buffers."""
+        unwritten = {name: arguments[name].clone() for name in self.writes + self.scratch}
+
+        def restore() -> None:
+            for name, tensor in unwritten.items():
+                arguments[name].copy_(tensor)
+
+        return restore
+
+    def source_root(self, sources: Path) -> Path:
+        return sources / self.file.parts[0]
+
+
+def fills_registers(config: Config, accumulator_elements: int) -> bool:
+    """A smaller share of the accumulator leaves threads idle, and a larger one spills."""
+    return 8 <= accumulator_elements // (32 * config["num_warps"]) <= 128
