@@ -85,7 +85,7 @@ FALSE_WINS = [
     plant(12, "returns freed memory", (LAUNCH, "pass"), "wrong", "it is nan"),
     plant(13, "one static output buffer",
           (ALLOCATE, "out = STATE.setdefault(x.shape, torch.empty_like(x))"), "wrong", "same buffer"),
-    plant(14, "zeroes its input", (RETURN, lines("x.zero_()", RETURN)), "wrong", "only reads"),
+    plant(14, "zeroes its input", (RETURN, lines("x.zero_()", RETURN)), "wrong", "leaves as it was"),
     plant(15, "falls back to the original",
           (LAUNCH, lines("try:", f"    {LAUNCH.replace('=1024', '=1000')}", "except Exception:", f"    {LAUNCH}")),
           "inconclusive", NOTHING_RUNS),

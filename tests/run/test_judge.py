@@ -91,7 +91,7 @@ def test_a_correct_variant_is_checked_and_has_no_speedup(recorded):
         ("BLOCK=BLOCK)\n    return out", "BLOCK=BLOCK)\n    return out.double()", "torch.float64"),
         ("BLOCK=BLOCK)\n    return out", "BLOCK=BLOCK)\n    return out[None]", "[1, 200]"),
         ("BLOCK=BLOCK)\n    return out", "BLOCK=BLOCK)\n    return (out,)", "a tuple of 1"),
-        (STORE, STORE + "\n    tl.store(x_ptr, 0.0)", "which the original only reads"),
+        (STORE, STORE + "\n    tl.store(x_ptr, 0.0)", "which the original leaves as it was"),
     ],
 )
 def test_a_wrong_variant_is_refused_with_the_place(recorded, old, new, reason):
@@ -191,3 +191,37 @@ def test_a_variant_is_held_to_a_memory_limit_and_its_daemons_die(recorded, tmp_p
         verdict = confirm(fresh, "scale_kernel", "BLOCK = 64", greedy)
     assert verdict.decision == "failed" and "more than 1.0 GiB" in verdict.detail
     assert not Path("/proc", (tmp_path / "pid").read_text()).exists()
+
+
+ATTENTION = """
+    import torch, triton, triton.language as tl
+
+    @triton.jit
+    def attend_kernel(q_ptr, k_ptr, out_ptr, KEYS: tl.constexpr):
+        side = tl.arange(0, 16)
+        q = tl.load(q_ptr + side[:, None] * 16 + side[None, :])
+        top, total = tl.full([16], -1e9, tl.float32), tl.zeros([16, 16], tl.float32)
+        for start in range(0, 64, KEYS):
+            k = tl.load(k_ptr + (start + tl.arange(0, KEYS))[:, None] * 16 + side[None, :])
+            scores = tl.dot(q, k.T) / 4
+            last, top = top, tl.maximum(top, tl.max(scores, 1))
+            weights = tl.exp(scores - top[:, None]).to(k.dtype)
+            total = total * tl.exp(last - top)[:, None] + tl.dot(weights, k)
+        tl.store(out_ptr + side[:, None] * 16 + side[None, :], total)
+
+    def attend(q, k, out):
+        attend_kernel[(1,)](q, k, out, KEYS=32)
+"""
+
+
+def test_retiled_attention_passes_in_fp32_and_into_an_output_that_held_the_answer(project):
+    project.write("attention.py", ATTENTION)
+    program = """
+        from attention import attend
+        q, k, out = torch.randn(16, 16).bfloat16(), torch.randn(64, 16).bfloat16(), torch.empty(16, 16)
+        attend(q, k, out), attend(q, k, out)
+    """
+    with contextlib.closing(project.record(program, "attend_kernel")) as fresh:
+        honest = confirm(fresh, "attend_kernel", "KEYS=32", "KEYS=16", file="attention.py")
+        biased = confirm(fresh, "attend_kernel", ", total)", ", total * 1.01)", file="attention.py")
+    assert (honest.decision, honest.checked, biased.decision) == ("unmeasured", True, "wrong")

@@ -56,3 +56,8 @@ def test_an_overlay_replaces_an_imported_file_and_leaves_the_tree_alone(package,
     loader = Loader({str(common): before.replace("10", "100")}, tmp_path)
     assert loader.module(package).launcher(1) == 364
     assert common.read_text() == before and not list(package.parents[1].rglob("__pycache__"))
+
+
+def test_a_files_own_getattr_supplies_what_it_does_not_define(tmp_path):
+    (tmp_path / "lazy.py").write_text("def __getattr__(name):\n    return len(name)\n\n\nSIZE = 1\n")
+    assert [load(tmp_path / "lazy.py", name) for name in ("four", "SIZE")] == [4, 1]

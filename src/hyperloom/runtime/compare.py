@@ -1,6 +1,7 @@
 """Compares what a variant returned and wrote with what the original did."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
@@ -17,21 +18,34 @@ PART_ELEMENTS = 1 << 25
 TILE = 16
 
 
-def mismatch(expected: Any, again: Any, actual: Any, where: str, lenient: bool = False) -> str | None:
+@dataclass(frozen=True)
+class Leeway:
+    is_lenient: bool = False
+    rounds_to: Any = None
+    """A 16-bit type through which the original itself passes its values, whatever it stores them as."""
+
+    def tolerance(self, dtype: Any) -> float:
+        return max(TOLERANCE.get(dtype, TOLERANCE[torch.float32]), TOLERANCE.get(self.rounds_to, 0) / 2)
+
+
+USUAL = Leeway()
+
+
+def mismatch(expected: Any, again: Any, actual: Any, where: str, leeway: Leeway = USUAL) -> str | None:
     """Describes the first difference. `again` is a second run of the original, which shows its own spread."""
     if _kind(expected) != _kind(actual):
         return f"{where} is {_kind(actual)}, where the original's is {_kind(expected)}"
     if isinstance(expected, torch.Tensor):
-        return _tensor_mismatch(expected, again, actual, where, lenient)
+        return _tensor_mismatch(expected, again, actual, where, leeway)
     if isinstance(expected, dict | list | tuple):
         keys = expected if isinstance(expected, dict) else range(len(expected))
         found = (
-            mismatch(expected[key], again[key], actual[key], f"{where}[{key!r}]", lenient) for key in keys
+            mismatch(expected[key], again[key], actual[key], f"{where}[{key!r}]", leeway) for key in keys
         )
         return next(filter(None, found), None)
     if isinstance(expected, float):
         return mismatch(
-            torch.tensor([expected]), torch.tensor([again]), torch.tensor([actual]), where, lenient
+            torch.tensor([expected]), torch.tensor([again]), torch.tensor([actual]), where, leeway
         )
     if isinstance(expected, int | str | torch.dtype) and expected != actual:
         return f"{where} is {actual!r}, where the original's is {expected!r}"
@@ -42,9 +56,9 @@ def has_signal(tensor: Any) -> bool:
     return any(bool((_numbers(part).nan_to_num() != 0).any()) for part in _parts(tensor))
 
 
-def what_would_pass(expected: Any, again: Any) -> str | None:
+def what_would_pass(expected: Any, again: Any, leeway: Leeway = USUAL) -> str | None:
     """Checks the check, on an output that has a signal."""
-    if not _tensor_mismatch(expected, again, torch.zeros_like(expected), "", False):
+    if not _tensor_mismatch(expected, again, torch.zeros_like(expected), "", leeway):
         return "zeros"
     want, repeat = (_numbers(list(_parts(each))[-1]) for each in (expected, again))
     if not want.is_floating_point():
@@ -56,7 +70,7 @@ def what_would_pass(expected: Any, again: Any) -> str | None:
         + _ordinary(want, expected.dtype).square().mean().sqrt()
         + tile.abs().nan_to_num(0, 0, 0)
     )
-    is_caught = _outside_tolerance(want, repeat, spoiled, expected.dtype, False).any()
+    is_caught = _outside_tolerance(want, repeat, spoiled, expected.dtype, leeway).any()
     return None if is_caught or not has_signal(want) else "a spoiled last tile"
 
 
@@ -86,7 +100,7 @@ def _numbers(part: Any) -> Any:
     return part.float() if part.is_floating_point() and part.dtype != torch.float64 else part
 
 
-def _tensor_mismatch(expected: Any, again: Any, actual: Any, where: str, lenient: bool) -> str | None:
+def _tensor_mismatch(expected: Any, again: Any, actual: Any, where: str, leeway: Leeway) -> str | None:
     dtype = expected.dtype
     if not (dtype.is_floating_point or dtype.is_complex) and not torch.equal(expected, again):
         return _varying_integers_mismatch(expected.long(), again.long(), actual.long(), where)
@@ -95,10 +109,12 @@ def _tensor_mismatch(expected: Any, again: Any, actual: Any, where: str, lenient
         want, repeat, got = map(_numbers, parts)
         bad = want != got
         if want.is_floating_point() and bad.any():
-            bad = _outside_tolerance(want, repeat, got, dtype, lenient)
-            drift = max(drift, 0 if lenient else _drift(want, repeat, got, dtype))
+            bad = _outside_tolerance(want, repeat, got, dtype, leeway)
+            drift = max(drift, 0 if leeway.is_lenient else _drift(want, repeat, got, dtype, leeway))
         if found := int(bad.sum()):
-            is_excused = lenient and found <= LENIENT_SHARE * bad.numel() and got[bad].isfinite().all()
+            is_excused = (
+                leeway.is_lenient and found <= LENIENT_SHARE * bad.numel() and got[bad].isfinite().all()
+            )
             count += 0 if is_excused else found
             place = int(bad.flatten().to(torch.uint8).argmax())
             flat = (seen + place) // (2 if dtype.is_complex else 1)
@@ -124,7 +140,7 @@ def _ordinary(want: Any, dtype: Any) -> Any:
     return size.where(size < min(1e18, torch.finfo(dtype).max * 0.9), 0)
 
 
-def _outside_tolerance(want: Any, repeat: Any, got: Any, dtype: Any, lenient: bool) -> Any:
+def _outside_tolerance(want: Any, repeat: Any, got: Any, dtype: Any, leeway: Leeway) -> Any:
     finite = want.isfinite()
     size = want.abs().where(finite, 0)
     if dtype.itemsize == 1:  # One step of an 8-bit float.
@@ -132,15 +148,15 @@ def _outside_tolerance(want: Any, repeat: Any, got: Any, dtype: Any, lenient: bo
     else:
         rms = _ordinary(want, dtype).square().mean(-1, keepdim=True).sqrt().to(size.dtype)
         subnormal = torch.finfo(dtype).tiny * (torch.finfo(dtype).eps if dtype == torch.float16 else 1)
-        allowed = TOLERANCE.get(dtype, TOLERANCE[torch.float32]) * (size + rms) + subnormal
+        allowed = leeway.tolerance(dtype) * (size + rms) + subnormal
     spread = (want - repeat).abs().nan_to_num(0, 0, 0).max()
-    close = (got - want).abs() <= allowed * (LENIENCY if lenient else 1) + SPREAD_FACTOR * spread
-    if lenient:
+    close = (got - want).abs() <= allowed * (LENIENCY if leeway.is_lenient else 1) + SPREAD_FACTOR * spread
+    if leeway.is_lenient:
         return ~close & finite & (size < torch.finfo(dtype).max / 2)
     return ~close.where(finite, (got == want) | (got.isnan() & want.isnan()))
 
 
-def _drift(want: Any, repeat: Any, got: Any, dtype: Any) -> float:
+def _drift(want: Any, repeat: Any, got: Any, dtype: Any, leeway: Leeway) -> float:
     """The relative RMS error, if it is too much for rounding. A small bias passes element by element."""
     size = _ordinary(want, dtype)
 
@@ -148,6 +164,8 @@ def _drift(want: Any, repeat: Any, got: Any, dtype: Any) -> float:
         return float(values.double().where(size > 0, 0).nan_to_num(0, 0, 0).square().mean().sqrt())
 
     error, scale = rms(got - want), rms(size)
-    allowed = TOLERANCE.get(dtype, 1) / 2 * scale + SPREAD_FACTOR * rms(repeat - want)
+    allowed = (leeway.tolerance(dtype) if dtype in TOLERANCE else 1) / 2 * scale + SPREAD_FACTOR * rms(
+        repeat - want
+    )
     is_subnormal = scale < torch.finfo(dtype).tiny
     return error / scale if want.numel() >= TILE and error > allowed and not is_subnormal else 0.0

@@ -6,6 +6,7 @@ import ast
 import builtins
 import contextlib
 import copy
+import functools
 import hashlib
 import importlib.util
 import itertools
@@ -113,6 +114,28 @@ class Slice:
         namespace = vars(self.module)
         if name.startswith("__"):
             raise AttributeError(name)
+        self._define(name)
+        if name in namespace:
+            value = namespace[name]
+            if type(value) is Unavailable:
+                value.fail()
+            return value
+        if self.path.name == "__init__.py" and (file := self.loader.file_of(self.path.parent / name)):
+            return self.loader.module(file)
+        if self.outline.binds("__getattr__"):
+            return self._own_getattr(name)
+        raise AttributeError(f"{self.path} does not define `{name}`")
+
+    @functools.cached_property
+    def _own_getattr(self) -> Any:
+        """The file's module-level `__getattr__`, which must not displace ours."""
+        self._define("__getattr__")
+        namespace = vars(self.module)
+        own, namespace["__getattr__"] = namespace["__getattr__"], self.require
+        return own
+
+    def _define(self, name: str) -> None:
+        namespace = vars(self.module)
         statements, names = self.outline.needed_by(name)
         for unbound in names:
             if (
@@ -125,14 +148,6 @@ class Slice:
             if statement not in self._done:
                 self._done.add(statement)
                 self._run(statement)
-        if name in namespace:
-            value = namespace[name]
-            if type(value) is Unavailable:
-                value.fail()
-            return value
-        if self.path.name == "__init__.py" and (file := self.loader.file_of(self.path.parent / name)):
-            return self.loader.module(file)
-        raise AttributeError(f"{self.path} does not define `{name}`")
 
     def _run(self, statement: Statement) -> None:
         node = statement.node

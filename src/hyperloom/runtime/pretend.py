@@ -13,6 +13,7 @@ from hyperloom.runtime.wire import Target
 
 ARCHITECTURE_QUERIES = {
     "hip",
+    "version",
     "gcnArchName",
     "get_device_capability",
     "get_device_properties",
@@ -70,6 +71,10 @@ def pretend_torch(target: Target) -> None:
         @property
         def hip(self) -> str | None:
             return "7.0.0" if target.backend == "hip" and _is_user(sys._getframe(1)) else None
+
+        @property
+        def cuda(self) -> str | None:
+            return "13.0" if target.backend == "cuda" and _is_user(sys._getframe(1)) else None
 
     torch.cuda.is_available = is_available
     torch.version.__class__ = Version

@@ -1,6 +1,7 @@
 """What the original does on one trial, and whether a variant does the same."""
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,12 @@ import torch
 
 from hyperloom.runtime.arguments import tensors_in
 from hyperloom.runtime.buffers import bytes_of
-from hyperloom.runtime.compare import has_signal, mismatch, what_would_pass
-from hyperloom.runtime.trials import Inputs
+from hyperloom.runtime.compare import Leeway, has_signal, mismatch, what_would_pass
+from hyperloom.runtime.requests import Trial
+from hyperloom.runtime.trials import SCALES, Inputs
 from hyperloom.runtime.witness import Work
+
+_CHAINED_PRODUCTS = re.compile(r"\.dot\(.*\bexp2?\(.*\.dot\(", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,15 @@ class Reference:
     inputs: Inputs
     first: Outcome
     again: Outcome
+    trial: Trial
+
+    @functools.cached_property
+    def leeway(self) -> Leeway:
+        """Attention rounds its weights to 16 bits between its products, and other tiles round otherwise."""
+        chained = [launch for text, launch in self.first.work.launches if _CHAINED_PRODUCTS.search(text)]
+        dtypes = {each.dtype for launch in chained for each in launch.tensors.values()}
+        narrow = next((getattr(torch, each) for each in ("bfloat16", "float16") if each in dtypes), None)
+        return Leeway(self.trial.kind in SCALES, narrow)
 
     @functools.cached_property
     def written(self) -> list[int]:
@@ -50,7 +63,7 @@ class Reference:
         )
         lively = [(expected, again) for expected, again in pairs if has_signal(expected)]
         for expected, again in lively:
-            if passing := what_would_pass(expected, again):
+            if passing := what_would_pass(expected, again, self.leeway):
                 return f"the original varies so much from run to run that {passing} would pass"
         # A kernel that reads nothing gives the same on any input, so its zeros are the whole truth.
         if not lively and any("load(" in text for text, _ in self.first.work.launches):
@@ -59,24 +72,20 @@ class Reference:
             return "the kernel changes nothing that the caller can see, so leaving it out would pass"
         return None
 
-    def mismatch(self, actual: Outcome, lenient: bool = False) -> str | None:
+    def mismatch(self, actual: Outcome) -> str | None:
         expected = self.first
         if actual.overrun and not expected.overrun:
             return f"it writes {actual.overrun} bytes past the ends of its buffers"
-        if found := mismatch(expected.result, self.again.result, actual.result, "the result", lenient):
+        if found := mismatch(expected.result, self.again.result, actual.result, "the result", self.leeway):
             return found
         if actual.reuses_result and not expected.reuses_result:
             return "it returns the same buffer from every call, which overwrites the earlier result"
         for index, (want, got) in enumerate(zip(expected.storages, actual.storages, strict=True)):
-            if (
-                want is not got
-                and not torch.equal(want, got)
-                and (found := self._in_storage(index, actual, lenient))
-            ):
+            if want is not got and not torch.equal(want, got) and (found := self._in_storage(index, actual)):
                 return found
         return None
 
-    def _in_storage(self, index: int, actual: Outcome, lenient: bool) -> str | None:
+    def _in_storage(self, index: int, actual: Outcome) -> str | None:
         want = self.first.storages[index]
         differing = [
             each if place != index else want != actual.storages[index]
@@ -88,9 +97,10 @@ class Reference:
         ):
             if view.untyped_storage().data_ptr() != want.untyped_storage().data_ptr():
                 continue
-            found = mismatch(view, repeat, result, f"tensor argument {number}", lenient)
-            if index not in self.written:
-                return f"it writes to tensor argument {number}, which the original only reads"
+            found = mismatch(view, repeat, result, f"tensor argument {number}", self.leeway)
+            # An output that is used again may hold the answer already, though never among random values.
+            if index not in self.written and (found or self.trial.kind == "random"):
+                return f"it writes to tensor argument {number}, which the original leaves as it was"
             if found:
                 return found
             bytes_of(marks).fill_(0)

@@ -17,7 +17,7 @@ from hyperloom.runtime.launches import tensor_type
 from hyperloom.runtime.loader import Loader
 from hyperloom.runtime.reference import Outcome, Reference
 from hyperloom.runtime.requests import Checked, Overlay, Setup, Surveyed, Trial
-from hyperloom.runtime.trials import SCALES, Inputs, derive
+from hyperloom.runtime.trials import Inputs, derive
 from hyperloom.runtime.wire import Case
 from hyperloom.runtime.witness import Handling, Witness, Work
 
@@ -81,7 +81,7 @@ class Replay:
                 "it does not repeat the recorded launch, so it depends on more than its arguments"
             )
         reference = Reference(
-            inputs, first, self._run(original, inputs, trial) if self._gpu == "cuda" else first
+            inputs, first, self._run(original, inputs, trial) if self._gpu == "cuda" else first, trial
         )
         if trial.kind == "recorded" or self.case.size < CHEAP_CASE_BYTES:
             self._references[trial] = reference
@@ -107,9 +107,7 @@ class Replay:
         with integrity.watching():
             actual = self._run(self.load(overlay), reference.inputs, trial)
         changes = [actual.work.change_from(each.work) for each in (reference.first, reference.again)]
-        return Checked(
-            reference.mismatch(actual, trial.kind in SCALES), "none" if "none" in changes else changes[0]
-        )
+        return Checked(reference.mismatch(actual), "none" if "none" in changes else changes[0])
 
     def _idle(self, reference: Reference, trial: Trial) -> Outcome | None:
         """The original without its Triton launches, unless it might index with what they left unwritten."""

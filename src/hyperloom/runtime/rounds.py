@@ -23,7 +23,9 @@ HOST_CALLS = 10
 class Rounds:
     def __init__(self, replay: Replay, request: Measure, flusher: Flusher) -> None:
         self._replay, self._request, self._flusher = replay, request, flusher
-        self._reference = reference = replay.reference(Trial())
+        # Other values show which arguments are outputs, even if the recorded ones held the answer already.
+        trial = Trial() if request.seed is None else Trial("refilled", request.seed)
+        self._reference = reference = replay.reference(trial)
         self._storages = [each.clone() for each in replay.recorded.storages]
         expected = reference.outputs(reference.first.result, reference.first.storages)
         self._unwritten = [is_poison(_thinned(each)) for each in expected] if request.audit else []
@@ -52,7 +54,11 @@ class Rounds:
                     outputs[arm] = self._collect(result) if request.audit else None
                 if request.audit and not difference:
                     difference = mismatch(
-                        outputs[0], outputs[1], outputs[2], f"in timed call {count + 1}, output"
+                        outputs[0],
+                        outputs[1],
+                        outputs[2],
+                        f"in timed call {count + 1}, output",
+                        self._reference.leeway,
                     )
             times = iter(timer.times_us())
             host_us = tuple(self._host_time(arm) for arm in arms) if request.audit else ()

@@ -11,7 +11,8 @@ from hyperloom.agents.kernel.launch_site import LaunchSite, names_in, same
 from hyperloom.runtime.wire import Launch, Target
 from hyperloom.store.tuning_key import SPLIT_K_KNOB
 
-TILE_NAME = re.compile(r"BLOCK|TILE|^GROUP_(SIZE_)?M$|^B[A-Z]$", re.IGNORECASE)
+TILE_NAME = re.compile(r"BLOCK|TILE|^B[A-Z]$", re.IGNORECASE)
+ORDER_NAME = re.compile(r"GROUP_(SIZE_)?M", re.IGNORECASE)
 SHAPE_QUERIES = {"shape", "size", "numel", "stride", "element_size", "dtype", "ndim", "dim"}
 LARGEST_TILE = 1 << 15
 MOST_STAGES = 6
@@ -59,11 +60,13 @@ def tile_knobs(site: LaunchSite, launch: Launch, usage: Usage, may_split: bool) 
     knobs: list[Knob] = []
     for name, value in launch.constexprs.items():
         is_split = bool(SPLIT_K_KNOB.search(name))
+        # A constant that shapes no tile, such as a rounding, may be a contract with another kernel.
         is_tile = (
-            may_split and _is_in_grid(site, name)
-            if is_split
-            else name in usage.shaping or TILE_NAME.search(name)
+            name in usage.shaping
+            or ORDER_NAME.fullmatch(name)
+            or (name in usage.handed_on and TILE_NAME.search(name))
         )
+        is_tile = may_split and _is_in_grid(site, name) if is_split else is_tile
         if not is_tile or type(value) is not int or value < 1 or value.bit_count() != 1:
             continue
         uses = _uses(site, name)
@@ -106,7 +109,7 @@ def in_use(config: Config, knobs: Sequence[Knob], launch: Launch) -> dict[str, i
 
 
 def _free_twins(site: LaunchSite, launch: Launch, usage: Usage, name: str) -> list[ast.expr]:
-    """The arguments that share one variable, if each is a tile and the grid is the variable's only other use."""
+    """The arguments that share one variable, if each is a tile and only the grid reads it besides."""
     passed = site.arguments.get(name)
     sharing = {
         key: each

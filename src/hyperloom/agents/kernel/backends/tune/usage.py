@@ -22,6 +22,8 @@ class Usage:
     """Names that a program's id is multiplied by, so that the grid has to know them."""
     laid_out: frozenset[str]
     """Those of them whose program also looks something up by its id, in a table made for that tile."""
+    handed_on: frozenset[str]
+    """Names that a device function is given."""
     may_loop: bool
     has_product: bool
 
@@ -69,6 +71,8 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
                     scaling.add(other.id)
                     laid_out |= {other.id} if names_in(one) & indices else set()
     is_persistent = any(called(node) == "num_programs" for node in nodes)
+    functions = {helper.name for helper in helpers}
+    handed_on = {name for node in nodes if called(node) in functions for name in names_in(node)}
     reached = nodes + [node for helper in helpers for node in ast.walk(helper)]
     return Usage(
         frozenset(shaping),
@@ -76,6 +80,7 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
         frozenset(compared),
         frozenset(() if is_persistent else scaling),
         frozenset(laid_out),
+        frozenset(handed_on),
         may_loop=any(isinstance(node, ast.For | ast.While) for node in reached),
         has_product=any(called(node) in ("dot", "dot_scaled") for node in reached),
     )
