@@ -18,7 +18,7 @@ def recorded(new_project):
         @triton.jit
         def tanh_kernel(x_ptr, BLOCK: tl.constexpr):
             places = x_ptr + tl.arange(0, BLOCK)
-            tl.store(places, libdevice.tanh(tl.load(places)))
+            tl.store(places, libdevice.j0(tl.load(places)))
 
         def tanh(x):
             tanh_kernel[(1,)](x, BLOCK=64)

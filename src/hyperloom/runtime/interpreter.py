@@ -4,7 +4,9 @@ All use of the interpreter's private API is in this file. `self_test` guards it:
 defeats the corrections, nothing counts as checked.
 """
 
+import ctypes
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +14,8 @@ import numpy as np
 import torch
 import triton.language as tl
 from triton.runtime import interpreter as stock
+
+from hyperloom.runtime import externs
 
 NARROW = {
     "bf16": torch.bfloat16,
@@ -47,9 +51,11 @@ def correct() -> None:
         )
 
     def create_atomic_rmw(self: Any, operation: Any, pointer: Any, value: Any, *rest: Any) -> Any:
-        if _is_narrow(value):
-            raise NotImplementedError(f"the interpreter has no atomics on {value.dtype}")
-        return atomic(self, operation, pointer, value, *rest)
+        if not _is_narrow(value):
+            return atomic(self, operation, pointer, value, *rest)
+        if "FADD" not in str(operation):
+            raise NotImplementedError(f"the interpreter has only atomic adds on {value.dtype}")
+        return _add_in_memory(pointer, value, rest[0])
 
     builder.cast_impl, builder.create_atomic_rmw = cast_impl, create_atomic_rmw
     builder.create_fp_to_fp = lambda self, value, to, rounding: _convert(value, to.scalar, rounding)
@@ -57,6 +63,9 @@ def correct() -> None:
     builder.get_bf16 = lambda self, number: _narrow(np.array([number]), tl.bfloat16)
     stock.ReduceScanOpInterface.apply = _reducing_in_float32(stock.ReduceScanOpInterface.apply)
     _allow_runtime_loop_bounds()
+    _pass_floats_as_tensors()
+    _allow_aliases()
+    externs.supply(_lifted)
     if not hasattr(builder, "create_dot_scaled"):
         _add_dot_scaled()
 
@@ -155,6 +164,61 @@ def _allow_runtime_loop_bounds() -> None:
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     stock._patch_lang_tensor = patch_tensor
+
+
+def _pass_floats_as_tensors() -> None:
+    """As the compiler does, so that they have a `.to`, and round as float32."""
+    convert = stock._implicit_cvt
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, float):
+            return tl.tensor(stock.TensorHandle(np.array([value], np.float32), tl.float32), tl.float32)
+        return convert(value)
+
+    stock._implicit_cvt = converted
+
+
+def _allow_aliases() -> None:
+    """The interpreter swaps the attributes of `tl`, and so misses a file's own `exp = tl.exp`."""
+    patch = stock._patch_lang
+
+    def forward(name: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: getattr(tl, name)(*args, **kwargs)
+
+    def patch_with_aliases(function: Any) -> Any:
+        scope = function.__globals__
+        if not function.__module__.startswith("triton."):
+            for name in scope.keys() & function.__code__.co_names:
+                if inspect.isfunction(value := scope[name]) and tl.core.is_builtin(value):
+                    scope[name] = forward(value.__name__) if hasattr(tl, value.__name__) else value
+        return patch(function)
+
+    stock._patch_lang = patch_with_aliases
+
+
+def _lifted(function: Callable[..., Any]) -> Callable[..., Any]:
+    def on_tensors(*operands: Any) -> Any:
+        tensors = [stock.interpreter_semantic.to_tensor(each) for each in operands]
+        result = function(*(torch.from_numpy(np.array(_widen(each.handle).data)) for each in tensors)).numpy()
+        widest = max(tensors, key=lambda each: each.handle.data.size)
+        kind = tl.int1 if result.dtype == bool else _widen(tensors[0].handle).dtype.scalar
+        return _retyped(widest, stock.TensorHandle(result.astype(stock._get_np_dtype(kind)), kind))
+
+    return on_tensors
+
+
+def _add_in_memory(pointer: Any, value: Any, mask: Any) -> Any:
+    """One element at a time, since several may share an address."""
+    kind, before = value.dtype.scalar, np.zeros_like(value.data)
+    for place in map(tuple, np.argwhere(mask.data)):
+        cell = ctypes.c_uint16.from_address(int(pointer.data[place]))
+        before[place] = cell.value
+        cell.value = int(
+            _narrow(
+                _values_by_bits(kind.name)[[cell.value, value.data[place]]].sum(keepdims=True), kind
+            ).data[0]
+        )
+    return stock.TensorHandle(before, kind)
 
 
 def _dequantised(values: Any, scales: Any, number_format: Any, along_k: bool) -> Any:

@@ -5,6 +5,8 @@ import json
 import torch
 import triton
 import triton.language as tl
+from triton.language import exp
+from triton.language.extra import libdevice
 
 from hyperloom.runtime.interpreter import correct, self_test
 
@@ -23,6 +25,12 @@ def apply(x_ptr, out_ptr, what: tl.constexpr):
         y = x * 0 + tl.max(x)
     elif what == "toward_zero":
         y = x.to(tl.bfloat16, fp_downcast_rounding="rtz")
+    elif what == "library":
+        y = libdevice.round(x * 2.0) + libdevice.pow(exp(x), 2.0)
+    elif what == "atomic":
+        tl.store(out_ptr + places, x)
+        tl.atomic_add(out_ptr + places, x * 2, places < 100)
+        y = tl.load(out_ptr + places)
     else:
         y = x
     tl.store(out_ptr + places, y.to(out_ptr.dtype.element_ty))
@@ -80,6 +88,8 @@ errors = {
     "select": elementwise("select", x, torch.where(x > 0.25, x, -x.abs())),
     "sum": elementwise("sum", x, x.float().sum().bfloat16().expand(256)),
     "max": elementwise("max", x, x.max().expand(256)),
+    "library": elementwise("library", wide, (wide * 2).round() + wide.exp() ** 2),
+    "atomic": elementwise("atomic", x, torch.where(torch.arange(256) < 100, x + x * 2, x)),
     "bf16 dot": dot("plain", matrices.bfloat16(), matrices.bfloat16().float()),
     "e4m3 dot": dot("plain", matrices.to(e4m3), matrices.to(e4m3).float()),
     "e4m3 dot_scaled": dot("e4m3", matrices.to(e4m3), matrices.to(e4m3).float()),

@@ -73,11 +73,15 @@ def form_for(cases: Sequence[Case], source: KernelSource, target: Target) -> For
             may_split = all(can_split(source.kernel, each.launch, target) for each in cases)
             tiles = [
                 knob
-                for knob in tile_knobs(site, launch, usage, may_split)
+                for knob in tile_knobs(site, [each.launch for each in cases], usage, may_split)
                 if all(each.launch.constexprs.get(knob.name) in knob.values for each in cases)
             ]
-            late = [knob for knob in tiles if all(step == len(site.steps) - 1 for step, _ in knob.uses)]
-            for knobs in (tiles + options, late + options, options):
+            # The choice precedes a knob's first use, and follows all that its guard reads.
+            starts = sorted({len(site.steps), *(step for knob in tiles for step, _ in knob.uses)})
+            choices = [
+                [knob for knob in tiles if all(step >= start for step, _ in knob.uses)] for start in starts
+            ]
+            for knobs in (each + options for each in [*choices, []]):
                 steps = [step for knob in knobs for step, _ in knob.uses]
                 position, terms = min(steps, default=len(site.steps) - 1), terms_at(site, cases, knobs, usage)
                 if (

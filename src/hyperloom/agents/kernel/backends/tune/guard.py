@@ -98,7 +98,7 @@ def terms_at(
         if passed is None and name in launch.scalars:
             return None
         if passed is None and name in usage.shaping:
-            in_configs += [_pin_in(each, name) for each in site.splats if isinstance(each, ast.Name)]
+            in_configs += [_pin_in(each, name) for each in site.splats if _may_hold(each, name, site)]
         if passed is None or ".stride(" in ast.unparse(passed):
             continue
         if not any(node in knob_uses for part in site.feeding(passed) for node in ast.walk(part)):
@@ -139,6 +139,13 @@ def _pin(passed: ast.expr, name: str) -> Term:
         case ast.Compare(left=left, ops=[ast.IsNot()], comparators=[ast.Constant(value=None)]):
             return Term(left, lambda subject, case: f"{subject} is {'not ' * bool(value_of(name, case))}None")
     return Term(passed, lambda subject, case: equals(subject, value_of(name, case)))
+
+
+def _may_hold(splat: ast.expr, name: str, site: LaunchSite) -> bool:
+    """Not a dict that the launcher spells out without this key."""
+    defined = site.definition(splat)
+    is_spelled = any(isinstance(node, ast.Dict) for node in ast.walk(defined))
+    return isinstance(splat, ast.Name) and (not is_spelled or name in ast.unparse(defined))
 
 
 def _pin_in(config: ast.expr, name: str) -> Term:

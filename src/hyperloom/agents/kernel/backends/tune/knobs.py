@@ -56,8 +56,9 @@ def option_knobs(usage: Usage, target: Target) -> list[Knob]:
     return knobs
 
 
-def tile_knobs(site: LaunchSite, launch: Launch, usage: Usage, may_split: bool) -> list[Knob]:
+def tile_knobs(site: LaunchSite, launches: Sequence[Launch], usage: Usage, may_split: bool) -> list[Knob]:
     knobs: list[Knob] = []
+    launch, never_run = launches[0], _never_run(site, launches)
     for name, value in launch.constexprs.items():
         is_split = bool(SPLIT_K_KNOB.search(name))
         # A constant that shapes no tile, such as a rounding, may be a contract with another kernel.
@@ -69,7 +70,7 @@ def tile_knobs(site: LaunchSite, launch: Launch, usage: Usage, may_split: bool) 
         is_tile = may_split and _is_in_grid(site, name) if is_split else is_tile
         if not is_tile or type(value) is not int or value < 1 or value.bit_count() != 1:
             continue
-        uses = _uses(site, name)
+        uses = tuple(use for use in _uses(site, name) if use[1] not in never_run)
         in_grid = _is_in_grid(site, name)
         steps_through_data = in_grid or any(step == name for _, step in usage.tiling)
         origin = _origin(site, launch, name)
@@ -81,7 +82,7 @@ def tile_knobs(site: LaunchSite, launch: Launch, usage: Usage, may_split: bool) 
             continue
         if twins := _free_twins(site, launch, usage, name):
             uses = tuple(use for use in uses if name in usage.scaling_program and use[1] not in twins)
-        if name in usage.scaling_program and not in_grid:
+        if name in usage.scaling_program and not in_grid and not ORDER_NAME.fullmatch(name):
             continue
         if any(node is taken for _, node in uses for knob in knobs for _, taken in knob.uses):
             continue  # One value feeds two parameters, and the first has claimed it.
@@ -106,6 +107,18 @@ def in_use(config: Config, knobs: Sequence[Knob], launch: Launch) -> dict[str, i
         for knob in knobs
         if values[knob.name] or launch.options.get(knob.name)
     }
+
+
+def _never_run(site: LaunchSite, launches: Sequence[Launch]) -> set[ast.AST]:
+    """What stands under a flag that is off in every call. As a constexpr, the guard pins it."""
+    off = {
+        passed.id
+        for name, passed in site.arguments.items()
+        if isinstance(passed, ast.Name) and all(each.constexprs.get(name) is False for each in launches)
+    } - names_in(site.function, ast.Store)
+    branches = (node for node in ast.walk(site.function) if isinstance(node, ast.If))
+    dead = (statement for each in branches if ast.unparse(each.test) in off for statement in each.body)
+    return {node for statement in dead for node in ast.walk(statement)}
 
 
 def _free_twins(site: LaunchSite, launch: Launch, usage: Usage, name: str) -> list[ast.expr]:

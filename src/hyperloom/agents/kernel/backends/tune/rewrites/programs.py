@@ -16,7 +16,7 @@ from hyperloom.agents.kernel.launch_site import Function, names_in, names_taken,
 
 Test = Callable[[ast.AST], bool]
 QUERIES = ("program_id", "num_programs")
-WAITING = ("atomic_cas", "atomic_xchg", "gdc_wait", "gdc_launch_dependents")
+WAITING = ("atomic_cas", "atomic_xchg", "gdc_launch_dependents")
 BUSY_PROGRAMS_PER_UNIT = 8
 
 

@@ -67,17 +67,19 @@ def _split(draft: Draft) -> Draft:
     start, stop, step = (_atom(each) for each in bounds)
     if has_call(ast.Tuple([*bounds, *advances.values()]), *programs.QUERIES):
         raise DeclinedError("its loop reads a program's id directly")
+    span = stop if start == "0" else f"{stop} - {start}"
+    count = span if step == "1" else f"tl.cdiv({span}, {step})"
     rounds, skipped = draft.fresh("rounds"), draft.fresh("skipped")
     editor.insert_above(
         loop.lineno,
         [
             "# Each program sums a part. Their order, and so the rounding, varies from run to run.",
-            f"{rounds} = tl.cdiv(tl.cdiv({stop} - {start}, {step}), {SPLIT})",
+            f"{rounds} = tl.cdiv({count}, {SPLIT})",
             f"{skipped} = tl.program_id(0) % {SPLIT} * {rounds}",
             *(f"{name} += {skipped} * {_atom(advance)}" for name, advance in advances.items()),
         ],
     )
-    first, last = f"{start} + {skipped} * {step}", f"{start} + ({skipped} + {rounds}) * {step}"
+    first, last = _advanced(start, skipped, step), _advanced(start, f"({skipped} + {rounds})", step)
     options = "".join(f", {ast.unparse(each)}" for each in loop.iter.keywords if each.arg != "step")
     editor.replace(
         loop.iter, f"{ast.unparse(loop.iter.func)}({first}, tl.minimum({last}, {stop}), {step}{options})"
@@ -87,6 +89,10 @@ def _split(draft: Draft) -> Draft:
         editor.add_argument(store, 'sem="relaxed"')
     programs.renumber(draft, {0: f"(tl.program_id(0) // {SPLIT})"}, {0: f"(tl.num_programs(0) // {SPLIT})"})
     return draft.edited()
+
+
+def _advanced(start: str, rounds: str, step: str) -> str:
+    return f"{start} + " * (start != "0") + rounds + f" * {step}" * (step != "1")
 
 
 def _atom(node: ast.expr) -> str:
