@@ -103,6 +103,11 @@ def test_a_patch_keeps_the_shipped_kernel_and_copies_its_comments(recorded):
         assert patched.text.count(comment) == 2
 
 
+def test_a_guard_names_the_kernel_where_the_launcher_chooses_among_several(recorded):
+    [case] = recorded.cases("blend_kernel")
+    assert "kernel is blend_kernel" in recorded.form("blend_kernel").guard(case)
+
+
 def test_a_callers_config_is_free_except_where_data_was_laid_out_for_it(recorded):
     form, [case] = recorded.form("routed_kernel"), recorded.cases("routed_kernel")
     assert [knob.name for knob in form.knobs if knob.is_tile] == ["COLUMNS"]

@@ -63,7 +63,8 @@ def blend_kernel(x_ptr, weight_ptr, out_ptr, skipped, width, BLOCK: tl.constexpr
 
 def blend(x, weights):
     out = torch.zeros_like(weights)
-    blend_kernel[x.shape[:2]](x, weights, out, 2, x.shape[2], 8)
+    kernel = blend_kernel if x.dim() == 3 else hidden_id_kernel
+    kernel[x.shape[:2]](x, weights, out, 2, x.shape[2], 8)
     return out
 
 

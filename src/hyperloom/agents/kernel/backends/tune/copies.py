@@ -8,12 +8,12 @@ from pathlib import Path
 from hyperloom.agents.kernel.backends.tune.editor import Editor
 from hyperloom.agents.kernel.backends.tune.rewrites import rewritten
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Rewrite, Subject
-from hyperloom.agents.kernel.launch_site import Function, LaunchSite, names_taken, parse
+from hyperloom.agents.kernel.launch_site import Function, LaunchSite, names_in, names_taken, parse
 from hyperloom.patches.diff import lines_of
 
 
 def can_copy(kernel: Function, kernel_text: str, site: LaunchSite) -> bool:
-    """A copy needs a plain, top-level Triton kernel that the launcher calls by its own name."""
+    """A copy needs a plain, top-level Triton kernel that the launcher names."""
     imports = {
         ast.unparse(node) for node in parse(kernel_text).body if isinstance(node, ast.Import | ast.ImportFrom)
     }
@@ -24,7 +24,7 @@ def can_copy(kernel: Function, kernel_text: str, site: LaunchSite) -> bool:
         and [ast.unparse(each).partition("(")[0] for each in kernel.decorator_list[-1:]] == ["triton.jit"]
         and any(each.endswith(("import triton.language as tl", "language as tl")) for each in imports)
         and not (arguments.vararg or arguments.kwarg or arguments.kwonlyargs or arguments.posonlyargs)
-        and ast.unparse(site.kernel) == kernel.name
+        and kernel.name in names_in(site.function)
         and not any(kernel.name in step.stores for step in site.steps)
     )
 

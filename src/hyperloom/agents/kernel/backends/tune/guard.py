@@ -121,7 +121,20 @@ def terms_at(
         if isinstance(passed, ast.Name) or not _variables(passed) <= variables
     ]
     rows = [_range(each, exact=False, is_essential=False) for each in row_counts(site, cases)]
-    return [*_dtypes(site, cases), *pins, *in_configs, *ranges, *rows]
+    return [
+        *_identity(site, launch.kernel.function),
+        *_dtypes(site, cases),
+        *pins,
+        *in_configs,
+        *ranges,
+        *rows,
+    ]
+
+
+def _identity(site: LaunchSite, kernel: str) -> list[Term]:
+    """One line may launch any of several kernels, through a variable."""
+    is_chosen = ast.unparse(site.kernel) != kernel and kernel in names_in(site.function)
+    return [Term(site.kernel, lambda subject, case: f"{subject} is {kernel}")] * is_chosen
 
 
 def _passed_as(site: LaunchSite, node: ast.expr) -> set[str]:
