@@ -155,6 +155,7 @@ def test_programs_keep_their_numbers_where_a_helper_or_a_lock_relies_on_them(rec
             "dtype=tl.float32) + 1\n    for k in range(0, tl",
         ),
         ("matmul", "SPLIT_K", "c = a.new_empty(M, N)", "c = b.workspace"),
+        ("matmul", "SPLIT_K", "c = a.new_empty(M, N)", "c = a.new_empty(M, N); c.fill_(1)"),
         ("matmul", "ACCUMULATE", "total += tl.dot(a, b)", "total += tl.dot(a, b) * 2"),
         ("prefix", "REVERSE_0", "(tl.program_id(0) + 1) * ROWS", "size"),
     ],

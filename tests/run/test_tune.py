@@ -59,7 +59,10 @@ def test_another_gpu_launches_as_before(recorded, kernel):
         ("scale_kernel", ["x.dtype == torch.float32", "128 < size <= 256"]),
         ("unmasked_kernel", ["x.dtype == torch.float32", "x.numel() == 192"]),
         ("callers_kernel", ["x.dtype == torch.float32", "block == 32", "128 < x.numel() <= 256"]),
-        ("accumulate_kernel", ["total.dtype == torch.float32", "width == 70", "2 < count <= 4"]),
+        (
+            "accumulate_kernel",
+            ["total.dtype == torch.float32", "x.dtype == torch.float32", "width == 70", "2 < count <= 4"],
+        ),
     ],
 )
 def test_a_guard_ranges_over_tokens_and_pins_what_a_tile_must_divide(recorded, kernel, terms):

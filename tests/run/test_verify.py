@@ -81,3 +81,12 @@ def test_a_metric_is_the_last_match_and_never_a_guess(project):
     for pattern, message in [(r"([\d.,]+) ms", "no positive number"), (r"(\d+) fps", "matches nothing")]:
         with pytest.raises(InputError, match=message):
             metric_in(log, pattern)
+
+
+def test_a_change_that_no_recorded_call_runs_leaves_the_patch_unproved(project):
+    variant = project.variant("BLOCK = 64", "BLOCK = 128", "class Server:", "class Server:\n    slots = 2\n")
+    program = project.program("scale(torch.randn(200)); Server(64).negate(torch.randn(64))")
+    status, run = verify(project, project.write("mine.patch", variant.diff), "--", *program)
+    assert (status, run["decision"]) == (0, "inconclusive")
+    assert "changes `Server` in kernels.py, which no recorded call runs" in run["warnings"][0]
+    assert not any(kernel.get("patch") for kernel in run["kernels"])

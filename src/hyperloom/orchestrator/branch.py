@@ -14,6 +14,7 @@ from hyperloom.judge.baseline import establish
 from hyperloom.judge.judge import Judge
 from hyperloom.judge.workers import Workers
 from hyperloom.orchestrator.progress import Progress
+from hyperloom.orchestrator.reach import is_reached
 from hyperloom.orchestrator.state import Branch
 from hyperloom.patches.diff import digest, parse_diff
 from hyperloom.records.judging import Attempt, Verdict
@@ -58,6 +59,8 @@ class Branches:
         )
         found = establish(recording, self._workers(branch))
         if isinstance(found, Verdict):
+            if branch.finalist and not is_reached(branch.finalist, recording):
+                found = found.model_copy(update={"untouched": True})
             return branch.model_copy(update={"verdict": found, "notes": recording.notes})
         return branch.model_copy(update={"baseline": found, "notes": recording.notes + found.notes})
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from hyperloom.judge.validation import Candidate
+from hyperloom.orchestrator.reach import unreached
 from hyperloom.orchestrator.state import Branch
-from hyperloom.records.judging import OFFERED, Decision, Verdict
+from hyperloom.records.judging import OFFERED, Decision, Variant, Verdict
 from hyperloom.records.run import Dispatched
 from hyperloom.records.triage import Kernel
 from hyperloom.store.run_folder import RunFolder, kernel_folder
@@ -31,7 +32,11 @@ def candidates(branches: Sequence[Branch], kernels: Sequence[Kernel]) -> list[Ca
             for each in branches
             if each.finalist == variant and each.verdict and not each.verdict.untouched
         ]
-        if judged and fate([verdict.decision for _, verdict in judged]) in OFFERED:
+        if (
+            judged
+            and fate([verdict.decision for _, verdict in judged]) in OFFERED
+            and not unjudged(variant, branches)
+        ):
             shares = [(kernels[each.position].share or 0, verdict.speedup) for each, verdict in judged]
             found.append(
                 Candidate(
@@ -42,6 +47,12 @@ def candidates(branches: Sequence[Branch], kernels: Sequence[Kernel]) -> list[Ca
                 )
             )
     return found
+
+
+def unjudged(variant: Variant, branches: Sequence[Branch]) -> list[str]:
+    """The parts of someone's patch that no judged call runs."""
+    recordings = [each.recording for each in branches if each.finalist == variant and each.baseline]
+    return unreached(variant, recordings) if variant.backend == "given" else []
 
 
 def fate(decisions: Sequence[Decision]) -> Decision:

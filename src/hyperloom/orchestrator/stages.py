@@ -7,7 +7,7 @@ from hyperloom.agents.kernel.selection import Selection, select
 from hyperloom.agents.kernel.sources import triage
 from hyperloom.agents.kernel.starter import starter_script
 from hyperloom.judge.validation import Validated, Validator, metric_in
-from hyperloom.orchestrator.conclusion import candidates, combined_speedup, dispatched, fate
+from hyperloom.orchestrator.conclusion import candidates, combined_speedup, dispatched, fate, unjudged
 from hyperloom.orchestrator.given import Given, assign
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.state import Branch, RunState
@@ -121,7 +121,8 @@ class Stages:
             elif self.given and branch.verdict.untouched:
                 kernels.append(
                     Skipped(
-                        **dict(kernel), skipped="the patch changes nothing that its calls run on the device"
+                        **dict(kernel),
+                        skipped="the patch changes nothing that its recorded calls run on the device",
                     )
                 )
             else:
@@ -130,8 +131,13 @@ class Stages:
                 kernels.append(dispatched(kernel, branch, verdict, is_offered, self.folder))
                 warnings += verdict.warnings
         judged = [kernel for kernel in kernels if isinstance(kernel, Dispatched)]
-        # A kernel that the patch may change, and that could not be recorded, leaves the patch unproved.
-        unjudged = state["capture"].missed or any(
+        variants = dict.fromkeys(state["selection"].variants.values())
+        beyond = [part for each in variants for part in unjudged(each, state["finished"])]
+        warnings += [
+            f"The patch changes {part}, which no recorded call runs, so that is not proved."
+            for part in beyond
+        ]
+        is_unproved = beyond or any(
             each.function and each.function not in state["selection"].chosen.values() for each in self.given
         )
         decisions: list[Decision] = [each.decision for each in judged]
@@ -140,7 +146,7 @@ class Stages:
             conditions=self.workload.conditions if self.workload else None,
             noise_floor=self.settings.noise_floor,
             duration_s=round(time.monotonic() - self.started, 1),
-            decision=fate([*decisions, "inconclusive"] if unjudged else decisions) if self.given else None,
+            decision=fate([*decisions, "inconclusive"] if is_unproved else decisions) if self.given else None,
             speedup=combined_speedup(judged) if self.given else None,
             validation=validated.validation,
             warnings=tuple(dict.fromkeys(warnings)),

@@ -192,7 +192,12 @@ def _layers(kernel: Any) -> list[Any]:
 def _wrapper(layer: Any) -> Wrapper:
     if isinstance(layer, Heuristics):
         return Wrapper("heuristics", tuple(layer.values))
-    return Wrapper("autotune", tuple(layer.best_config.all_kwargs()), tuple(layer.keys))
+    return Wrapper(
+        "autotune",
+        tuple(layer.best_config.all_kwargs()),
+        tuple(layer.keys),
+        any(each.pre_hook for each in layer.configs),
+    )
 
 
 def _scalars(values: dict[str, Any]) -> dict[str, Scalar]:
@@ -207,4 +212,4 @@ def _scalar(value: Any) -> Scalar:
             return kind(value)
     if isinstance(value, triton.language.dtype):
         return str(value)
-    return None if value is None else type(value).__name__
+    return None if value is None else f"<{type(value).__name__}>"

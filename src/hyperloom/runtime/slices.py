@@ -23,7 +23,7 @@ class Statement:
 
     @functools.cached_property
     def imports_triton_language(self) -> bool:
-        return isinstance(self.node, ast.Import) and self.node.names[0].name == "triton.language"
+        return isinstance(self.node, ast.Import | ast.ImportFrom) and "tl" in self.binds
 
 
 @dataclass(frozen=True)

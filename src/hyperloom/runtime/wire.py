@@ -70,6 +70,7 @@ class Wrapper:
     kind: Literal["autotune", "heuristics"]
     supplies: tuple[str, ...]
     keys: tuple[str, ...] = ()
+    has_hook: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -27,6 +28,11 @@ def names_taken(node: ast.AST) -> set[str]:
         if isinstance(each, ast.arg | Function)
     )
     return names_in(node) | names_in(node, ast.Store) | set(filter(None, declared))
+
+
+def imported_names(module: ast.Module) -> set[str]:
+    imports = (node for node in module.body if isinstance(node, ast.Import | ast.ImportFrom))
+    return {each.asname or each.name.partition(".")[0] for node in imports for each in node.names}
 
 
 def unused_name(name: str, taken: set[str]) -> str:
@@ -88,6 +94,39 @@ class LaunchSite:
     def is_in_loop(self) -> bool:
         return any(step.is_loop and step.statement not in step.parts for step in self.steps)
 
+    @property
+    def point_of_no_return(self) -> int:
+        """The first step from which the launch is sure to follow. Only there may its arguments be read."""
+
+        def may_skip(step: Step) -> bool:
+            is_enclosing = step.statement not in step.parts and not isinstance(
+                step.statement, ast.With | ast.Try
+            )
+            return is_enclosing or any(map(_may_leave, step.parts))
+
+        return max((index + 1 for index, step in enumerate(self.steps[:-1]) if may_skip(step)), default=0)
+
+    def escapes(self, uses: Sequence[tuple[int, ast.expr]]) -> bool:
+        """Whether a change to these expressions reaches another launch, or code that a call may not run."""
+        nodes = {node for _, node in uses}
+        names = {node.id for node in nodes if isinstance(node, ast.Name)} & names_in(self.function, ast.Store)
+
+        def is_changed(part: ast.AST) -> bool:
+            return bool(names_in(part) & names) or not nodes.isdisjoint(ast.walk(part))
+
+        first = min((index for index, _ in uses), default=len(self.steps))
+        for step in self.steps[first:-1]:
+            names |= step.stores if any(map(is_changed, step.parts)) else set()
+        start = self.steps[first].statement.lineno if uses else math.inf
+        others = [
+            call for call, _ in launches_in(self.function) if call is not self.call and call.lineno >= start
+        ]
+        branches = (
+            node for node in ast.walk(self.function) if isinstance(node, ast.If | ast.For | ast.While)
+        )
+        later = [node for node in branches if node.lineno > self.call.lineno]
+        return any(map(is_changed, [*others, *later]))
+
     def feeding(self, node: ast.AST) -> list[ast.AST]:
         """`node`, and the earlier statements that its value comes from."""
         found, names = [node], names_in(node)
@@ -103,6 +142,9 @@ class LaunchSite:
         match [step.statement for step in steps]:
             case [ast.Assign(targets=[ast.Name()], value=value)]:
                 return value
+            case [ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values))]:
+                pairs = zip(targets, values, strict=False)
+                return next((value for each, value in pairs if ast.unparse(each) == ast.unparse(node)), node)
             case [ast.FunctionDef(args=args, body=[ast.Return(value=ast.expr() as value)])]:
                 return ast.Lambda(args, value)
         return node
@@ -115,6 +157,14 @@ class LaunchSite:
             for each in ast.walk(node)
         )
         return not waits and not names_in(node, ast.Store) and not names_in(node) & later
+
+
+def _may_leave(node: ast.AST) -> bool:
+    if isinstance(node, Function | ast.Lambda):
+        return False
+    return isinstance(node, ast.Return | ast.Continue | ast.Break) or any(
+        map(_may_leave, ast.iter_child_nodes(node))
+    )
 
 
 def find_launch(tree: ast.Module, function: str, line: int, parameters: Sequence[str]) -> LaunchSite | None:

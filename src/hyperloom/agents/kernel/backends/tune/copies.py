@@ -8,21 +8,25 @@ from pathlib import Path
 from hyperloom.agents.kernel.backends.tune.editor import Editor
 from hyperloom.agents.kernel.backends.tune.rewrites import rewritten
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Rewrite, Subject
-from hyperloom.agents.kernel.launch_site import Function, LaunchSite, names_in, names_taken, parse
+from hyperloom.agents.kernel.launch_site import (
+    Function,
+    LaunchSite,
+    imported_names,
+    names_in,
+    names_taken,
+    parse,
+)
 from hyperloom.patches.diff import lines_of
 
 
 def can_copy(kernel: Function, kernel_text: str, site: LaunchSite) -> bool:
     """A copy needs a plain, top-level Triton kernel that the launcher names."""
-    imports = {
-        ast.unparse(node) for node in parse(kernel_text).body if isinstance(node, ast.Import | ast.ImportFrom)
-    }
     arguments = kernel.args
     return (
         not kernel.col_offset
         and kernel.body[0].lineno > kernel.lineno
         and [ast.unparse(each).partition("(")[0] for each in kernel.decorator_list[-1:]] == ["triton.jit"]
-        and any(each.endswith(("import triton.language as tl", "language as tl")) for each in imports)
+        and "tl" in imported_names(parse(kernel_text))
         and not (arguments.vararg or arguments.kwarg or arguments.kwonlyargs or arguments.posonlyargs)
         and kernel.name in names_in(site.function)
         and not any(kernel.name in step.stores for step in site.steps)

@@ -4,7 +4,7 @@ import ast
 import itertools
 from collections.abc import Sequence
 
-from hyperloom.agents.kernel.launch_site import Function, parse
+from hyperloom.agents.kernel.launch_site import Function, imported_names, parse
 from hyperloom.patches.diff import lines_of
 
 WIDTH = 100
@@ -97,12 +97,7 @@ class Editor:
 
     def require_import(self, module: str) -> None:
         body = parse(self._text).body
-        imports = [node for node in body if isinstance(node, ast.Import)]
-        if not any(
-            each.name.partition(".")[0] == module and not each.asname
-            for node in imports
-            for each in node.names
-        ):
+        if module not in imported_names(parse(self._text)):
             anchors = [
                 node
                 for node in body

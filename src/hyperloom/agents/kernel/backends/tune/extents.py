@@ -38,6 +38,11 @@ def is_divided_by_knob(site: LaunchSite, extent: ast.expr, knobs: Sequence[Knob]
     return any(same(size, extent) and any(map(is_knob, ast.walk(step))) for size, step in divisions)
 
 
+def is_rounded_down(site: LaunchSite, extent: ast.expr) -> bool:
+    """A plain `size // tile` leaves the last programs out, unless the tile divides the size."""
+    return any(isinstance(axis, ast.BinOp) and same(axis.left, extent) for axis in _axes(site))
+
+
 def extents(site: LaunchSite, cases: Sequence[Case]) -> list[ast.expr]:
     """The sizes that the grid covers, as expressions of the launcher."""
 

@@ -24,6 +24,7 @@ from hyperloom.agents.kernel.backends.tune.guard import (
 )
 from hyperloom.agents.kernel.backends.tune.kernel_source import KernelSource
 from hyperloom.agents.kernel.backends.tune.knobs import Config, Knob, in_use, option_knobs, tile_knobs
+from hyperloom.agents.kernel.backends.tune.operands import operand_test
 from hyperloom.agents.kernel.backends.tune.relaunch import Relaunch
 from hyperloom.agents.kernel.backends.tune.rewrites import rewrites_for
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Regrid, Rewrite, Subject
@@ -86,6 +87,7 @@ def form_for(cases: Sequence[Case], source: KernelSource, target: Target) -> For
                 position, terms = min(steps, default=len(site.steps) - 1), terms_at(site, cases, knobs, usage)
                 if (
                     terms is not None
+                    and position >= site.point_of_no_return
                     and all(Editor(text).starts_its_line(site.steps[each].statement) for each in [*steps, -1])
                     and all(site.is_settled(term.subject, position) for term in terms if term.is_essential)
                 ):
@@ -190,9 +192,7 @@ class InLauncher:
         by_splat = bool(
             hidden and (site.splats or launch.wrappers or set(hidden) - {"num_warps", "num_stages"})
         )
-        is_read_again = site.is_in_loop or (
-            launch.has_grid_function and any(knob.uses for knob in self.knobs)
-        )
+        is_read_again = launch.has_grid_function and any(knob.uses for knob in self.knobs)
         rest, take = tuned, "pop" if by_splat and not is_read_again else "get"
         if is_read_again and (spelled := sorted(names & site.arguments.keys())):
             rest = f"{{k: v for k, v in {tuned}.items() if k not in {json.dumps(spelled)}}}"
@@ -240,7 +240,7 @@ class OnKernel:
         terms = [equals(f'args.get("{name}")', value_of(name, case)) for name in self.pinned]
         for name, tensor in list(case.launch.tensors.items())[:1]:
             size = size_range(f'args["{name}"].numel()', max(1, math.prod(tensor.shape)))
-            terms = [f'args["{name}"].dtype == torch.{tensor.dtype}', *terms, size]
+            terms = [operand_test(name, f'args["{name}"]', case, is_tensor=False), *terms, size]
         return tuple(terms)
 
     def diff(self, branches: Sequence[Branch], root: Path) -> str:

@@ -5,11 +5,20 @@ what a tile has to divide, is pinned to the values that were checked.
 """
 
 import ast
+import functools
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.backends.tune.extents import evaluate, extents, is_divided_by_knob, row_counts
+from hyperloom.agents.kernel.backends.tune.extents import (
+    evaluate,
+    extents,
+    is_divided_by_knob,
+    is_rounded_down,
+    row_counts,
+)
 from hyperloom.agents.kernel.backends.tune.knobs import Knob
+from hyperloom.agents.kernel.backends.tune.operands import guarded_operands, is_surely_tensor, operand_test
 from hyperloom.agents.kernel.backends.tune.usage import Usage
 from hyperloom.agents.kernel.launch_site import LaunchSite, names_in, same
 from hyperloom.runtime.wire import Case, Scalar, Target
@@ -49,6 +58,8 @@ def size_range(subject: str, size: int) -> str:
 def equals(subject: str, value: Scalar) -> str:
     if isinstance(value, bool):
         return subject if value else f"not {subject}"
+    if isinstance(value, str):  # Or a dtype, which is recorded by its name.
+        return f"str({subject}) == {json.dumps(value)}"
     return f"{subject} is None" if value is None else f"{subject} == {value}"
 
 
@@ -70,7 +81,14 @@ def pinned_names(cases: Sequence[Case], knobs: Sequence[Knob], usage: Usage) -> 
     names = []
     for name in launch.parameters:
         values = [value_of(name, case) for case in cases]
-        if name in free or "stride" in name.lower() or not all(isinstance(each, int) for each in values):
+        is_word = name in launch.constexprs and all(
+            isinstance(each, str) and each[:1] != "<" for each in values
+        )
+        if (
+            name in free
+            or "stride" in name.lower()
+            or not (is_word or all(isinstance(each, int) for each in values))
+        ):
             continue
         if (
             name in launch.constexprs
@@ -99,7 +117,7 @@ def terms_at(
             return None
         if passed is None and name in usage.shaping:
             in_configs += [_pin_in(each, name) for each in site.splats if _may_hold(each, name, site)]
-        if passed is None or ".stride(" in ast.unparse(passed):
+        if passed is None or isinstance(passed, ast.Constant) or ".stride(" in ast.unparse(passed):
             continue
         if not any(node in knob_uses for part in site.feeding(passed) for node in ast.walk(part)):
             pinned[name] = passed
@@ -109,11 +127,16 @@ def terms_at(
     counting = [(each, named) for each, named in covered if not named & pinned.keys()]
     for extent, named in counting or [pair for pair in covered if not pair[1] & launch.constexprs.keys()][:1]:
         pinned = {name: passed for name, passed in pinned.items() if name not in named}
-        is_masked = named & usage.compared if named else usage.compared
-        is_tiled = is_divided_by_knob(site, extent, knobs) or any(
-            (name, knob.name) in usage.tiling for name in named for knob in knobs
+        tiles = [
+            knob.name
+            for knob in knobs
+            if is_divided_by_knob(site, extent, [knob])
+            or any((name, knob.name) in usage.tiling for name in named)
+        ]
+        is_masked = usage.masked >= set(tiles) & usage.shaping and bool(
+            named & usage.compared if named else usage.compared
         )
-        ranges.append(_range(extent, exact=is_tiled and not is_masked))
+        ranges.append(_range(extent, exact=bool(tiles) and (not is_masked or is_rounded_down(site, extent))))
     variables = {passed.id for passed in pinned.values() if isinstance(passed, ast.Name)}
     pins = [
         _pin(passed, name)
@@ -123,7 +146,7 @@ def terms_at(
     rows = [_range(each, exact=False, is_essential=False) for each in row_counts(site, cases)]
     return [
         *_identity(site, launch.kernel.function),
-        *_dtypes(site, cases),
+        *(_operand(site, name) for name in guarded_operands(site, cases, usage)),
         *pins,
         *in_configs,
         *ranges,
@@ -173,21 +196,6 @@ def _range(extent: ast.expr, exact: bool, is_essential: bool = True) -> Term:
     return Term(extent, lambda subject, case: test(subject, evaluate(extent, case) or 0), is_essential)
 
 
-def _dtypes(site: LaunchSite, cases: Sequence[Case]) -> list[Term]:
-    """One tensor for each float type that the kernel is given; the first tensor if it has none."""
-    firsts: dict[tuple[str, ...], str] = {}
-    for name in cases[0].launch.tensors:
-        if isinstance(site.arguments.get(name), ast.Name) and all(
-            name in case.launch.tensors for case in cases
-        ):
-            firsts.setdefault(tuple(case.launch.tensors[name].dtype for case in cases), name)
-    floats = [name for dtypes, name in firsts.items() if "float" in dtypes[0]] or list(firsts.values())[:1]
-
-    def term(name: str) -> Term:
-        return Term(
-            site.arguments[name],
-            lambda subject, case: f"{subject}.dtype == torch.{case.launch.tensors[name].dtype}",
-            False,
-        )
-
-    return list(map(term, floats))
+def _operand(site: LaunchSite, name: str) -> Term:
+    is_tensor = is_surely_tensor(site, site.arguments[name])
+    return Term(site.arguments[name], functools.partial(operand_test, name, is_tensor=is_tensor), False)

@@ -1,7 +1,6 @@
 """Finds what may be varied about a launch."""
 
 import ast
-import enum
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,13 +17,6 @@ LARGEST_TILE = 1 << 15
 MOST_STAGES = 6
 MOST_SPLITS = 16
 Config = tuple[tuple[str, int], ...]
-
-
-class Origin(enum.IntEnum):
-    CONSTANT = 0
-    SHAPES = 1
-    CALLER = 2
-    """The caller chose it, and may have laid its data out to match."""
 
 
 @dataclass(frozen=True)
@@ -72,13 +64,11 @@ def tile_knobs(site: LaunchSite, launches: Sequence[Launch], usage: Usage, may_s
             continue
         uses = tuple(use for use in _uses(site, name) if use[1] not in never_run)
         in_grid = _is_in_grid(site, name)
-        steps_through_data = in_grid or any(step == name for _, step in usage.tiling)
-        origin = _origin(site, launch, name)
+        # Otherwise the tile has to cover its data, and a smaller one passes only while the data is short.
+        is_free = in_grid or _steps_a_loop(name, usage, launch) or ORDER_NAME.fullmatch(name)
         # A config that is handed over whole is fixed only where data was sorted for it.
         is_config = name not in site.arguments and site.splats and name not in usage.laid_out
-        if origin == Origin.CALLER and not (is_config and (steps_through_data or name not in usage.shaping)):
-            continue
-        if origin == Origin.SHAPES and not steps_through_data:
+        if not is_free or (_is_callers(site, launch, name) and not is_config) or site.escapes(uses):
             continue
         if twins := _free_twins(site, launch, usage, name):
             uses = tuple(use for use in uses if name in usage.scaling_program and use[1] not in twins)
@@ -107,6 +97,12 @@ def in_use(config: Config, knobs: Sequence[Knob], launch: Launch) -> dict[str, i
         for knob in knobs
         if values[knob.name] or launch.options.get(knob.name)
     }
+
+
+def _steps_a_loop(tile: str, usage: Usage, launch: Launch) -> bool:
+    """Without a mask, only through sizes that the guard can pin."""
+    sizes = {size for size, step in usage.tiling if step == tile}
+    return bool(sizes) and (tile in usage.masked or sizes - {"tl"} <= set(launch.parameters))
 
 
 def _never_run(site: LaunchSite, launches: Sequence[Launch]) -> set[ast.AST]:
@@ -139,32 +135,27 @@ def _free_twins(site: LaunchSite, launch: Launch, usage: Usage, name: str) -> li
     return list(sharing.values()) if is_free and len(sharing) > 1 else []
 
 
-def _origin(site: LaunchSite, launch: Launch, name: str) -> Origin:
-    for wrapper in reversed(launch.wrappers):
-        if name in wrapper.supplies:
-            return Origin.CONSTANT if wrapper.kind == "autotune" else Origin.SHAPES
-    parameters = site.function.args
-    origins = {each.arg: Origin.CALLER for each in ast.walk(parameters) if isinstance(each, ast.arg)}
+def _is_callers(site: LaunchSite, launch: Launch, name: str) -> bool:
+    """Whether the caller chose it, and so may have laid its data out to match."""
+    if any(name in wrapper.supplies for wrapper in launch.wrappers):
+        return False
+    callers = {each.arg for each in ast.walk(site.function.args) if isinstance(each, ast.arg)}
 
-    def of(node: ast.AST) -> Origin:
+    def is_given(node: ast.AST) -> bool:
         if isinstance(node, ast.Attribute) and node.attr in SHAPE_QUERIES:
-            return Origin.SHAPES
+            return False
         if isinstance(node, ast.Name):
-            return origins.get(node.id, Origin.CONSTANT)
-        if isinstance(node, ast.IfExp):
-            return max(of(node.body), of(node.orelse))
-        return max(map(of, ast.iter_child_nodes(node)), default=Origin.CONSTANT)
+            return node.id in callers
+        parts = (node.body, node.orelse) if isinstance(node, ast.IfExp) else ast.iter_child_nodes(node)
+        return any(map(is_given, parts))
 
     for node in (node for step in site.steps[:-1] for part in step.parts for node in ast.walk(part)):
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
             for target, value in _assigned(node, node.value):
-                for stored in names_in(target, ast.Store):
-                    origins[stored] = max(origins.get(stored, Origin.CONSTANT), of(value))
+                callers |= names_in(target, ast.Store) if is_given(value) else set()
     if name in site.arguments:
-        return of(site.arguments[name])
-    if any(isinstance(argument, ast.Starred) for argument in site.call.args):
-        return Origin.CALLER
-    return max(map(of, site.splats), default=Origin.CONSTANT)
+        return is_given(site.arguments[name])
+    return any(isinstance(each, ast.Starred) for each in site.call.args) or any(map(is_given, site.splats))
 
 
 def _assigned(

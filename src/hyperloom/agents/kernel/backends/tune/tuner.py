@@ -44,6 +44,9 @@ class Best:
 
 def tune(task: Task, screen: Screen) -> Proposal:
     cases = _from_busiest_line(task.baseline.cases)
+    if any(wrapper.has_hook for wrapper in cases[0].case.launch.wrappers):
+        note = "Its autotuner's configs have a `pre_hook`, which a tuned choice would bypass."
+        return Proposal(finalist=None, notes=(note,))
     try:
         source = KernelSource.of(cases[0].case.launch)
         form = form_for([each.case for each in cases], source, task.target)

@@ -1,11 +1,12 @@
 """How a kernel's body uses its parameters."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.launch_site import Function, names_in
 
+Test = Callable[[ast.AST], bool]
 SHAPING_CALLS = {"arange", "zeros", "full", "make_block_ptr", "make_tensor_descriptor"}
 STEPPING_CALLS = {"cdiv", "range", "static_range"}
 
@@ -18,6 +19,10 @@ class Usage:
     """Pairs of a size and the step that a loop takes through it."""
     compared: frozenset[str]
     """Sizes that a mask or a boundary check keeps to."""
+    masked: frozenset[str]
+    """Tiles whose lanes a mask or a boundary check tests."""
+    optional: frozenset[str]
+    """Names that the kernel compares with None."""
     scaling_program: frozenset[str]
     """Names that a program's id is multiplied by, so that the grid has to know them."""
     laid_out: frozenset[str]
@@ -44,6 +49,23 @@ def division(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
             size = size.left
         return size, node.right
     return None
+
+
+def dependence(kernel: Function, is_source: Test, is_barrier: Test = lambda node: False) -> Test:
+    """Tells whether an expression may be computed from a source, other than through a barrier."""
+    names = set[str]()
+
+    def depends(node: ast.AST) -> bool:
+        if isinstance(node, ast.Name):
+            return node.id in names and isinstance(node.ctx, ast.Load)
+        return is_source(node) or (not is_barrier(node) and any(map(depends, ast.iter_child_nodes(node))))
+
+    assignments = [each for each in ast.walk(kernel) if isinstance(each, ast.Assign | ast.AugAssign)]
+    while (
+        new := {name for each in assignments if depends(each) for name in names_in(each, ast.Store)} - names
+    ):
+        names |= new
+    return depends
 
 
 def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
@@ -78,11 +100,30 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
         frozenset(shaping),
         frozenset(tiling),
         frozenset(compared),
+        frozenset(name for name in shaping if _is_masked(name, kernel, nodes)),
+        frozenset(
+            name
+            for node in nodes
+            if isinstance(node, ast.Compare) and "None" in map(ast.unparse, node.comparators)
+            for name in names_in(node)
+        ),
         frozenset(() if is_persistent else scaling),
         frozenset(laid_out),
         frozenset(handed_on),
         may_loop=any(isinstance(node, ast.For | ast.While) for node in reached),
         has_product=any(called(node) in ("dot", "dot_scaled") for node in reached),
+    )
+
+
+def _is_masked(tile: str, kernel: Function, nodes: list[ast.AST]) -> bool:
+    by_lane = dependence(
+        kernel,
+        lambda node: called(node) == "arange" and tile in names_in(node),
+        lambda node: called(node) in ("load", "dot"),
+    )
+    blocks = (node for node in nodes if called(node) in ("make_block_ptr", "make_tensor_descriptor"))
+    return any(tile in names_in(node) for node in blocks) or any(
+        by_lane(node) for node in nodes if isinstance(node, ast.Compare)
     )
 
 

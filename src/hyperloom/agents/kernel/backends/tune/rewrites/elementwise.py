@@ -4,7 +4,7 @@ import ast
 
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Subject, argument, calls_in
 from hyperloom.agents.kernel.backends.tune.usage import called
-from hyperloom.agents.kernel.launch_site import Function
+from hyperloom.agents.kernel.launch_site import Function, names_in
 
 ELEMENTWISE = frozenset(
     {"abs", "cast", "cdiv", "ceil", "clamp", "constexpr", "cos", "div_rn", "erf", "exp", "exp2", "fdiv"}
@@ -37,13 +37,18 @@ def has_only_vectors(subject: Subject) -> bool:
         return called(call) in {"load", *UNIFORM, *WRITES, *REDUCTIONS} or is_elementwise(call, subject)
 
     is_flat = not any(isinstance(node, ast.Subscript | ast.While) for node in _nodes(subject.kernel))
-    return is_flat and all(map(is_known, calls_in(subject.kernel)))
+    # A tile that a heuristic sizes is not pinned, and could become too large to widen or too small to split.
+    unpinned = {name for each in subject.launch.wrappers for name in each.supplies} - subject.tiles
+    is_pinned = not any(names_in(call) & unpinned for call in calls_in(subject.kernel, "arange"))
+    return is_flat and is_pinned and all(map(is_known, calls_in(subject.kernel)))
+
+
+def constants_of(function: Function) -> set[str]:
+    return {each.arg for each in function.args.args if "constexpr" in ast.unparse(each)}
 
 
 def _is_formula(helper: Function, subject: Subject) -> bool:
-    constants = {
-        each.arg for each in helper.args.args if each.annotation and "constexpr" in ast.unparse(each)
-    }
+    constants = constants_of(helper)
     for node in _nodes(helper):
         if isinstance(node, ast.Subscript | ast.While | ast.For):
             return False

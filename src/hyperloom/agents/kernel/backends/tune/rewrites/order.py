@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from hyperloom.agents.kernel.backends.tune.knobs import Knob
 from hyperloom.agents.kernel.backends.tune.rewrites import programs
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Draft, Rewrite, Subject, has_call, switch
-from hyperloom.agents.kernel.backends.tune.usage import called
+from hyperloom.agents.kernel.backends.tune.usage import called, dependence
 
 BAND = "BAND"
 CHIPLETS = {"gfx942": 8, "gfx950": 8}
@@ -20,7 +20,7 @@ def offer_reversal(subject: Subject) -> Iterator[Rewrite]:
         return
     loops = [node.iter for node in ast.walk(subject.kernel) if isinstance(node, ast.For)]
     for axis in programs.used_axes(subject):
-        grows = programs.dependence(
+        grows = dependence(
             subject.kernel, functools.partial(_is_id, axis), lambda node: called(node) == "load"
         )
         if any(map(grows, loops)):

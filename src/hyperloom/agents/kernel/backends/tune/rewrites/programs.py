@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     Draft,
@@ -12,9 +12,8 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     has_call,
 )
 from hyperloom.agents.kernel.backends.tune.usage import called
-from hyperloom.agents.kernel.launch_site import Function, names_in, names_taken, unused_name
+from hyperloom.agents.kernel.launch_site import names_taken, unused_name
 
-Test = Callable[[ast.AST], bool]
 QUERIES = ("program_id", "num_programs")
 WAITING = ("atomic_cas", "atomic_xchg", "gdc_launch_dependents")
 BUSY_PROGRAMS_PER_UNIT = 8
@@ -61,20 +60,3 @@ def renumber(draft: Draft, ids: Mapping[int, str], counts: Mapping[int, str]) ->
 def as_tensor(number: str) -> str:
     """Triton turns an argument that equals 1 into a constant, which has no `.to`."""
     return f"tl.cast({number}, tl.int32)"
-
-
-def dependence(kernel: Function, is_source: Test, is_barrier: Test = lambda node: False) -> Test:
-    """Tells whether an expression may be computed from a source, other than through a barrier."""
-    names = set[str]()
-
-    def depends(node: ast.AST) -> bool:
-        if isinstance(node, ast.Name):
-            return node.id in names and isinstance(node.ctx, ast.Load)
-        return is_source(node) or (not is_barrier(node) and any(map(depends, ast.iter_child_nodes(node))))
-
-    assignments = [each for each in ast.walk(kernel) if isinstance(each, ast.Assign | ast.AugAssign)]
-    while (
-        new := {name for each in assignments if depends(each) for name in names_in(each, ast.Store)} - names
-    ):
-        names |= new
-    return depends

@@ -16,7 +16,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     calls_in,
     has_call,
 )
-from hyperloom.agents.kernel.backends.tune.usage import called
+from hyperloom.agents.kernel.backends.tune.usage import called, dependence
 
 PARTS = "ROW_PARTS"
 LONG_ROW = 2048
@@ -34,7 +34,7 @@ def offer(subject: Subject) -> Iterator[Rewrite]:
     if any(map(elementwise.is_reduction, calls_in(kernel))) or has_call(kernel, "zeros", "full"):
         return
     # A part must not write what all parts write, nor what all parts read.
-    is_by_lane = programs.dependence(kernel, lambda node: called(node) == "arange")
+    is_by_lane = dependence(kernel, lambda node: called(node) == "arange")
     epilogue = epilogue_of(kernel, launch)
     accesses = calls_in(kernel, *elementwise.WRITES, *["load"] * bool(epilogue.outputs & epilogue.inputs))
     if all(call.args and is_by_lane(call.args[0]) for call in accesses):

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from hyperloom.agents.kernel.backends.tune.epilogue import PRODUCTS, can_split, epilogue_of
-from hyperloom.agents.kernel.backends.tune.knobs import Knob
+from hyperloom.agents.kernel.backends.tune.knobs import SHAPE_QUERIES, Knob
 from hyperloom.agents.kernel.backends.tune.rewrites import elementwise, programs
 from hyperloom.agents.kernel.backends.tune.rewrites.accumulate import ACC_POSITION, zeroed_names
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
@@ -20,7 +20,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     loop_range,
 )
 from hyperloom.agents.kernel.backends.tune.usage import called
-from hyperloom.agents.kernel.launch_site import Function, names_in
+from hyperloom.agents.kernel.launch_site import Function, LaunchSite, names_in
 
 SPLIT = "SPLIT_K"
 ALLOCATIONS = ("empty", "empty_like", "new_empty", "zeros", "zeros_like", "new_zeros")
@@ -34,6 +34,7 @@ def offer(subject: Subject) -> Iterator[Rewrite]:
     is_own = all(
         isinstance(passed := site.arguments.get(name), ast.Name)
         and called(site.definition(passed)) in ALLOCATIONS
+        and _is_untouched(passed.id, site)
         for name in outputs
     )
     is_alone = not site.is_in_loop and not any(
@@ -47,6 +48,13 @@ def offer(subject: Subject) -> Iterator[Rewrite]:
             Regrid(0, "{programs} * {knob}", zeroed=tuple(sorted(outputs))),
             not programs.has_many_programs(subject),
         )
+
+
+def _is_untouched(name: str, site: LaunchSite) -> bool:
+    nodes = [node for step in site.steps[:-1] for part in step.parts for node in ast.walk(part)]
+    queried = [each.value for each in nodes if isinstance(each, ast.Attribute) and each.attr in SHAPE_QUERIES]
+    reads = (each for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load))
+    return all(each.id != name or each in queried for each in reads)
 
 
 def _split(draft: Draft) -> Draft:

@@ -58,6 +58,7 @@ class _Walk:
     def __init__(self, draft: Draft, axis: int, live: str) -> None:
         self._kernel, self._editor, self._axis, self._live = draft.kernel, draft.editor, axis, live
         self._defined = {each.arg for each in draft.kernel.args.args}
+        self._constants = elementwise.constants_of(draft.kernel)
         self._has_returned = False
         self.choices: list[ast.IfExp] = []
         """The conditional expressions that differ by row."""
@@ -72,6 +73,10 @@ class _Walk:
                     raise DeclinedError("its programs take different paths")
                 case ast.If():
                     self._expression(statement.test, wide, edit)
+                    if names_in(statement.test) - self._constants and "None" not in ast.unparse(
+                        statement.test
+                    ):
+                        self._settle(statement, [*statement.body, *statement.orelse], wide, edit)
                     other = set(wide)
                     self._block(statement.body, wide, edit)
                     self._block(statement.orelse, other, edit)
@@ -102,16 +107,21 @@ class _Walk:
 
     def _loop(self, loop: ast.For, wide: set[str], edit: bool) -> None:
         self._expression(loop.iter, wide, edit)
+        self._settle(loop, loop.body, wide, edit)
+        self._block(loop.body, set(wide), edit)
+
+    def _settle(self, statement: ast.stmt, body: Sequence[ast.stmt], wide: set[str], edit: bool) -> None:
+        """A value that a loop or a branch at run time may change must have its final shape beforehand."""
         before, count = set(wide), -1
         while count != (count := len(wide)):
             after = set(wide)
-            self._block(loop.body, after, False)
+            self._block(body, after, False)
             wide |= after
         if edit and (carried := sorted((wide - before) & self._defined)):
-            # A value that a loop carries must have its final shape from the start.
             lines = [f"{name} = tl.where({self._live}, {name}, {name})" for name in carried]
-            self._editor.insert_above(loop.lineno, lines)
-        self._block(loop.body, set(wide), edit)
+            if not self._editor.starts_its_line(statement):
+                raise DeclinedError("an `elif` changes the shape of a value")
+            self._editor.insert_above(statement.lineno, lines)
 
     def _leave(self, statement: ast.stmt, test: ast.expr, wide: set[str], edit: bool) -> None:
         reads_memory = any(called(node) == "load" for node in ast.walk(test))

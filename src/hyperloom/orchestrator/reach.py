@@ -1,0 +1,76 @@
+"""Which parts of a given patch the recorded calls can reach. The rest cannot be judged."""
+
+import ast
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from hyperloom.patches.diff import Patched, apply_diff, read_text
+from hyperloom.records.judging import Recording, Variant
+from hyperloom.runtime.slices import Statement, outline
+from hyperloom.runtime.wire import Definition
+
+
+def unreached(variant: Variant, recordings: Sequence[Recording]) -> list[str]:
+    """The changes that no call runs, by name. A new definition that nothing uses does no harm."""
+    files = _python_files(variant)
+    reached, found = _reached_names(files, recordings), []
+    for file in (each for each in files if each.path.exists()):
+        old, new = _statements(read_text(file.path), file.path), _statements(file.text, file.path)
+        changed = [each for text, each in old.items() if text not in new]
+        changed += [each for text, each in new.items() if text not in old and not each.binds]
+        found += [
+            f"`{min(each.binds)}` in {file.path.name}"
+            if each.binds
+            else f"line {each.node.lineno} of {file.path.name}"
+            for each in changed
+            if not (each.binds | each.fills) & reached
+            and not isinstance(each.node, ast.Import | ast.ImportFrom)
+        ]
+    return list(dict.fromkeys(found))
+
+
+def is_reached(variant: Variant, recording: Recording) -> bool:
+    files = _python_files(variant)
+    names = _reached_names(files, [recording])
+    for file in files:
+        old = _statements(read_text(file.path), file.path) if file.path.exists() else {}
+        new = _statements(file.text, file.path)
+        if any((each.binds | each.fills) & names for text, each in new.items() if text not in old):
+            return True
+    return False
+
+
+def _python_files(variant: Variant) -> list[Patched]:
+    return [each for each in apply_diff(variant.diff, variant.root) if each.path.suffix == ".py"]
+
+
+def _statements(text: str, path: Path) -> dict[str, Statement]:
+    try:
+        statements = outline(text, str(path)).statements
+    except SyntaxError:  # The judge reports that.
+        return {}
+    return {ast.dump(each.node): each for each in statements if not _is_docstring(each.node)}
+
+
+def _is_docstring(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def _reached_names(files: Sequence[Patched], recordings: Iterable[Recording]) -> set[str]:
+    """By name alone, across the patched files and those of the kernels and their launchers."""
+    names, paths = set[str](), {file.path for file in files}
+    for case in (case for recording in recordings for case in recording.cases):
+        launcher = Definition(case.site.function, case.site.path, case.site.line)
+        for each in (case.launch.kernel, *case.launch.helpers, *[launcher] * (case.level == "launcher")):
+            names.add(each.function)
+            paths.add(Path(each.path))
+    texts = [(file.text, file.path) for file in files]
+    texts += [(path.read_bytes().decode(errors="replace"), path) for path in paths if path.is_file()]
+    pending = [each for text, path in texts for each in _statements(text, path).values()]
+    while needed := [each for each in pending if (each.binds | each.fills) & names]:
+        pending = [each for each in pending if each not in needed]
+        for statement in needed:
+            nodes = list(ast.walk(statement.node))
+            names |= statement.reads | {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+            names |= {node.name for node in nodes if isinstance(node, ast.alias)}
+    return names

@@ -1,0 +1,84 @@
+"""A patch is judged on a few calls. Its guard has to keep it from the calls that it would break."""
+
+import contextlib
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from hyperloom.agents.kernel.backends.tune import tune
+from hyperloom.agents.kernel.backends.tune.forms import form_for
+from hyperloom.agents.kernel.backends.tune.kernel_source import KernelSource
+
+PROGRAM = """
+    from treacherous import *
+    optional(torch.randn(6, 20), torch.randn(20), "negate")
+    floored(torch.randn(16, 5))
+    for launcher in (plainly, with_a_sibling, with_a_follower, rounded_down, hooked):
+        launcher(torch.randn(64))
+    with_an_early_return(torch.randn(64), torch.randn(64))
+"""
+KERNELS = ("optional_kernel", "floored_kernel", "fill_kernel", "hooked_kernel")
+
+
+@pytest.fixture(scope="module")
+def recorded(new_project):
+    project = new_project()
+    shutil.copy(Path(__file__).parent / "workloads/treacherous.py", project.root)
+    with contextlib.closing(project.record(PROGRAM, *KERNELS)) as recorded:
+        yield recorded
+
+
+def tuning(recorded, launcher):
+    [case] = [case for kernel in KERNELS for case in recorded.cases(kernel) if case.site.function == launcher]
+    form = form_for([case], KernelSource.of(case.launch), recorded.conditions.target)
+    return [knob.name for knob in form.knobs if knob.is_tile], form.guard(case)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_admitted"),
+    [
+        ({"rows": 7}, True),
+        ({"weight": None}, False),
+        ({"weight": torch.ones(1).half()}, False),
+        ({"mode": "copy"}, False),
+        ({"width": 21}, False),
+    ],
+)
+def test_a_guard_turns_other_calls_away_without_raising(recorded, change, is_admitted):
+    call = {
+        "x": torch.ones(1),
+        "weight": torch.ones(1),
+        "mode": "negate",
+        "rows": 6,
+        "width": 20,
+        "torch": torch,
+    }
+    assert eval(" and ".join(tuning(recorded, "optional")[1]), call | change) == is_admitted
+
+
+@pytest.mark.parametrize(
+    "launcher", ["optional", "with_a_sibling", "with_a_follower", "with_an_early_return"]
+)
+def test_a_tile_is_fixed_if_it_must_cover_its_data_or_others_depend_on_it(recorded, launcher):
+    assert tuning(recorded, "plainly")[0] == ["BLOCK"] and tuning(recorded, launcher)[0] == []
+
+
+@pytest.mark.parametrize(
+    ("launcher", "term"),
+    [("plainly", "32 < size <= 64"), ("rounded_down", "size == 64"), ("floored", "len(x) == 16")],
+)
+def test_a_size_is_pinned_where_the_last_tile_would_be_lost_or_overrun(recorded, launcher, term):
+    assert term in tuning(recorded, launcher)[1]
+
+
+def test_a_pointer_that_a_branch_moves_is_widened_before_the_branch(recorded):
+    verdict = recorded.judge("optional_kernel").confirm(recorded.tuned("optional_kernel", WIDEN_0=4))
+    assert (verdict.decision, verdict.checked) == ("unmeasured", True), verdict.detail
+
+
+def test_an_autotuner_with_a_hook_is_left_alone_with_the_reason(recorded):
+    proposal = tune(SimpleNamespace(baseline=recorded.baseline("hooked_kernel")), None)
+    assert proposal.finalist is None and "pre_hook" in proposal.notes[0]

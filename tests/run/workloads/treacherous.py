@@ -1,0 +1,84 @@
+"""Launchers on which a tuned config passes one call, and would break another."""
+
+import torch
+import triton
+from triton import language as tl
+
+
+@triton.jit
+def optional_kernel(x_ptr, weight_ptr, out_ptr, flag, width, MODE: tl.constexpr, BLOCK: tl.constexpr):
+    columns = tl.arange(0, BLOCK)
+    if flag > 0:
+        x_ptr += tl.program_id(0) * width
+    x = tl.load(x_ptr + columns, columns < width)
+    if weight_ptr is not None:
+        x *= tl.load(weight_ptr + columns, columns < width)
+    tl.store(out_ptr + tl.program_id(0) * width + columns, -x if MODE == "negate" else x, columns < width)
+
+
+def optional(x, weight, mode):
+    (rows, width), out = x.shape, torch.empty_like(x)
+    optional_kernel[(rows,)](x, weight, out, 2, width, mode, BLOCK=128)
+    return out
+
+
+@triton.jit
+def floored_kernel(x_ptr, width, ROWS: tl.constexpr):
+    columns = tl.arange(0, 8)[None, :]
+    at = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None] * width + columns
+    tl.store(x_ptr + at, 1.0, columns < width)
+
+
+def floored(x):
+    floored_kernel[(triton.cdiv(len(x), 4),)](x, x.shape[1], ROWS=4)
+
+
+@triton.jit
+def fill_kernel(x_ptr, size, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x_ptr + offsets, 1.0, offsets < size)
+
+
+def plainly(x):
+    size, config = len(x), {"BLOCK": 16}
+    grid = (triton.cdiv(size, config["BLOCK"]),)
+    fill_kernel[grid](x, size, **config)
+
+
+def with_a_sibling(x, other=False):
+    size, config = len(x), {"BLOCK": 16}
+    grid = (triton.cdiv(size, config["BLOCK"]),)
+    if other:
+        floored_kernel[grid](x, 1, 16)
+    else:
+        fill_kernel[grid](x, size, **config)
+
+
+def with_a_follower(x, y=None):
+    size, config = len(x), {"BLOCK": 16}
+    grid = (triton.cdiv(size, config["BLOCK"]),)
+    fill_kernel[grid](x, size, **config)
+    if y is not None:
+        floored_kernel[grid](y, 1, 16)
+
+
+def with_an_early_return(x, y):
+    grid = (triton.cdiv(len(x), 16),)
+    if y is None:
+        return
+    fill_kernel[grid](y, len(y), BLOCK=16)
+
+
+def rounded_down(x):
+    size = len(x)
+    fill_kernel[(size // 16,)](x, size, BLOCK=16)
+
+
+@triton.autotune([triton.Config({}, pre_hook=lambda args: args["x_ptr"].zero_())], key=[])
+@triton.jit
+def hooked_kernel(x_ptr):
+    tl.atomic_add(x_ptr, 1.0)
+
+
+def hooked(x):
+    hooked_kernel[(3,)](x)
