@@ -6,9 +6,9 @@ from triton import language as tl
 
 
 @triton.jit
-def optional_kernel(x_ptr, weight_ptr, out_ptr, flag, width, MODE: tl.constexpr, BLOCK: tl.constexpr):
+def optional_kernel(x_ptr, weight_ptr, out_ptr, width, MODE: tl.constexpr, BLOCK: tl.constexpr):
     columns = tl.arange(0, BLOCK)
-    if flag > 0:
+    if MODE != "broadcast":
         x_ptr += tl.program_id(0) * width
     x = tl.load(x_ptr + columns, columns < width)
     if weight_ptr is not None:
@@ -18,7 +18,7 @@ def optional_kernel(x_ptr, weight_ptr, out_ptr, flag, width, MODE: tl.constexpr,
 
 def optional(x, weight, mode):
     (rows, width), out = x.shape, torch.empty_like(x)
-    optional_kernel[(rows,)](x, weight, out, 2, width, mode, BLOCK=128)
+    optional_kernel[(rows,)](x, weight, out, width, mode, BLOCK=128)
     return out
 
 
