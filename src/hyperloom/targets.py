@@ -1,6 +1,7 @@
 """The GPUs that Hyperloom can compile for without having one."""
 
 import dataclasses
+import re
 
 from hyperloom.errors import InputError
 from hyperloom.runtime.wire import Target
@@ -14,6 +15,36 @@ TARGETS = (
     Target("H200", "cuda", "sm_90", 132, 227 * KIB, 50 * MIB, 32),
     Target("B200", "cuda", "sm_100", 148, 227 * KIB, 126 * MIB, 32),
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class Peaks:
+    """A data sheet's figures, for dense matrices at the boost clock. Nothing here was measured."""
+
+    terabytes_per_s: float
+    teraflops: dict[str, float]
+    """By operand type."""
+
+
+_CDNA3 = {"fp64": 163.4, "fp32": 163.4, "tf32": 653.7, "16-bit": 1307.4, "8-bit": 2614.9}
+_HOPPER = {"fp64": 67, "fp32": 67, "tf32": 494.7, "16-bit": 989.4, "8-bit": 1978.9}
+PEAKS = {
+    "MI355X": Peaks(8.0, {"fp64": 78.6, "fp32": 157.3, "16-bit": 2516.6, "8-bit": 5033.2, "4-bit": 10066.3}),
+    "MI325X": Peaks(6.0, _CDNA3),
+    "MI300X": Peaks(5.3, _CDNA3),
+    "H100": Peaks(3.35, _HOPPER),
+    "H200": Peaks(4.8, _HOPPER),
+    "B200": Peaks(7.7, {"fp64": 37, "fp32": 75, "tf32": 1100, "16-bit": 2250, "8-bit": 4500, "4-bit": 9000}),
+}
+
+
+def peaks_of(target: Target) -> Peaks | None:
+    """None for other GPUs, and for the PCIe cards and partitions that share a name with one of these."""
+    words = set(re.findall(r"\w+", target.name.upper()))
+    for known in TARGETS:
+        if known.name in words and known.compute_units == target.compute_units and "NVL" not in words:
+            return PEAKS[known.name]
+    return None
 
 
 def target_named(name: str) -> Target:

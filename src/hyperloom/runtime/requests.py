@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hyperloom.runtime.wire import Case, Host, Target
+from hyperloom.runtime.wire import Case, Host, Launch, Target
 
 Overlay = dict[str, str]
 """The patched text of each changed file, by path. Empty for the original."""
@@ -113,3 +113,27 @@ class MeasureCopy:
 @dataclass(frozen=True)
 class Copied:
     time_us: float
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Asks what the compiler made of a call's launches. With a GPU, the call is also run and checked."""
+
+    case: Case
+    overlay: Overlay
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Build:
+    launch: Launch
+    resources: Resources
+    matrix_instructions: dict[str, int]
+    ttir: str
+    ttgir: str
+
+
+@dataclass(frozen=True)
+class Inspected:
+    builds: tuple[Build, ...]
+    mismatch: str | None

@@ -1,13 +1,32 @@
 """What the compiler says that a kernel needs."""
 
+import math
 import re
 import subprocess
 import tempfile
+from collections import Counter
 from typing import Any
 
 import triton
 
-from hyperloom.runtime.requests import Resources
+from hyperloom.runtime.requests import Build, Resources
+from hyperloom.runtime.wire import Launch
+
+_MATRIX_INSTRUCTION = re.compile(
+    r"^\s*(?:@!?%\w+\s+)?((?:v_mfma|v_smfmac|v_wmma|wgmma\.mma_async|tcgen05\.mma|mma\.s)[\w.:]*)",
+    re.MULTILINE,
+)
+
+
+def build_of(compiled: Any, launch: Launch) -> Build:
+    stages = compiled.asm
+    return Build(
+        launch,
+        resources_of(compiled, math.prod(launch.grid)),
+        dict(Counter(_MATRIX_INSTRUCTION.findall(stages.get("amdgcn") or stages["ptx"]))),
+        stages.get("ttir") or stages["ttgir"],  # Gluon starts at the second.
+        stages["ttgir"],
+    )
 
 
 def resources_of(compiled: Any, programs: int) -> Resources:

@@ -52,9 +52,11 @@ class Witness(Watcher):
         self._handling: Handling = "note"
         self.launches: list[tuple[str, Launch]] = []
         self.resources: list[Resources] = []
+        self.compiled: list[Any] = []
 
     def follow(self, case: Case, handling: Handling) -> None:
         self._case, self._handling, self.launches, self.resources = case, handling, [], []
+        self.compiled = []
 
     def launch(self, call: Call, run: Callable[..., Any]) -> Any:
         if self._handling != "note":
@@ -63,6 +65,7 @@ class Witness(Watcher):
         with torch._C.DisableTorchFunction():
             compiled, launch = run(warmup=self._mode == "compile"), call.describe()
         self.launches.append((_source(call.function), launch))
+        self.compiled.append(compiled)
         if self._mode == "compile":
             self.resources.append(resources_of(compiled, math.prod(launch.grid)))
         return compiled

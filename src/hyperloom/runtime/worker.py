@@ -17,11 +17,13 @@ from hyperloom.runtime.integrity import MisconductError, watching
 from hyperloom.runtime.launches import watch
 from hyperloom.runtime.pretend import pretend_torch, pretend_triton
 from hyperloom.runtime.replay import Replay
+from hyperloom.runtime.resources import build_of
 from hyperloom.runtime.rounds import Rounds
 from hyperloom.runtime.timing import CaptureError, Flusher, GraphTimer
 from hyperloom.runtime.witness import Witness
 
 COPIES_PER_CASE = 3
+MOST_INSPECTED = 256
 
 
 class Worker:
@@ -48,11 +50,10 @@ class Worker:
             return self._copy(request.size)
         replay = self._replay(request.case)
         if isinstance(request, requests.Compile):
-            inputs = replay.inputs(request.trial)
-            replay.load({})  # What the framework does to torch on import is not the variant's doing.
-            with watching() if request.overlay else contextlib.nullcontext():
-                replay.bind(replay.load(request.overlay), inputs.arguments, inputs.storages)()
+            self._compile(replay, request.overlay, request.trial)
             return requests.Compiled(tuple(self._witness.resources))
+        if isinstance(request, requests.Inspect):
+            return self._inspect(replay, request)
         if isinstance(request, requests.Check):
             return replay.check(request.overlay, request.trial)
         if isinstance(request, requests.Measure):
@@ -74,6 +75,23 @@ class Worker:
         except Exception:
             return False
         return True
+
+    def _compile(self, replay: Replay, overlay: requests.Overlay, trial: requests.Trial) -> None:
+        inputs = replay.inputs(trial)
+        replay.load({})  # What the framework does to torch on import is not the variant's doing.
+        with watching() if overlay else contextlib.nullcontext():
+            replay.bind(replay.load(overlay), inputs.arguments, inputs.storages)()
+
+    def _inspect(self, replay: Replay, request: requests.Inspect) -> requests.Inspected:
+        mismatch = None
+        if self._setup.mode == "gpu":
+            mismatch = replay.check(request.overlay, request.trial).mismatch
+        else:
+            self._compile(replay, request.overlay, request.trial)
+        launches = [launch for _, launch in self._witness.launches]
+        if len(launches) > MOST_INSPECTED:
+            raise RuntimeError(f"one call makes {len(launches)} launches, and the limit is {MOST_INSPECTED}")
+        return requests.Inspected(tuple(map(build_of, self._witness.compiled, launches)), mismatch)
 
     @property
     def _room(self) -> int:

@@ -1,0 +1,73 @@
+"""A call's bytes and FLOPs against the target's data sheet."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from hyperloom.agents.kernel.diagnosis.costs import UncountableError, bytes_of, flops_of
+from hyperloom.agents.kernel.diagnosis.counting import Cost, total
+from hyperloom.agents.kernel.diagnosis.ir import IrError, parse
+from hyperloom.records.diagnosis import Roofline
+from hyperloom.runtime.requests import Build
+from hyperloom.runtime.wire import Launch, Target
+from hyperloom.targets import peaks_of
+
+_HOLDERS = ("<tuple>", "<list>", "<TensorDescriptor>", "<TensorWrapper>")
+
+
+def roofline(builds: Sequence[Build], target: Target, notes: list[str]) -> Roofline:
+    """Adds to `notes` why a figure is unknown."""
+    flops = _sum([_count(each, flops_of, "FLOPs", notes) for each in builds])
+    requested = [_count(each, bytes_of, "Requested bytes", notes) for each in builds]
+    sizes = [_moved(build.launch, asked, notes) for build, asked in zip(builds, requested, strict=True)]
+    moved = None if None in sizes else sum(filter(None, sizes))
+    memory_us = compute_us = None
+    if not (peaks := peaks_of(target)):
+        notes.append(f"There is no roofline: Hyperloom has no data sheet for {target.name}.")
+    else:
+        memory_us = None if moved is None else moved / peaks.terabytes_per_s / 1e6
+        if flops and (lacking := flops.keys() - peaks.teraflops.keys()):
+            notes.append(
+                f"The data sheet of {target.name} has no peak for {', '.join(sorted(lacking))} dots."
+            )
+        elif flops is not None:
+            compute_us = sum(count / peaks.teraflops[kind] / 1e6 for kind, count in flops.items())
+    bound: Literal["memory", "compute"] | None = None
+    if memory_us is not None and compute_us is not None:
+        bound = "compute" if compute_us > memory_us else "memory"
+    all_requested = _sum(requested)
+    return Roofline(
+        bytes=moved,
+        requested_bytes=None if all_requested is None else all_requested["bytes"],
+        flops=flops,
+        memory_us=memory_us,
+        compute_us=compute_us,
+        bound=bound,
+    )
+
+
+def _count(build: Build, cost: Cost, what: str, notes: list[str]) -> Counter[str] | None:
+    try:
+        return total(parse(build.ttir).kernel, build.launch, cost)
+    except (UncountableError, IrError) as error:
+        notes.append(f"{what} of {build.launch.kernel.function} are unknown: {error}.")
+        return None
+
+
+def _sum(counts: Sequence[Counter[str] | None]) -> Counter[str] | None:
+    return None if None in counts else sum(filter(None, counts), Counter())
+
+
+def _moved(launch: Launch, requested: Counter[str] | None, notes: list[str]) -> int | None:
+    if hidden := [name for name, value in launch.scalars.items() if value in _HOLDERS]:
+        notes.append(f"Bytes of {launch.kernel.function} are unknown: {hidden[0]} may hold tensors.")
+        return None
+    size = sum(math.prod(each.shape) * _item_size(each.dtype) for each in launch.tensors.values())
+    return size if requested is None else min(size, requested["bytes"])
+
+
+def _item_size(dtype: str) -> int:
+    bits = re.search(r"\d+", dtype)
+    return -(-int(bits[0]) // 8) if bits else 1
