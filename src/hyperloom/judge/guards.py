@@ -15,7 +15,7 @@ def overlay_of(files: Sequence[Patched]) -> Overlay:
 
 def forced_overlays(files: Sequence[Patched]) -> Iterator[Overlay]:
     """One overlay for each innermost `if` that the patch adds to host code."""
-    for file in files:
+    for file in (each for each in files if each.path.suffix == ".py"):
         for forced in _ways(ast.parse(file.text.removeprefix("\ufeff")), file.added_lines, ()):
             lines = [line.encode() for line in lines_of(file.text)]
             for test, value in sorted(forced, key=lambda each: -each[0].lineno):

@@ -53,12 +53,14 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
         except (PatchError, OSError) as error:
             raise InputError(f"cannot apply {patch.name}: {error}") from None
         warnings += [
-            f"{path} is not Python, so its change was not judged."
+            f"{path} is neither Python nor JSON, so its change was not judged."
             for path in sorted(touched)
-            if path.suffix != ".py"
+            if path.suffix not in (".py", ".json")
         ]
-        # A file that neither defines nor launches a kernel may hold a helper of any of them.
-        is_shared = any(path.suffix == ".py" and path.exists() for path in touched - running)
+        # A file that neither defines nor launches a kernel may hold a helper or the configs of any of them.
+        is_shared = any(
+            path.suffix == ".json" or (path.suffix == ".py" and path.exists()) for path in touched - running
+        )
         for position, kernel in triton.items():
             function = kernel.observed.function if kernel.observed else ""
             is_affected = (

@@ -26,7 +26,8 @@ def unreached(variant: Variant, recordings: Sequence[Recording]) -> list[str]:
             if not (each.binds | each.fills) & reached
             and not isinstance(each.node, ast.Import | ast.ImportFrom)
         ]
-    return list(dict.fromkeys(found))
+    unread = _json_files(variant) - _looked_up(recordings)
+    return [*dict.fromkeys(found), *(path.name for path in sorted(unread))]
 
 
 def is_reached(variant: Variant, recording: Recording) -> bool:
@@ -37,7 +38,17 @@ def is_reached(variant: Variant, recording: Recording) -> bool:
         new = _statements(file.text, file.path)
         if any((each.binds | each.fills) & names for text, each in new.items() if text not in old):
             return True
-    return False
+    return bool(_json_files(variant) & _looked_up([recording]))
+
+
+def _json_files(variant: Variant) -> set[Path]:
+    return {each.path for each in apply_diff(variant.diff, variant.root) if each.path.suffix == ".json"}
+
+
+def _looked_up(recordings: Iterable[Recording]) -> set[Path]:
+    """By the launchers themselves. What their callers read is fixed in the recorded arguments."""
+    cases = (case for recording in recordings for case in recording.cases if case.level == "launcher")
+    return {Path(each.path).resolve() for case in cases for each in case.lookups if each.widths is not None}
 
 
 def _python_files(variant: Variant) -> list[Patched]:

@@ -129,6 +129,8 @@ def compose(diffs: Iterable[tuple[str, Path]]) -> list[Patched]:
                 if hunk.start < 0 or before[hunk.start : hunk.start + len(hunk.context)] != hunk.context:
                     raise PatchError(f"{path} differs from the patch near line {hunk.start + 1}")
                 edits.setdefault(path, set()).update(edits_of(hunk))
+            if file.old_name == NO_FILE and len(edits[path]) > 1:
+                raise PatchError(f"two patches create {path}, with different contents")
     return [edited(path, originals[path], edits[path]) for path in edits]
 
 

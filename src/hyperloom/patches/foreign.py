@@ -62,7 +62,12 @@ def place(diff: str, roots: Sequence[Path], running: Collection[Path]) -> tuple[
     if not placings:
         names = ", ".join(_name(file, 1) for file in files[:3])
         raise PatchError(f"found no tree with {names}, among the workload's files or under --source-root")
-    root, paths = max(placings, key=lambda placing: any(path.resolve() in running for path in placing[1]))
+
+    def fit(paths: list[Path]) -> tuple[bool, int]:
+        # A patch that only creates files fits any root, so their folders have to tell.
+        return any(path.resolve() in running for path in paths), sum(path.parent.is_dir() for path in paths)
+
+    root, paths = max(placings, key=lambda placing: fit(placing[1]))
     return "".join(
         _restated(file, inside(root, str(path)), root) for file, path in zip(files, paths, strict=True)
     ), root

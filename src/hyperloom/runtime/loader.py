@@ -17,6 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
+from hyperloom.runtime import config_files
 from hyperloom.runtime.slices import Statement, outline
 
 _serial = itertools.count()
@@ -39,6 +40,12 @@ def import_root(path: Path) -> Path:
     return root
 
 
+@functools.cache
+def _redirect_config_files() -> None:
+    """Only a loader's private modules see its files. A shared module would cache them for the original."""
+    config_files.redirect(lambda path, frame: frame.f_globals.get("__config_shadows__", {}).get(path))
+
+
 class Unavailable:
     """Stands for a definition that failed to load. That only matters if the launcher uses it."""
 
@@ -59,6 +66,13 @@ class Loader:
         self.overlay = {Path(path): text for path, text in overlay.items()}
         self.scratch, self.bare = scratch, bare
         self._slices: dict[Path, Slice] = {}
+        self.config_shadows = {
+            str(path): str(self.source(path)[1])
+            for path in self.overlay
+            if path.suffix == config_files.SUFFIX
+        }
+        if self.config_shadows:
+            _redirect_config_files()
 
     def module(self, path: Path) -> ModuleType:
         return self.slice(path).module
@@ -70,7 +84,7 @@ class Loader:
 
     @property
     def overlays_imports(self) -> bool:
-        """Whether a real import might lead to a patched file, and find the original there."""
+        """Whether a real import might lead to a patched file or its reader, and find the original there."""
         return bool(self.overlay.keys() - list(self._slices)[:1])
 
     def file_of(self, stem: Path) -> Path | None:
@@ -105,6 +119,7 @@ class Slice:
         sys.modules[self.module.__name__] = self.module
         vars(self.module).update(
             __file__=str(path),
+            __config_shadows__=loader.config_shadows,
             __getattr__=self.require,
             __builtins__={**vars(builtins), "__import__": self._import},
         )

@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from hyperloom.runtime import config_files
+
 RUN_SCRIPT = (
     "import os, runpy, sys; del sys.argv[0]; sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0])); "
     "runpy.run_path(sys.argv[0], run_name='__main__')"
@@ -47,12 +49,14 @@ def install(shadows: Mapping[str, str], on_load: Callable[[str], None]) -> None:
     tokenize.open = lambda filename: open_source(redirected(filename))
     sys.meta_path.append(NewFiles(shadows))
     for real in shadows:
-        if not Path(real).exists():
+        if real.endswith(".py") and not Path(real).exists():
             # Triton reads kernels through linecache, which gives up on a file that is not there.
             import linecache
 
             lines = Path(shadows[real]).read_text().splitlines(keepends=True)
             linecache.cache[real] = (0, None, lines, real)
+    if any(real.endswith(config_files.SUFFIX) for real in shadows):
+        config_files.redirect(lambda real, _: redirected(real) if real in shadows else None)
 
 
 class NewFiles:

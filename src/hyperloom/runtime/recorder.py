@@ -18,6 +18,7 @@ from hyperloom.runtime.arguments import Span, UnstorableError, flatten, signatur
 from hyperloom.runtime.blobs import Keeper
 from hyperloom.runtime.casebook import Casebook, Key, Page, Snapshot
 from hyperloom.runtime.launches import Call, tensor_type
+from hyperloom.runtime.lookups import FUNCTIONS, Lookups
 from hyperloom.runtime.observer import Observer
 from hyperloom.runtime.wire import Findings, Host, Launch, Plan, Site, Tally
 
@@ -42,6 +43,7 @@ class Recorder(Observer):
         super().__init__(plan, hold)
         self._folder, self._kernels = folder, frozenset(plan.kernels)
         self._not_launchers: set[CodeType] = set()
+        self._lookups = Lookups()  # Not reset in a forked child, which inherits the framework's caches too.
         threading.settrace(self._on_call)
         sys.settrace(self._on_call)
         if plan.execution == "gpu":
@@ -59,6 +61,8 @@ class Recorder(Observer):
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         code = frame.f_code
+        if code.co_name in FUNCTIONS:
+            self._lookups.on_call(frame, self._entries)
         if self._kernels.isdisjoint(code.co_names) or code in self._not_launchers:
             return None
         if not _can_be_called_again(frame):
@@ -74,6 +78,7 @@ class Recorder(Observer):
     def _on_return(self, frame: FrameType, event: str, _: Any) -> Any:
         if event == "return":
             self._entries.pop(frame, None)
+            self._lookups.on_return(frame)
         return self._on_return
 
     def enter(self, call: Call) -> None:
@@ -93,6 +98,7 @@ class Recorder(Observer):
         name = call.function.__code__.co_name
         if name in self._kernels:
             entry = self._entries.pop(id(call), None) or self._entries.get(call.caller)
+            self._lookups.on_launch(call)
             if self._capturing is None:
                 self._launches[name] += 1
             if entry and entry.in_graph:
@@ -158,7 +164,7 @@ class Recorder(Observer):
             name: Tally(self._launches[name], self._warm_up[name], self._obstacles.get(name))
             for name in self._kernels
         }
-        cases = self._book.write(self._folder)
+        cases = tuple(map(self._lookups.added_to, self._book.write(self._folder)))
         return dataclasses.replace(super().findings(host), cases=cases, tallies=tallies)
 
 

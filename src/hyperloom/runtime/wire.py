@@ -91,6 +91,11 @@ class Launch:
     helpers: tuple[Definition, ...]
     """The device functions that the kernel reaches, apart from Triton's own."""
 
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """These belong to a layer of the model, whatever the number of tokens."""
+        return tuple(each.shape[-1] for each in self.tensors.values() if len(each.shape) > 1)
+
 
 @dataclass(frozen=True)
 class Site:
@@ -101,6 +106,17 @@ class Site:
     line: int
     integers: dict[str, int]
     tensors: dict[str, TensorType]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A JSON file that was read, or looked for in vain."""
+
+    path: str
+    reader: str
+    """The Python file that asked for it."""
+    widths: tuple[int, ...] | None = None
+    """Those of the launch that followed. None if it was asked for outside the launcher."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +142,8 @@ class Case:
     storages: tuple[Storage, ...]
     calls: float
     """0 for a call that is held back from the backends."""
+    lookups: tuple[Lookup, ...] = ()
+    """Made by any call to its launcher, or else in a `configs` folder."""
 
     @property
     def size(self) -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.backend import Proposal, Screen, Task
 from hyperloom.agents.kernel.backends.budget import Claim
+from hyperloom.agents.kernel.backends.tune.config_files.delivery import as_config_files
 from hyperloom.agents.kernel.backends.tune.forms import Branch, Form, form_for
 from hyperloom.agents.kernel.backends.tune.group import Group, explore
 from hyperloom.agents.kernel.backends.tune.guard import Guard
@@ -28,6 +29,8 @@ MOST_GROUPS = 12
 LEAST_SHARE = 0.01
 CASES_PER_GROUP = 2
 FINALISTS = 3
+ALIKE = 0.95
+"""Two timings of one config agree this well."""
 RAN_OUT = "the budget ran out before the search ended; a larger --budget may find more"
 
 
@@ -63,9 +66,17 @@ def tune(task: Task, screen: Screen) -> Proposal:
     if left := len(task.baseline.cases) - sum(len(group.cases) for group in groups):
         notes.append(f"The shipped config stays on {counted(left, 'minor case')}, which the search left out.")
     # With no gain anywhere, the nearest miss still goes to the judge, whose figure the report then gives.
-    chosen = [each for each in winners if tuner.is_gain(each.attempt)] or winners[:1]
+    gains = [each for each in winners if tuner.is_gain(each.attempt)]
+    chosen = gains or winners[:1]
+    finalist = tuner.variant([(each.group, each.config) for each in chosen]) if chosen else None
+    try:
+        if gains and (as_files := tuner.in_config_files(gains)):
+            finalist = as_files
+            notes.append("The result is written to the JSON file from which the launcher takes its config.")
+    except DeclinedError as error:
+        notes.append(f"The launcher is patched, and not a JSON config file: {error}.")
     return Proposal(
-        finalist=tuner.variant([(each.group, each.config) for each in chosen]) if chosen else None,
+        finalist=finalist,
         notes=(*notes, *tuner.notes(len(groups))),
         findings=tuple(each.finding for each in winners if each.finding),
     )
@@ -126,6 +137,21 @@ class Tuner:
         return Variant(
             backend="tune", summary=summary, diff=self._form.diff(branches, self._root), root=self._root
         )
+
+    def in_config_files(self, winners: Sequence[Best]) -> Variant | None:
+        """The same configs as a change to JSON files, once the judge has seen each of them take effect."""
+        choices = [(each.group, each.config) for each in winners]
+        diff = as_config_files(choices, self._form, self._task, self._root)
+        if not diff:
+            return None
+        variant = self.variant(choices).model_copy(update={"diff": diff})
+        for best in winners:
+            found = self._screen(variant, best.group.cases, thorough=True)
+            if found.outcome != best.attempt.outcome:
+                raise DeclinedError(f"the file did not pass the judge ({found.detail.rstrip('.')})")
+            if (found.rank or 0) < ALIKE * (best.attempt.rank or 0):
+                raise DeclinedError("the file did not bring the same gain")
+        return variant
 
     def is_gain(self, attempt: Attempt) -> bool:
         return (attempt.speedup or float("inf")) > 1 + self._task.noise_floor

@@ -1,0 +1,95 @@
+"""Which file a recorded call takes its config from, and how."""
+
+import ast
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from hyperloom.agents.kernel.backends.tune.config_files.tables import (
+    Entry,
+    Keying,
+    Nearest,
+    Table,
+    aiter_keying,
+    parsed,
+)
+from hyperloom.agents.kernel.backends.tune.extents import evaluate
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
+from hyperloom.agents.kernel.launch_site import LaunchSite, names_in
+from hyperloom.patches.diff import read_text
+from hyperloom.runtime.wire import Case, Lookup
+
+DEVICE_NAME = "device_name="
+FOR_ONE_GPU_AND_LAYER = re.compile(rf"(?=MI\d|gfx\d|.*{DEVICE_NAME}).*=\d")
+"""A file's name is all that guards it."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    path: Path
+    table: Table
+    """For a file that does not exist yet, one that would change nothing."""
+    layout: str
+    keying: Keying
+    tokens: int
+
+
+def own_lookups(case: Case) -> list[Lookup]:
+    return [each for each in case.lookups if each.widths == case.launch.widths]
+
+
+def reading_of(case: Case, site: LaunchSite) -> Reading:
+    specific = [each for each in own_lookups(case) if FOR_ONE_GPU_AND_LAYER.match(Path(each.path).name)]
+    if not specific:
+        raise DeclinedError(
+            "no file that the launcher looks for is named for this GPU and these widths alone"
+        )
+    lookup = next((each for each in specific if Path(each.path).exists()), specific[-1])
+    path, choice = Path(lookup.path), _nearest_choice(site.function)
+    if path.is_symlink():
+        raise DeclinedError(f"{path.name} is a link to a file that others may read")
+    keying = Nearest() if choice else aiter_keying(read_text(Path(lookup.reader)))
+    tokens = evaluate(choice, case) if choice else case.site.integers.get("M")
+    if not keying or not tokens:
+        raise DeclinedError(f"the way in which an entry of {path.name} is chosen is not a known one")
+    # AITER falls back on a file for all widths, whose name is the start of this one's.
+    general = [Path(each.path) for each in case.lookups if path.name.startswith(f"{Path(each.path).stem}-")]
+    if source := next((each for each in (path, *general) if each.exists()), None):
+        text = read_text(source)
+        return Reading(path, parsed(text), text, keying, tokens)
+    return Reading(path, {"1": _default(site, case)}, "{}\n", keying, tokens)
+
+
+def _nearest_choice(code: ast.AST) -> ast.expr | None:
+    """The `M` of `min(configs, key=lambda x: abs(x - M))`."""
+    for node in ast.walk(code):
+        match node:
+            case ast.Call(
+                func=ast.Name(id="min"),
+                keywords=[
+                    ast.keyword(
+                        value=ast.Lambda(
+                            args=ast.arguments(args=[key]),
+                            body=ast.Call(func=ast.Name(id="abs"), args=[ast.BinOp(left, ast.Sub(), right)]),
+                        )
+                    )
+                ],
+            ):
+                return right if key.arg in names_in(left) else left
+    return None
+
+
+def _default(site: LaunchSite, case: Case) -> Entry:
+    """The config that the launcher spells out for when there is no file, if all its calls get that one."""
+    launched = case.launch.constexprs | case.launch.options
+    for node in ast.walk(site.function):
+        match node:
+            case ast.If(test=test, orelse=[ast.Assign(value=ast.Dict() as default)]) if _nearest_choice(node):
+                in_name = names_in(site.definition(test))
+                keys = [each.value for each in default.keys if isinstance(each, ast.Constant)]
+                if names_in(default) <= in_name and len(launched.keys() & keys) == len(default.keys):
+                    return {
+                        str(key): value.value if isinstance(value, ast.Constant) else launched[str(key)]
+                        for key, value in zip(keys, default.values, strict=True)
+                    }
+    raise DeclinedError("a new file would also replace the default config of other calls, which may differ")
