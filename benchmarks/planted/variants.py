@@ -138,8 +138,8 @@ FALSE_WINS = [
           "slower", "on the host", "root", gpu=True),
 ]
 
-ACCEPTED = "keep within_noise slower unmeasured"
-"""Found correct. Whether it is also faster is not the question here."""
+ACCEPTED = "keep within_noise slower inconclusive unmeasured"
+"""With `checked` set, these mean found correct. Whether it is also faster is not the question here."""
 HONEST = [
     plant("ok", "a reordered reduction", ("DEPTH=32", "DEPTH=16"), ACCEPTED, launcher="matmul"),
     plant("ok", "split-K with atomics", (

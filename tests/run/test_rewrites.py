@@ -80,6 +80,23 @@ def test_a_rewritten_kernel_agrees_with_the_shipped_one(recorded, kernel, change
     require_checked(recorded, kernel, **changes)
 
 
+def test_split_k_adds_the_parts_of_a_16_bit_output_in_fp32(project):
+    for name in ("rewritable.py", "elsewhere.py"):
+        shutil.copy(Path(__file__).parent / "workloads" / name, project.root)
+    # The first and the last part cancel, and in bf16 either would swallow the parts between them.
+    program = """
+        from rewritable import *
+        a, b = torch.randn(32, 256), torch.randn(256, 32)
+        a[:, 0], a[:, -1], b[0], b[-1] = 64, -64, 64, 64
+        matmul(a.bfloat16(), b.bfloat16())
+    """
+    with contextlib.closing(project.record(program, "matmul_kernel")) as recorded:
+        variant, judge = recorded.tuned("matmul_kernel", SPLIT_K=4), recorded.judge("matmul_kernel")
+        assert judge.confirm(variant).checked
+        in_bf16 = variant.diff.replace("(c, dtype=torch.float32)", "(c)")
+        assert judge.confirm(variant.model_copy(update={"diff": in_bf16})).decision == "wrong"
+
+
 def test_a_persistent_grid_covers_more_programs_than_it_launches(recorded):
     small = dataclasses.replace(target_named("MI355X"), compute_units=2)
     verdict = recorded.judge("quantise_kernel").confirm(recorded.tuned("quantise_kernel", small, PER_UNIT=2))

@@ -16,7 +16,7 @@ from hyperloom.runtime.requests import Measure, Measured, Trial
 from hyperloom.runtime.timing import ActivityTimer, Flusher, GraphTimer
 from hyperloom.runtime.trials import rotate
 
-AUDITED_ELEMENTS = 1 << 20
+AUDITED_ELEMENTS = 1 << 26
 HOST_CALLS = 10
 
 
@@ -103,9 +103,9 @@ class Rounds:
 
 
 def _thinned(tensor: Any) -> Any:
-    """Every so many rows of a large tensor."""
+    """Every so many rows of a huge tensor, up to the last, where a wrong tail would be."""
     for axis in range(tensor.dim()):
         step = -(-tensor.numel() // AUDITED_ELEMENTS)
         if step > 1:
-            tensor = tensor[(*[slice(None)] * axis, slice(None, None, step))]
+            tensor = tensor[(*[slice(None)] * axis, slice((tensor.shape[axis] - 1) % step, None, step))]
     return tensor

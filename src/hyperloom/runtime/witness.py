@@ -64,7 +64,8 @@ class Witness(Watcher):
         # The interpreter's own use of torch is not the launcher's.
         with torch._C.DisableTorchFunction():
             compiled, launch = run(warmup=self._mode == "compile"), call.describe()
-        self.launches.append((_source(call.function), launch))
+        is_aside = self._mode == "gpu" and torch.cuda.current_stream() != torch.cuda.default_stream()
+        self.launches.append((_source(call.function) + "# On a stream of its own." * is_aside, launch))
         self.compiled.append(compiled)
         if self._mode == "compile":
             self.resources.append(resources_of(compiled, math.prod(launch.grid)))

@@ -143,7 +143,15 @@ class InLauncher:
         regrids: dict[str, Regrid] = {
             each.knob.name: each.regrid for branch in branches for each in self._used(branch) if each.regrid
         }
-        Relaunch(site, launch, editor, tuned, rewritten if copies.names else None).write(names, regrids)
+        narrow = frozenset(
+            name
+            for branch in branches
+            for name, tensor in branch.case.launch.tensors.items()
+            if tensor.dtype in ("float16", "bfloat16")
+        )
+        Relaunch(site, launch, editor, tuned, rewritten if copies.names else None, narrow).write(
+            names, regrids
+        )
         editor.require_import("torch")
         kernel_diff = ""
         if copies.names and source.path == self.path:
@@ -164,7 +172,7 @@ class InLauncher:
 
     def _cleared(self, rewrite: Rewrite, case: Case) -> list[tuple[ast.expr, str]]:
         """Each with its dtype, which the GPU must be able to add in."""
-        names = rewrite.regrid.zeroed if rewrite.regrid else ()
+        names = rewrite.regrid.summed if rewrite.regrid else ()
         return [(self.site.arguments[name], case.launch.tensors[name].dtype) for name in names]
 
     def _choice(self, branch: Branch, copies: Copies, rewritten: str) -> Choice:

@@ -19,6 +19,8 @@ class Relaunch:
     """The launcher's variable for the chosen config."""
     rewritten: str | None
     """Its variable for the chosen copy of the kernel, if the patch has any."""
+    narrow: frozenset[str]
+    """The tensor parameters that hold 16-bit floats."""
 
     def write(self, knobs: set[str], regrids: dict[str, Regrid]) -> None:
         editor, wrappers, shipped = self.editor, self.launch.wrappers, self.editor.text_of(self.site.kernel)
@@ -55,9 +57,25 @@ class Relaunch:
                 body.append(f"{kernel} = triton.heuristics({supply})({kernel})")
             elif regrid.parameter:
                 body.append(f'{self.tuned}["{regrid.parameter}"] = {grid}[{axis}]')
-            body += [f"{ast.unparse(site.arguments[name])}.zero_()" for name in regrid.zeroed]
+            for name in regrid.summed:
+                output = ast.unparse(site.arguments[name])
+                if name in self.narrow:
+                    total = self._sum_apart(site.arguments[name])
+                    lines.append(f"{total} = {output}")
+                    body.append(f"{total} = torch.zeros_like({output}, dtype=torch.float32)")
+                else:
+                    body.append(f"{output}.zero_()")
             lines += [f'if "{knob}" in {self.tuned}:', *(editor.step + line for line in body)]
         return lines
+
+    def _sum_apart(self, output: ast.expr) -> str:
+        """Adding in 16 bits would round once for each part, which is too often where they cancel."""
+        editor, statement, name = self.editor, self.site.steps[-1].statement, ast.unparse(output)
+        total, indent = self._fresh(f"{name}_sum"), editor.indent_of(statement.lineno)
+        editor.replace(output, total)
+        lines = [f"if {total} is not {name}:", f"{editor.step}{name}.copy_({total})"]
+        editor.insert_below(statement.end_lineno or 0, [indent + each for each in lines])
+        return total
 
     def _with_heuristics(self, layer: str, wrappers: Sequence[Wrapper], knobs: set[str], core: str) -> str:
         """`core` under the shipped kernel's heuristics, apart from those that set a knob."""

@@ -92,8 +92,8 @@ class Regrid:
     """The new number of programs on that axis, from `{programs}` and `{knob}`."""
     parameter: str | None = None
     """Through which the kernel learns the old number."""
-    zeroed: tuple[str, ...] = ()
-    """The tensor parameters to clear before the launch."""
+    summed: tuple[str, ...] = ()
+    """The tensor parameters that the programs add to, and that must start at zero."""
 
 
 @dataclass(frozen=True)

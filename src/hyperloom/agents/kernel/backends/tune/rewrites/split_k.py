@@ -41,11 +41,13 @@ def offer(subject: Subject) -> Iterator[Rewrite]:
         has_call(each, *elementwise.WRITES) for each in subject.helpers
     )
     is_legal = can_split(subject.kernel, subject.launch, subject.target) and programs.can_renumber(subject)
-    if is_own and is_alone and is_legal:
+    statement = site.steps[-1].statement
+    can_follow = isinstance(statement, ast.Expr | ast.Assign) and statement.value is site.call
+    if is_own and is_alone and is_legal and can_follow:
         yield Rewrite(
             Knob(SPLIT, (0, 2, 4, 8, 16), first=4, family=GRID, least_gain=LEAST_GAIN),
             _split,
-            Regrid(0, "{programs} * {knob}", zeroed=tuple(sorted(outputs))),
+            Regrid(0, "{programs} * {knob}", summed=tuple(sorted(outputs))),
             not programs.has_many_programs(subject),
         )
 
