@@ -33,8 +33,8 @@ class Settings(Record):
     python: str | None = None
     """The interpreter that has torch. None means the one that the command names, or else our own."""
     backends: tuple[str, ...] = ("tune",)
-    budget_s: float = 180
-    """For the search, over all kernels."""
+    budget_s: float | None = None
+    """For the search, over all kernels and backends. None gives each backend its usual time."""
     noise_floor: float = 0.02
     min_share: float = 0.005
     max_kernels: int = 8
@@ -49,3 +49,13 @@ class Settings(Record):
     accuracy: tuple[str, ...] = ()
     """A command that exits with 0 when the model is still accurate."""
     workload_timeout_s: float = 3600
+    geak_handoff: str | None = None
+    """The served model's path, for a hand-off to GEAK v4."""
+
+    # The built-in agent
+    agent_rounds: int = 3
+    agent_tokens: int = 500_000
+    """For each kernel."""
+    agent_replay: Path | None = None
+    """A run whose stored replies stand in for the model."""
+    reply_timeout_s: float = 600

@@ -49,7 +49,7 @@ def test_the_demo_leaves_checked_unmeasured_patches_that_apply(project, tmp_path
     saver = checkpointer(sqlite3.connect(folder / "checkpoints.sqlite", check_same_thread=False))
     saved = saver.get({"configurable": {"thread_id": folder.name}})["channel_values"]
     assert saved["run"].model_dump(mode="json") == json.loads((folder / "run.json").read_text())
-    assert all(branch.baseline.cases[0].case.launch.grid for branch in saved["finished"])
+    assert all(branch.baseline.cases[0].case.launch.grid for branch in saved["branches"])
 
 
 def test_a_report_supplies_the_hot_list_and_the_workload_shows_the_source(project):
@@ -133,7 +133,7 @@ def test_a_run_in_which_every_attempt_errors_fails(project):
     )
     done = project.hyperloom("run", "--", sys.executable, "main.py")
     assert done.returncode == 1 and "every dispatched kernel failed" in done.stderr
-    assert "No attempt was usable (4 failed)" in done.stdout
+    assert "No attempt was usable (2 failed)" in done.stdout
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)])

@@ -92,7 +92,7 @@ def test_rate_limits_server_errors_and_time_outs_are_retried(server, ask):
     assert ask(llm_timeout_s=2).kernels[0].source.path.name == "a.py"
 
 
-@pytest.mark.parametrize(("status", "requests"), [(400, 1), (401, 1), (500, ATTEMPTS)])
+@pytest.mark.parametrize(("status", "requests"), [(400, 2), (401, 1), (500, ATTEMPTS)])
 def test_a_failing_endpoint_is_given_up_with_a_warning(server, ask, status, requests):
     server.script = [status]
     result = ask("_twin", "_second_twin")

@@ -12,15 +12,14 @@ import pytest
 from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.budget import Budget
 from hyperloom.agents.kernel.backends.tune import tune
-from hyperloom.orchestrator.branch import Branches
 from hyperloom.orchestrator.graph import checkpointer
-from hyperloom.orchestrator.state import Branch
+from hyperloom.orchestrator.state import Contest
 from hyperloom.records.judging import Attempt, BaseCase, Baseline, CaseResult, Verdict
 from hyperloom.records.run import Conditions
-from hyperloom.report.progress import TerminalProgress
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.store.tuning_key import tuning_key
+from hyperloom.store.tuning_memory import remember
 from hyperloom.targets import target_named
 from hyperloom.workload.capture import Wanted, capture
 from hyperloom.workload.workload import Workload
@@ -97,21 +96,10 @@ class Runs:
             )
             for which, case in self.cases.items()
         )
-        branch = Branch(
-            position=0,
-            function="gemm_kernel",
-            host=self.captured.host,
-            recording=self.recording,
-            findings=proposal.findings,
-            verdict=Verdict(decision=decision, detail="", cases=results),
-        )
+        contest = Contest(turn=0, members=(), kernels=(), proposal=proposal)
         serializer = checkpointer(sqlite3.connect(":memory:")).serde
-        restored = serializer.loads_typed(serializer.dumps_typed(branch))
-        runs_dir = self.database.path.parent
-        branches = Branches(None, Settings(runs_dir=runs_dir), RunFolder(runs_dir), TerminalProgress())
-        finished = branches.finish(restored)
-        branches.close()
-        return finished
+        findings = serializer.loads_typed(serializer.dumps_typed(contest)).proposal.findings
+        return remember(self.database, findings, Verdict(decision=decision, detail="", cases=results), 0.02)
 
     def run(self, decision="keep", **changes):
         self.finish(self.search(**changes), decision)
@@ -246,7 +234,7 @@ def test_a_broken_database_costs_a_run_nothing_and_is_reported(runs):
     runs.database.path.parent.mkdir()
     runs.database.path.write_text("not a database")
     proposal = runs.search()
-    finished = runs.finish(proposal)
-    assert runs.config_of(proposal.finalist) == PEAK and finished.verdict.decision == "keep"
-    assert "is damaged" in proposal.notes[-1] and "is damaged" in finished.notes[-1]
+    notes = runs.finish(proposal)
+    assert runs.config_of(proposal.finalist) == PEAK
+    assert "is damaged" in proposal.notes[-1] and "is damaged" in notes[-1]
     assert runs.database.path.read_text() == "not a database"

@@ -14,7 +14,7 @@ from hyperloom.judge.fit import promise, require_fit
 from hyperloom.judge.guards import overlay_of
 from hyperloom.judge.interpreted import interpret
 from hyperloom.judge.refusals import NotRunError, UnfitError, UnprovedError, WrongError
-from hyperloom.judge.statistics import shuffled_blocks, speedup
+from hyperloom.judge.statistics import shuffled_blocks, speedup, typical
 from hyperloom.judge.worker import TooSlowError, Worker, WorkerError
 from hyperloom.judge.workers import Workers
 from hyperloom.patches.diff import Patched, PatchError, apply_diff
@@ -41,25 +41,69 @@ class Judge:
         settings: Settings,
         save: Callable[[str, str], str],
         on_attempt: Callable[[Attempt], None] = lambda attempt: None,
+        earlier_attempts: int = 0,
     ) -> None:
         """`save(name, text)` stores a file in the kernel's folder and returns its path in the run."""
         self.recording, self.baseline, self._workers, self._settings = recording, baseline, workers, settings
         self._save, self._on_attempt = save, on_attempt
         self._examiner = Examiner(workers, lambda: self._running_limit)
         self.attempts: list[Attempt] = []
-        self._started = 0
+        self._started = earlier_attempts
         self._lock = threading.Lock()
 
     def screen(
         self, variant: Variant, cases: Sequence[BaseCase], thorough: bool = False, to_beat: float = 0
     ) -> Attempt:
         """A search's look at a variant, cut short if it is far from `to_beat`. Thread-safe."""
+        return self._attempt(variant, lambda files: self._screen(files, cases, thorough, to_beat))
+
+    def vet(self, variant: Variant, objection: str | None = None) -> Attempt:
+        """A closer look, for free-form code: every case, and all but the held-back inputs. Thread-safe."""
+
+        def look(files: list[Patched]) -> dict[str, Any]:
+            if objection:
+                raise PatchError(objection)
+            if not self._workers.measured:
+                return self._screen(files, self.baseline.cases, thorough=True, to_beat=0)
+            overlay, cases = overlay_of(files), self.baseline.cases
+            self._compile(overlay, cases)
+            unseen = self._examiner.unseen([each.case for each in cases], (), overlay)
+            with self._workers.runner() as worker:
+                self._check(worker, overlay, cases, unseen)
+                timed = [self._time(worker, each, ({}, overlay), THOROUGH).samples_us for each in cases]
+            ratio = speedup([each.case.calls for each in cases], *zip(*timed, strict=True)).estimate
+            times = tuple(typical(samples) for _, samples in timed)
+            return {"outcome": "timed", "speedup": ratio, "rank": ratio, "times_us": times}
+
+        return self._attempt(variant, look)
+
+    def confirm(self, variant: Variant, rival: Variant | None = None) -> Verdict:
+        """The decision, on every case and on inputs that no search met. A `rival` is timed as original."""
+        try:
+            files = apply_diff(variant.diff, variant.root)
+            self._compile(overlay_of(files), self.baseline.cases)
+            if not self._workers.measured:
+                return self._unmeasured(files)
+            return self._measured(
+                overlay_of(files), overlay_of(apply_diff(rival.diff, rival.root)) if rival else {}
+            )
+        except WrongError as error:
+            return Verdict(decision="wrong", detail=f"The variant is wrong: {error}.")
+        except UnprovedError as error:
+            is_untouched = isinstance(error, NotRunError)
+            return Verdict(
+                decision="inconclusive", detail=f"Nothing is proved: {error}.", untouched=is_untouched
+            )
+        except (UnfitError, WorkerError, PatchError) as error:
+            return Verdict(decision="failed", detail=f"The variant failed: {error}")
+
+    def _attempt(self, variant: Variant, look: Callable[[list[Patched]], dict[str, Any]]) -> Attempt:
         with self._lock:
             self._started += 1
             patch = self._save(f"attempts/{self._started:04}.patch", variant.diff)
         found: dict[str, Any]
         try:
-            found = self._screen(apply_diff(variant.diff, variant.root), cases, thorough, to_beat)
+            found = look(apply_diff(variant.diff, variant.root))
         except WrongError as error:
             found = {"outcome": "wrong", "detail": str(error)}
         except (UnfitError, UnprovedError) as error:
@@ -71,22 +115,6 @@ class Judge:
             self.attempts.append(attempt)
             self._on_attempt(attempt)
         return attempt
-
-    def confirm(self, variant: Variant) -> Verdict:
-        """The decision: on every case, and on inputs that the search never met."""
-        try:
-            files = apply_diff(variant.diff, variant.root)
-            self._compile(overlay_of(files), self.baseline.cases)
-            return self._measured(overlay_of(files)) if self._workers.measured else self._unmeasured(files)
-        except WrongError as error:
-            return Verdict(decision="wrong", detail=f"The variant is wrong: {error}.")
-        except UnprovedError as error:
-            is_untouched = isinstance(error, NotRunError)
-            return Verdict(
-                decision="inconclusive", detail=f"Nothing is proved: {error}.", untouched=is_untouched
-            )
-        except (UnfitError, WorkerError, PatchError) as error:
-            return Verdict(decision="failed", detail=f"The variant failed: {error}")
 
     def _screen(
         self, files: list[Patched], cases: Sequence[BaseCase], thorough: bool, to_beat: float
@@ -172,7 +200,7 @@ class Judge:
             raise WrongError(f"on {shapes_of(base.case)}, {measured.mismatch}")
         return measured
 
-    def _measured(self, overlay: Overlay) -> Verdict:
+    def _measured(self, overlay: Overlay, rival: Overlay) -> Verdict:
         cases, examiner = self.baseline.cases, self._examiner
         unseen = examiner.unseen([each.case for each in cases], self.recording.held_back, overlay)
         seeds = [
@@ -182,7 +210,7 @@ class Judge:
         with self._workers.fresh_runner(max(each.case.size for each in cases)) as worker:
             self._check(worker, overlay, cases, unseen)
             timed = [
-                self._time(worker, each, ({}, {}, overlay), CONFIRMING, seed)
+                self._time(worker, each, (rival, rival, overlay), CONFIRMING, seed)
                 for each, seed in zip(cases, seeds, strict=True)
             ]
         evidence = list(map(_evidence, cases, timed))

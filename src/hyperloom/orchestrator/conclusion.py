@@ -8,7 +8,7 @@ from hyperloom.orchestrator.state import Branch
 from hyperloom.records.judging import OFFERED, Decision, Variant, Verdict
 from hyperloom.records.run import Dispatched
 from hyperloom.records.triage import Kernel
-from hyperloom.store.run_folder import RunFolder, kernel_folder
+from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.profile import source_of
 
 PRECEDENCE: tuple[Decision, ...] = (
@@ -84,8 +84,7 @@ def dispatched(
             update={**seen, "reason": "The workload was seen to launch this function."}
         )
     if is_offered and branch.finalist:
-        name = kernel_folder(branch.position, branch.function)
-        patch = folder.write(f"{name}/{name.partition('-')[2]}.patch", branch.finalist.diff)
+        patch = folder.write(f"{branch.folder}/{branch.folder.partition('-')[2]}.patch", branch.finalist.diff)
     return Dispatched(
         **dict(kernel),
         decision=verdict.decision,
@@ -100,5 +99,7 @@ def dispatched(
         cases=verdict.cases,
         remarks=notes,
         search_s=branch.search_s,
+        backend=branch.finalist.backend if branch.finalist else None,
+        tokens=branch.tokens,
         attempts=branch.attempts,
     )

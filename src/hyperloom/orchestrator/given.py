@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from hyperloom.agents.kernel.backends.programs.handoff import returned_patch
 from hyperloom.agents.kernel.selection import Selection
 from hyperloom.errors import InputError
 from hyperloom.patches.diff import PatchError, apply_diff
@@ -23,6 +24,8 @@ class Given(Record):
 
 
 def given_file(path: Path, function: str | None = None) -> Given:
+    if path.suffix.lower() == ".json":
+        path = returned_patch(path)
     try:
         return Given(name=path.name, diff=read_patch(path), function=function)
     except PatchError as error:

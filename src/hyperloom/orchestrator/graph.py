@@ -10,37 +10,36 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 
-from hyperloom.orchestrator.branch import Branches
+from hyperloom.orchestrator.branch import begin
+from hyperloom.orchestrator.contest import Contests
 from hyperloom.orchestrator.stages import Stages
-from hyperloom.orchestrator.state import CHECKPOINTED, BranchState, Finished, RunState
+from hyperloom.orchestrator.state import CHECKPOINTED, Branches, ContestState, RunState
 from hyperloom.records.run import Run
 
 CONCURRENCY = 256
 """Above any fan-out. With fewer threads than branches, LangGraph does not checkpoint the finished ones."""
 
 
-def branch_graph(branches: Branches) -> Any:
-    def next_step(state: BranchState) -> str:
-        return "finish" if state["branch"].verdict else "confirm" if state["branch"].finalist else "generate"
-
-    graph = StateGraph(BranchState, output_schema=Finished)
-    graph.add_node("baseline", lambda state: {"branch": branches.baseline(state["branch"])})
-    graph.add_node("generate", lambda state: {"branch": branches.generate(state["branch"])})
-    graph.add_node("confirm", lambda state: {"branch": branches.confirm(state["branch"])})
-    graph.add_node("finish", lambda state: {"finished": [branches.finish(state["branch"])]})
-    graph.add_edge(START, "baseline")
-    graph.add_conditional_edges("baseline", next_step, ["generate", "confirm", "finish"])
-    graph.add_conditional_edges("generate", next_step, ["confirm", "finish"])
-    graph.add_edge("confirm", "finish")
+def contest_graph(contests: Contests) -> Any:
+    graph = StateGraph(ContestState, output_schema=Branches)
+    graph.add_node("generate", lambda state: {"contest": contests.generate(state["contest"])})
+    graph.add_node("confirm", lambda state: {"branches": contests.decide(state["contest"])})
+    graph.add_edge(START, "generate")
+    graph.add_edge("generate", "confirm")
     return graph.compile()
 
 
-def run_graph(stages: Stages, branches: Branches) -> Any:
-    def fan_out(state: RunState) -> list[Send] | str:
+def run_graph(stages: Stages, contests: Contests) -> Any:
+    def to_kernels(state: RunState) -> list[Send] | str:
         started = stages.branches(state["selection"], state["capture"])
-        return [Send("kernel", {"branch": branch}) for branch in started] or "validate"
+        return [Send("baseline", branch) for branch in started] or "validate"
 
-    graph = StateGraph(RunState)
+    def to_backend(state: RunState) -> list[Send] | str:
+        turn, kernels = state["turn"], state["triage"].kernels
+        due = contests.of_turn(turn, state["branches"], kernels) if turn < len(contests.backends) else []
+        return [Send("contest", {"contest": contest}) for contest in due] or "validate"
+
+    graph: Any = StateGraph(RunState)
     graph.add_sequence(
         [
             ("profile", lambda state: {"profile": stages.profile()}),
@@ -49,12 +48,16 @@ def run_graph(stages: Stages, branches: Branches) -> Any:
             ("capture", lambda state: {"capture": stages.capture(state["triage"], state["selection"])}),
         ]
     )
-    graph.add_node("kernel", branch_graph(branches))
+    graph.add_node("baseline", lambda branch: {"branches": [begin(contests.facilities, branch)]})
+    graph.add_node("next_backend", lambda state: {"turn": state.get("turn", -1) + 1})
+    graph.add_node("contest", contest_graph(contests))
     graph.add_node("validate", lambda state: {"validated": stages.validate(state)})
     graph.add_node("report", lambda state: {"run": stages.report(state)})
     graph.add_edge(START, "profile")
-    graph.add_conditional_edges("capture", fan_out, ["kernel", "validate"])
-    graph.add_edge("kernel", "validate")
+    graph.add_conditional_edges("capture", to_kernels, ["baseline", "validate"])
+    graph.add_edge("baseline", "next_backend")
+    graph.add_conditional_edges("next_backend", to_backend, ["contest", "validate"])
+    graph.add_edge("contest", "next_backend")
     graph.add_edge("validate", "report")
     graph.add_edge("report", END)
     return graph
@@ -65,12 +68,12 @@ def checkpointer(connection: sqlite3.Connection) -> SqliteSaver:
     return SqliteSaver(connection, serde=JsonPlusSerializer(allowed_msgpack_modules=allowed))
 
 
-def execute(stages: Stages, branches: Branches) -> Run:
+def execute(stages: Stages, contests: Contests) -> Run:
     connection = sqlite3.connect(stages.folder.path / "checkpoints.sqlite", check_same_thread=False)
     # A LANGSMITH_TRACING left in the environment would upload the user's source.
     with contextlib.closing(connection), langsmith.tracing_context(enabled=False):
         connection.execute("PRAGMA user_version = 1")
-        graph = run_graph(stages, branches).compile(checkpointer=checkpointer(connection))
+        graph = run_graph(stages, contests).compile(checkpointer=checkpointer(connection))
         config = {"configurable": {"thread_id": stages.folder.id}, "max_concurrency": CONCURRENCY}
-        run: Run = graph.invoke({"finished": []}, config, durability="sync")["run"]
+        run: Run = graph.invoke({"branches": []}, config, durability="sync")["run"]
         return run

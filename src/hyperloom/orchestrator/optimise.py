@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from hyperloom.agents.kernel.backends import BACKENDS
+from hyperloom.agents.kernel.backends import registry
 from hyperloom.agents.kernel.intake import read_inputs
 from hyperloom.errors import HyperloomError, InputError
-from hyperloom.orchestrator.branch import Branches
+from hyperloom.orchestrator.contest import Contests
+from hyperloom.orchestrator.facilities import Facilities
 from hyperloom.orchestrator.given import Given
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.stages import Stages
@@ -32,6 +33,7 @@ class Request(Record):
 
 def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[Run, RunFolder]:
     _require_valid(request, settings)
+    backends = [] if request.given else registry.prepare(settings)
     supplied = read_inputs(request.analysis, request.trace) if request.analysis or request.trace else None
     workload = None
     if request.model is not None:
@@ -39,14 +41,13 @@ def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[
     elif request.command:
         workload = command_workload(request.command, settings, request.cwd)
     folder = RunFolder.create(settings.runs_dir)
-    branches = Branches(workload.conditions if workload else None, settings, folder, progress)
+    facilities = Facilities(workload.conditions if workload else None, settings, folder, progress)
     from hyperloom.orchestrator.graph import execute  # LangGraph takes a second to import.
 
-    with contextlib.closing(branches), _on_interrupt(branches.close):
+    with contextlib.closing(facilities), _on_interrupt(facilities.close):
         try:
-            return execute(
-                Stages(workload, supplied, request.given, settings, folder, progress), branches
-            ), folder
+            stages = Stages(workload, supplied, request.given, settings, folder, progress)
+            return execute(stages, Contests(backends, facilities)), folder
         except OSError as error:
             raise HyperloomError(f"the run in {folder.path} stopped: {error}") from None
 
@@ -58,9 +59,6 @@ def _require_valid(request: Request, settings: Settings) -> None:
         raise InputError(
             "nothing to run: give --model NAME, a command after --, --analysis FILE or --trace FILE"
         )
-    for name in settings.backends:
-        if name not in BACKENDS:
-            raise InputError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
     if settings.accuracy:
         require_program(settings.accuracy, request.cwd or Path.cwd(), "the accuracy command")
     for root in settings.source_roots:

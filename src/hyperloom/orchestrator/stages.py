@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
+from hyperloom.agents.kernel.backends.programs import handoff
 from hyperloom.agents.kernel.selection import Selection, select
 from hyperloom.agents.kernel.sources import triage
 from hyperloom.agents.kernel.starter import starter_script
@@ -16,6 +17,7 @@ from hyperloom.records.run import Dispatched, Run, Skipped
 from hyperloom.records.triage import Kernel, Profile, Triage
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder, kernel_folder
+from hyperloom.targets import choose_target
 from hyperloom.text import counted
 from hyperloom.workload.capture import Capture, Wanted, capture
 from hyperloom.workload.profile import profile_workload
@@ -97,7 +99,7 @@ class Stages:
 
     def validate(self, state: RunState) -> Validated:
         workload, settings = self.workload, self.settings
-        found = candidates(state["finished"], state["triage"].kernels)
+        found = candidates(state["branches"], state["triage"].kernels)
         if not workload or not found or not settings.validation_pairs:
             return Validated()
         # Without a GPU there is no figure, and a preset's small sizes would miss every guard.
@@ -110,8 +112,8 @@ class Stages:
 
     def report(self, state: RunState) -> Run:
         triaged, validated = state["triage"], state["validated"]
-        finished = {branch.position: branch for branch in state["finished"]}
-        offered = {name for each in candidates(state["finished"], triaged.kernels) for name in each.kernels}
+        finished = {branch.position: branch for branch in state["branches"]}
+        offered = {name for each in candidates(state["branches"], triaged.kernels) for name in each.kernels}
         warnings = [*triaged.warnings, *state["selection"].warnings, *state["capture"].warnings]
         kernels: list[Dispatched | Skipped] = []
         for position, kernel in enumerate(triaged.kernels):
@@ -132,7 +134,7 @@ class Stages:
                 warnings += verdict.warnings
         judged = [kernel for kernel in kernels if isinstance(kernel, Dispatched)]
         variants = dict.fromkeys(state["selection"].variants.values())
-        beyond = [part for each in variants for part in unjudged(each, state["finished"])]
+        beyond = [part for each in variants for part in unjudged(each, state["branches"])]
         warnings += [
             f"The patch changes {part}, which no recorded call runs, so that is not proved."
             for part in beyond
@@ -149,11 +151,20 @@ class Stages:
             decision=fate([*decisions, "inconclusive"] if is_unproved else decisions) if self.given else None,
             speedup=combined_speedup(judged) if self.given else None,
             validation=validated.validation,
+            handoff=self._hand_off(triaged),
             warnings=tuple(dict.fromkeys(warnings)),
             kernels=tuple(kernels),
         )
         self.folder.write("run.json", run.model_dump_json(indent=2, ensure_ascii=True) + "\n")
         return run
+
+    def _hand_off(self, triaged: Triage) -> str | None:
+        if not self.settings.geak_handoff:
+            return None
+        target = (
+            self.workload.conditions.target if self.workload else choose_target(self.settings.target, None)[0]
+        )
+        return handoff.export(self.folder, self.settings.geak_handoff, triaged.kernels, target)
 
     def _skipped(self, kernel: Kernel, position: int, state: RunState) -> Skipped:
         selection = state["selection"]

@@ -1,16 +1,16 @@
 """What the graph's nodes hand to each other, and what a checkpoint holds."""
 
-import operator
 from typing import Annotated, TypedDict
 
+from hyperloom.agents.kernel.backends.backend import Proposal
 from hyperloom.agents.kernel.selection import Selection
 from hyperloom.judge.validation import Validated
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Attempt, Baseline, Recording, Variant, Verdict
 from hyperloom.records.run import Run
-from hyperloom.records.triage import Profile, Triage
-from hyperloom.records.tuning import Finding
+from hyperloom.records.triage import Kernel, Profile, Triage
 from hyperloom.runtime.wire import Host
+from hyperloom.store.run_folder import kernel_folder
 from hyperloom.workload.capture import Capture
 
 
@@ -23,29 +23,48 @@ class Branch(Record):
     recording: Recording
     baseline: Baseline | None = None
     finalist: Variant | None = None
-    findings: tuple[Finding, ...] = ()
     attempts: tuple[Attempt, ...] = ()
     search_s: float = 0
+    tokens: int = 0
     notes: tuple[str, ...] = ()
     verdict: Verdict | None = None
     patch_base: dict[str, str | None] = {}
 
-
-class Finished(TypedDict):
-    finished: Annotated[list[Branch], operator.add]
-
-
-class BranchState(Finished):
-    branch: Branch
+    @property
+    def folder(self) -> str:
+        return kernel_folder(self.position, self.function)
 
 
-class RunState(Finished, total=False):
+class Contest(Record):
+    turn: int
+    """The backend's place in --backend."""
+    members: tuple[Branch, ...]
+    """Hottest first. Several only where they share a launcher."""
+    kernels: tuple[Kernel, ...]
+    proposal: Proposal | None = None
+
+
+def _latest(known: list[Branch], new: list[Branch]) -> list[Branch]:
+    by_position = {branch.position: branch for branch in (*known, *new)}
+    return [by_position[position] for position in sorted(by_position)]
+
+
+class Branches(TypedDict):
+    branches: Annotated[list[Branch], _latest]
+
+
+class ContestState(Branches):
+    contest: Contest
+
+
+class RunState(Branches, total=False):
     profile: Profile
     triage: Triage
     selection: Selection
     capture: Capture
+    turn: int
     validated: Validated
     run: Run
 
 
-CHECKPOINTED = (Branch, Capture, Profile, Run, Selection, Triage, Validated)
+CHECKPOINTED = (Branch, Capture, Contest, Profile, Run, Selection, Triage, Validated)

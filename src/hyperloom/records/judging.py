@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from hyperloom.records.base import Record
 from hyperloom.runtime.requests import Method, Resources, Trial
 from hyperloom.runtime.wire import Case
@@ -10,7 +12,7 @@ from hyperloom.runtime.wire import Case
 Decision = Literal[
     "keep", "within_noise", "slower", "inconclusive", "wrong", "failed", "unmeasured", "no_variant"
 ]
-OFFERED = ("keep", "unmeasured")
+OFFERED: tuple[Decision, ...] = ("keep", "unmeasured")
 """The decisions that come with a patch."""
 
 
@@ -72,6 +74,8 @@ class Attempt(Record):
     """From the search. It ranks attempts, and proves nothing."""
     rank: float | None = None
     """Higher is more promising; None for an attempt that cannot be used."""
+    times_us: tuple[float, ...] = Field(default=(), exclude=True)
+    """On each of the baseline's cases, for the backend that made it."""
 
 
 class Interval(Record):

@@ -31,6 +31,10 @@ class Dispatched(Kernel):
     cases: tuple[CaseResult, ...]
     remarks: tuple[str, ...]
     search_s: float = 0
+    backend: str | None = None
+    """Whose variant the decision is about."""
+    tokens: int = 0
+    """What the built-in agent spent on it."""
     attempts: tuple[Attempt, ...]
 
 
@@ -63,6 +67,8 @@ class Run(Record):
     """Of `verify`, on all that it was given."""
     speedup: float | None = None
     validation: Validation | None = None
+    handoff: str | None = None
+    """The file for GEAK v4, inside the run."""
     warnings: tuple[str, ...]
     kernels: tuple[Dispatched | Skipped, ...]
 

@@ -36,7 +36,8 @@ def _section(kernel: Dispatched, folder: Path) -> Iterator[str]:
     outcomes = Counter(attempt.outcome for attempt in kernel.attempts)
     tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()) or "none"
     source = [f"Source: {kernel.source.path}:{kernel.source.line}"] if kernel.source else []
-    yield _bullets([*source, f"Attempts: {tally}.", *kernel.remarks])
+    origin = [f"Variant from: {kernel.backend}."] if kernel.backend else []
+    yield _bullets([*source, *origin, f"Attempts: {tally}.", *kernel.remarks])
     if kernel.cases:
         yield _table(
             ("Case", "Calls", "Original", "Variant", "Speed-up (95% interval)"),

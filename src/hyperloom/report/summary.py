@@ -57,6 +57,11 @@ def headline(run: Run) -> list[str]:
     return [
         result,
         *(_validation(run.validation) if run.validation else ()),
+        *(
+            [f"The agent used {tokens:,} tokens."]
+            if (tokens := sum(each.tokens for each in dispatched))
+            else ()
+        ),
         *filter(None, [conditions.scope]),
     ]
 

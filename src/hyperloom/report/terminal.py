@@ -48,4 +48,9 @@ def print_run(run: Run, folder: Path) -> None:
         say(line)
     if any(kernel.patch for kernel in run.dispatched):
         say(f"To patch the sources: hyperloom apply {shlex.quote(str(folder))}")
+    if run.handoff:
+        handoff = folder / run.handoff
+        result = shlex.quote(str(handoff.with_name("result.json")))
+        say(f"In a checkout of GEAK v4: python interface/run_e2e.py {shlex.quote(str(handoff))} {result}")
+        say(f"To judge its patch: hyperloom verify {result} -- COMMAND")
     say(f"Report: {folder / 'report.md'}")

@@ -122,11 +122,19 @@ class Worker:
 
 def _one_line(error: BaseException) -> str:
     """Triton puts the source first and the cause last; torch, the cause first and advice last."""
-    while error.__cause__ and type(error).__module__.startswith("triton"):
+    place = ""
+    while type(error).__module__.startswith("triton"):
+        lines, line = (
+            (getattr(error, "src", None) or "").splitlines(),
+            getattr(getattr(error, "node", None), "lineno", 0),
+        )
+        place = f", in `{lines[line - 1].strip()[:200]}`" if 0 < line <= len(lines) else place
+        if not error.__cause__:
+            break
         error = error.__cause__
     text = next(iter((getattr(error, "error_message", None) or str(error)).strip().splitlines()), "")
     is_ours = type(error).__module__.startswith("hyperloom")
-    return text if is_ours else f"{type(error).__name__}: {text}"[:400].removesuffix(": ")
+    return text if is_ours else f"{type(error).__name__}: {text}"[:400].removesuffix(": ") + place
 
 
 def main(channel_fd: int) -> None:

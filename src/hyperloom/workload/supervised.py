@@ -1,6 +1,7 @@
 """A command whose whole process tree ends with us."""
 
 import contextlib
+import select
 import signal
 import socket
 import subprocess
@@ -33,6 +34,11 @@ class Supervised:
                 pass_fds=[theirs.fileno(), *pass_fds],
                 start_new_session=True,
             )
+
+    def has_ended(self, limit_s: float) -> bool:
+        poll = select.poll()
+        poll.register(self._control, select.POLLIN)
+        return bool(poll.poll(limit_s * 1000))
 
     def wait(self, limit_s: float) -> str | None:
         """Says what went wrong, or returns None if the command ended well. What it started may live on."""

@@ -26,16 +26,17 @@ class Task:
 
 class Proposal(Record):
     finalist: Variant | None
+    fallback: Variant | None = None
+    """A plainer variant, to be judged if the finalist proves wrong."""
     notes: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     """For the tuning database, once the judge has decided on the finalist."""
+    tokens: int = 0
+    fault: str | None = None
+    """Why the backend stopped early. It may have a finalist all the same."""
 
 
 class Screen(Protocol):
     def __call__(
         self, variant: Variant, cases: Sequence[BaseCase], thorough: bool = False, to_beat: float = 0
     ) -> Attempt: ...
-
-
-class Backend(Protocol):
-    def __call__(self, task: Task, screen: Screen) -> Proposal: ...

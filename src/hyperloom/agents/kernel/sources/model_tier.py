@@ -35,7 +35,7 @@ class ModelTier:
     def __init__(self, index: SourceIndex, settings: Settings) -> None:
         self._index = index
         self._cache_dir = settings.cache_dir
-        self._llm = Llm(settings)
+        self._llm = Llm(settings.llm_model, settings.llm_timeout_s)
         self._endpoint_failed = False
 
     def choose(self, kernel: HotKernel, tie: Unresolved, warnings: list[str]) -> Resolved | Unresolved:

@@ -85,6 +85,9 @@ class Search:
     def best_speedup(self) -> float:
         return self._scores[self._centre] or 1
 
+    def faster_than(self, speedup: float) -> list[Config]:
+        return [each for each in self.leaders if (self._scores[each] or 0) > speedup]
+
     def ask(self) -> Config | None:
         """None if nothing is worth trying until another result comes in."""
         config = next(filter(self._is_open, self._candidates()), None)

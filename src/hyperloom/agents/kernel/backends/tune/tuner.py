@@ -77,6 +77,7 @@ def tune(task: Task, screen: Screen) -> Proposal:
         notes.append(f"The launcher is patched, and not a JSON config file: {error}.")
     return Proposal(
         finalist=finalist,
+        fallback=tuner.without_rewrites(gains),
         notes=(*notes, *tuner.notes(len(groups))),
         findings=tuple(each.finding for each in winners if each.finding),
     )
@@ -110,6 +111,7 @@ class Tuner:
         self._may_rewrite = source.path.is_relative_to(self._root)
         self._compiling: dict[str, threading.Lock] = {}
         self._leaders: dict[Guard, Config] = {}
+        self._plain: dict[Guard, Config | None] = {}
         self._database_error: InputError | None = None
         self._remarks: dict[str, set[Guard]] = defaultdict(set)
 
@@ -137,6 +139,17 @@ class Tuner:
         return Variant(
             backend="tune", summary=summary, diff=self._form.diff(branches, self._root), root=self._root
         )
+
+    def without_rewrites(self, winners: Sequence[Best]) -> Variant | None:
+        """The gains of the shipped kernel's own knobs. A rewrite is likelier to fail on unseen inputs."""
+        if all(self._is_plain(each.config) for each in winners):
+            return None
+        choices = [
+            (each.group, config)
+            for each in winners
+            if (config := each.config if self._is_plain(each.config) else self._plain.get(each.group.guard))
+        ]
+        return self.variant(choices) if choices else None
 
     def in_config_files(self, winners: Sequence[Best]) -> Variant | None:
         """The same configs as a change to JSON files, once the judge has seen each of them take effect."""
@@ -227,6 +240,8 @@ class Tuner:
         is_complete = explore(search, attempt, self._task.budget, group.recoverable, self._trials)
         if not is_complete:
             self._remarks[RAN_OUT].add(group.guard)
+        ahead = search.faster_than(1 + self._task.noise_floor)
+        self._plain[group.guard] = next(filter(self._is_plain, ahead), None)
         return [each for each in search.leaders[:FINALISTS] if each != starts.remembered], is_complete
 
     def _untimed(self, group: Group) -> Best | None:
@@ -258,6 +273,9 @@ class Tuner:
                 if best := self._examine(group, config):
                     return best
         return None
+
+    def _is_plain(self, config: Config) -> bool:
+        return {name for name, value in config if value} <= {knob.name for knob in self._form.knobs}
 
     def _examine(self, group: Group, config: Config) -> Best | None:
         attempt = self._screen(self.variant([(group, config)]), group.cases, thorough=True)

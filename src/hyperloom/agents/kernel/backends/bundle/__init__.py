@@ -1,0 +1,1 @@
+"""One kernel's task, the same for every backend that writes code."""

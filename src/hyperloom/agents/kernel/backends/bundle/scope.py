@@ -1,0 +1,103 @@
+"""The code that the judged calls run. A change beyond it could be proved by nothing."""
+
+import ast
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from hyperloom.runtime.slices import Statement, outline
+
+ALWAYS_IMPORTABLE = frozenset({"torch", "triton", *sys.stdlib_module_names})
+Import = ast.Import | ast.ImportFrom
+
+
+def reached(texts: Mapping[str, str], names: Iterable[str]) -> dict[str, list[Statement]]:
+    """Each file's top-level statements that `names` need, followed by name across the files."""
+    outlines, wanted = {file: outline(text, file) for file, text in texts.items()}, set(names)
+    everything = [statement for each in outlines.values() for statement in each.statements]
+    wanted = _closure(wanted, everything)
+    return {
+        file: [statement for statement in each.statements if _names(statement) & wanted]
+        for file, each in outlines.items()
+    }
+
+
+def objections(
+    file: str, before: str, after: str, within: Collection[Statement], entries: Collection[str]
+) -> Iterator[str]:
+    """`entries` are the functions that the judge calls, so that their other callers are covered."""
+    try:
+        compile(after.removeprefix("\ufeff"), file, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        yield f"{file}:{error.lineno}: SyntaxError: {error.msg}, in `{(error.text or '').strip()}`"
+        return
+    except (ValueError, RecursionError, MemoryError) as error:
+        yield f"{file} is no Python: {error}"
+        return
+    if _outside_the_outline(before) != _outside_the_outline(after):
+        yield f"it changes the `__main__` block or a star import of {file}"
+    old, new = (_by_code(outline(text, file).statements) for text in (before, after))
+    inside = _by_code(within)
+    gone = {code: each for code, each in old.items() if code not in new}
+    added = [each for code, each in new.items() if code not in old]
+    for statement in [each for code, each in gone.items() if code not in inside]:
+        yield f"it changes {_title(statement)} in {file}, which the judged calls do not run"
+    for statement in added:
+        if not _names(statement):
+            yield f"it adds {_title(statement)} to {file}, which would run on import"
+        for package in _packages([statement]) - _packages(old.values()) - ALWAYS_IMPORTABLE:
+            yield f"it imports {package}, which {file} does not use and the workload may lack"
+    others = [each for code, each in old.items() if code not in inside]
+    shared = _closure(
+        {name for each in others for name in each.reads | _names(each)},
+        [each for each in inside.values() if not each.binds & set(entries)],
+    )
+    changed = {name for each in (*gone.values(), *added) for name in _names(each)}
+    for name in sorted(changed & shared - set(entries)):
+        yield f"it changes `{name}`, which other code in {file} uses too; change a copy under a new name"
+
+
+def bound_names(file: str, text: str) -> set[str]:
+    return {name for each in outline(text, file).statements for name in each.binds}
+
+
+def _names(statement: Statement) -> frozenset[str]:
+    return statement.binds | statement.fills
+
+
+def _closure(names: set[str], statements: list[Statement]) -> set[str]:
+    while needed := [each for each in statements if _names(each) & names]:
+        statements = [each for each in statements if each not in needed]
+        for statement in needed:
+            aliases = (node.name for node in ast.walk(statement.node) if isinstance(node, ast.alias))
+            names = names.union(statement.reads, aliases)
+    return names
+
+
+def _by_code(statements: Iterable[Statement]) -> dict[str, Statement]:
+    return {
+        ast.dump(each.node): each
+        for each in statements
+        if not (isinstance(each.node, ast.Expr) and isinstance(each.node.value, ast.Constant))
+    }
+
+
+def _outside_the_outline(text: str) -> list[str]:
+    return [
+        ast.dump(node)
+        for node in ast.parse(text.removeprefix("\ufeff")).body
+        if (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test))
+        or (isinstance(node, ast.ImportFrom) and node.names[0].name == "*")
+    ]
+
+
+def _packages(statements: Iterable[Statement]) -> set[str]:
+    nodes = [each.node for each in statements if isinstance(each.node, Import)]
+    modules = [
+        "." * node.level + (node.module or "") if isinstance(node, ast.ImportFrom) else node.names[0].name
+        for node in nodes
+    ]
+    return {each if each.startswith(".") else each.partition(".")[0] for each in modules}
+
+
+def _title(statement: Statement) -> str:
+    return f"`{min(_names(statement), default=ast.unparse(statement.node)[:60])}`"

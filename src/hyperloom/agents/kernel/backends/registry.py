@@ -1,0 +1,54 @@
+"""The backends by name: our own, and those that installed packages offer."""
+
+import importlib
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+
+from hyperloom.agents.kernel.backends.bundle.bundle import Generate
+from hyperloom.agents.kernel.backends.programs import plugin
+from hyperloom.agents.kernel.backends.tune import tune
+from hyperloom.errors import InputError
+from hyperloom.settings import Settings
+
+GROUP = "hyperloom.backends"
+TUNE_S, AGENT_S, PROGRAM_S = 180, 1200, 3600
+WRITERS = {
+    "agent": ("agent", AGENT_S),
+    "forge": ("programs.forge", PROGRAM_S),
+    "geak": ("programs.geak", PROGRAM_S),
+}
+"""The module that has each one's `prepare`, and its time where there is no --budget."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    generate: Generate
+    seconds: float
+    writes_code: bool = True
+    """It may then change a whole launcher, and so takes all of that launcher's kernels at once."""
+
+
+def prepare(settings: Settings) -> list[Backend]:
+    """Raises for whatever a backend lacks, before any work is done."""
+    offered = {each.name.lower(): each for each in entry_points(group=GROUP)}
+    known = dict.fromkeys(["tune", *WRITERS, *offered])
+    if unknown := [name for name in settings.backends if name not in known]:
+        raise InputError(f"unknown backend {unknown[0]!r}; choose from {', '.join(known)}")
+    if settings.agent_replay and "agent" not in settings.backends:
+        raise InputError("--agent-replay needs agent in --backend")
+    share = settings.budget_s and settings.budget_s / len(settings.backends)
+
+    def prepared(name: str) -> Backend:
+        if name == "tune":
+            return Backend(
+                name, lambda bundle: tune(bundle.task, bundle.judge.screen), share or TUNE_S, False
+            )
+        if name in WRITERS:
+            module, usual_s = WRITERS[name]
+            return Backend(
+                name, importlib.import_module(f"{__package__}.{module}").prepare(settings), share or usual_s
+            )
+        return Backend(name, plugin.prepare(offered[name]), share or PROGRAM_S)
+
+    return list(map(prepared, settings.backends))

@@ -1,0 +1,201 @@
+"""One backend's turn at one launcher. Its finalist has to beat what the backends before it left."""
+
+import contextlib
+import time
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hyperloom.agents.kernel.backends.backend import Proposal, Task
+from hyperloom.agents.kernel.backends.bundle.bundle import Bundle
+from hyperloom.agents.kernel.backends.registry import Backend
+from hyperloom.orchestrator.branch import Confirmation, adopt, announce, confirm
+from hyperloom.orchestrator.conclusion import fate
+from hyperloom.orchestrator.facilities import Facilities
+from hyperloom.orchestrator.state import Branch, Contest
+from hyperloom.patches.diff import PatchError, compose, make_diff, read_text
+from hyperloom.records.judging import OFFERED, Attempt, Decision, Variant, Verdict
+from hyperloom.records.triage import Kernel
+from hyperloom.store.tuning_memory import remember
+
+TELLING: tuple[Decision, ...] = (
+    *OFFERED,
+    "within_noise",
+    "inconclusive",
+    "slower",
+    "wrong",
+    "failed",
+    "no_variant",
+)
+"""Of several backends' decisions, a kernel reports the first of these."""
+REFUSED = ("wrong", "failed")
+UNGUARDED = (
+    "A model's patch need not be guarded by shape or GPU. It is proved on these cases; review it for others."
+)
+
+
+@dataclass(frozen=True)
+class Contests:
+    backends: Sequence[Backend]
+    facilities: Facilities
+
+    def of_turn(self, turn: int, branches: Sequence[Branch], kernels: Sequence[Kernel]) -> list[Contest]:
+        teams: dict[object, list[Branch]] = defaultdict(list)
+        for branch in branches:
+            if branch.baseline:
+                case = branch.baseline.cases[0].case
+                is_joint = self.backends[turn].writes_code and case.level == "launcher"
+                teams[(case.site.path, case.site.function) if is_joint else branch.position].append(branch)
+        return [
+            Contest(turn=turn, members=members, kernels=[kernels[each.position] for each in members])
+            for members in teams.values()
+        ]
+
+    def generate(self, contest: Contest) -> Contest:
+        facilities, backend, lead = self.facilities, self.backends[contest.turn], contest.members[0]
+        facilities.progress.stage(lead.function, f"{backend.name}: searching")
+        bundle, started = self._bundle(contest), time.monotonic()
+        try:
+            proposal = backend.generate(bundle)
+        except Exception as error:  # Whatever it is, the other backends' results must survive it.
+            log = facilities.save(lead, f"{backend.name}/traceback.log", traceback.format_exc())
+            proposal = Proposal(finalist=None, fault=f"{type(error).__name__}: {error} ({log})")
+        attempts = sorted(bundle.judge.attempts, key=lambda attempt: attempt.patch)
+        spent = {
+            "attempts": (*lead.attempts, *attempts),
+            "search_s": round(lead.search_s + time.monotonic() - started, 1),
+            "tokens": lead.tokens + proposal.tokens,
+        }
+        members = (lead.model_copy(update=spent), *contest.members[1:])
+        return contest.model_copy(update={"members": members, "proposal": proposal})
+
+    def decide(self, contest: Contest) -> list[Branch]:
+        backend, proposal, members = self.backends[contest.turn], contest.proposal, list(contest.members)
+        assert proposal
+        notes = [*proposal.notes, *[f"It stopped early: {proposal.fault}"] * bool(proposal.fault)]
+        if proposal.finalist:
+            members = self._challenge(contest, proposal.finalist, notes)
+        else:
+            own = [each for each in members[0].attempts if each.backend == backend.name]
+            verdict = _without_finalist(backend.name, own, proposal.fault)
+            notes += [verdict.detail] * bool(own and members[0].verdict)
+            blank: dict[str, object] = {"finalist": None, "verdict": verdict, "patch_base": {}}
+            members = [
+                each.model_copy(update=blank) if _tells_more(verdict, each) else each for each in members
+            ]
+        label = f"{backend.name}: " * (len(self.backends) > 1)
+        said = tuple(label + note for note in notes)
+        return [
+            announce(self.facilities, each.model_copy(update={"notes": each.notes + said}))
+            for each in members
+        ]
+
+    def _bundle(self, contest: Contest) -> Bundle:
+        facilities, backend, lead = self.facilities, self.backends[contest.turn], contest.members[0]
+        assert lead.baseline and facilities.conditions
+        workers = facilities.workers(lead)
+        task = Task(
+            baseline=lead.baseline,
+            target=workers.target,
+            source_roots=facilities.settings.source_roots,
+            noise_floor=facilities.settings.noise_floor,
+            budget=facilities.budget(backend, workers),
+            triton=facilities.conditions.triton,
+            tunings=facilities.tunings,
+        )
+        return Bundle(
+            backend=backend.name,
+            task=task,
+            kernels=contest.kernels,
+            start=_incumbent(contest.members),
+            earlier=lead.attempts,
+            judge=facilities.judge(lead),
+            workers=workers,
+            host=lead.host,
+            run=facilities.folder,
+            folder=f"{lead.folder}/{backend.name}",
+        )
+
+    def _challenge(self, contest: Contest, finalist: Variant, notes: list[str]) -> list[Branch]:
+        facilities, members, proposal = self.facilities, contest.members, contest.proposal
+        assert proposal
+        found = [confirm(facilities, each, finalist) for each in members]
+        notes += remember(
+            facilities.tunings, proposal.findings, found[0].verdict, facilities.settings.noise_floor
+        )
+        # Never after a verdict on speed: a second draw would raise the rate of false keeps.
+        if _decisive(found).decision in REFUSED and proposal.fallback:
+            notes.append(
+                f"Its first finalist was refused, so a plainer one was judged. {_decisive(found).detail}"
+            )
+            facilities.save(members[0], "attempts/refused.patch", finalist.diff)
+            found = [confirm(facilities, each, proposal.fallback) for each in members]
+        if incumbent := _incumbent(members):
+            if loss := self._loss(members[0], found, incumbent[0]):
+                notes.append(f"Its finalist does not replace the patch from {incumbent[0].backend}. {loss}")
+                return list(members)
+        elif not _tells_more(_decisive(found), members[0]):
+            notes.append(_decisive(found).detail)
+            return list(members)
+        notes += [UNGUARDED] * (
+            self.backends[contest.turn].writes_code and _decisive(found).decision in OFFERED
+        )
+        return [adopt(facilities, *pair) for pair in zip(members, found, strict=True)]
+
+    def _loss(self, lead: Branch, found: Sequence[Confirmation], incumbent: Variant) -> str | None:
+        verdict = _decisive(found)
+        if verdict.decision == "keep":
+            duel = confirm(self.facilities, lead, found[0].finalist, incumbent).verdict
+            ratio = f" at {duel.speedup.estimate:.3f}x" if duel.speedup else ""
+            return None if duel.decision == "keep" else f"Against that patch it is {duel.decision}{ratio}."
+        return None if verdict.decision == "unmeasured" and verdict.checked else verdict.detail
+
+
+def _decisive(found: Sequence[Confirmation]) -> Verdict:
+    verdicts = [each.verdict for each in found if not each.verdict.untouched] or [found[0].verdict]
+    return next(each for each in verdicts if each.decision == fate([each.decision for each in verdicts]))
+
+
+def _tells_more(verdict: Verdict, branch: Branch) -> bool:
+    return not branch.verdict or TELLING.index(verdict.decision) < TELLING.index(branch.verdict.decision)
+
+
+def _incumbent(members: Sequence[Branch]) -> tuple[Variant, Verdict] | None:
+    """The members' offered patches as one, with the verdict on the hottest."""
+    offered = {
+        each.finalist: each.verdict
+        for each in members
+        if each.finalist and each.verdict and each.verdict.decision in OFFERED
+    }
+    if not offered:
+        return None
+    variant, verdict = next(iter(offered.items()))
+    if variant == members[0].finalist and len(offered) == 1:
+        return variant, members[0].verdict or verdict
+    with contextlib.suppress(PatchError, ValueError):  # Patches that clash could not both ship anyway.
+        diff = "".join(
+            make_diff(
+                variant.root, file.path, read_text(file.path) if file.path.exists() else None, file.text
+            )
+            for file in compose((each.diff, each.root) for each in offered)
+        )
+        variant = variant.model_copy(update={"diff": diff})
+    return variant, verdict.model_copy(update={"cases": ()})
+
+
+def _without_finalist(backend: str, attempts: Sequence[Attempt], fault: str | None) -> Verdict:
+    outcomes = Counter(attempt.outcome for attempt in attempts)
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
+    if fault:
+        return Verdict(decision="failed", detail=f"The backend {backend} failed: {fault}")
+    if not attempts:
+        return Verdict(decision="no_variant", detail="The backends had nothing to try.")
+    if any(attempt.rank is not None and attempt.outcome != "compiled" for attempt in attempts):
+        return Verdict(decision="no_variant", detail=f"No attempt was an improvement ({tally}).")
+    errors = [attempt for attempt in attempts if attempt.outcome in REFUSED]
+    example = (errors or attempts)[0]
+    detail = f"No attempt was usable ({tally}). With {example.summary}: {example.detail}"
+    if not errors:
+        return Verdict(decision="no_variant", detail=detail)
+    return Verdict(decision="wrong" if example.outcome == "wrong" else "failed", detail=detail)
