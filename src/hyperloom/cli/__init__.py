@@ -6,6 +6,7 @@ import typer
 
 from hyperloom.cli.analyze import analyze
 from hyperloom.cli.apply import apply, revert
+from hyperloom.cli.profile import profile
 from hyperloom.cli.replay import replay
 from hyperloom.cli.run import run
 from hyperloom.cli.tunings import tunings
@@ -20,6 +21,7 @@ app.command()(run)
 app.command()(verify)
 app.command()(apply)
 app.command()(revert)
+app.command()(profile)
 app.command()(analyze)
 app.command()(replay)
 app.add_typer(tunings, name="tunings")

@@ -137,3 +137,43 @@ class Build:
 class Inspected:
     builds: tuple[Build, ...]
     mismatch: str | None
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Where each program keeps Proton's records."""
+
+    place: Literal["shared", "global"]
+    size: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Runs a call with other IR in place of one launch's own. Nothing is timed."""
+
+    case: Case
+    overlay: Overlay
+    trial: Trial
+    position: int
+    """Of that launch among the call's."""
+    ttgir: str
+    instrumented: str
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Sums over the first warps of all programs."""
+
+    name: str
+    entries: int
+    cycles: int
+
+
+@dataclass(frozen=True)
+class Traced:
+    programs: int
+    scopes: tuple[Scope, ...]
+    resources: Resources
+    """With the records."""
+    mismatch: str | None

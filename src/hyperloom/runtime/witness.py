@@ -53,6 +53,8 @@ class Witness(Watcher):
         self.launches: list[tuple[str, Launch]] = []
         self.resources: list[Resources] = []
         self.compiled: list[Any] = []
+        self.detours: dict[int, Callable[[Callable[..., Any]], Any]] = {}
+        """What to do in place of running a launch, by its position in the call."""
 
     def follow(self, case: Case, handling: Handling) -> None:
         self._case, self._handling, self.launches, self.resources = case, handling, [], []
@@ -63,7 +65,9 @@ class Witness(Watcher):
             return run() if self._handling == "unwatched" else None
         # The interpreter's own use of torch is not the launcher's.
         with torch._C.DisableTorchFunction():
-            compiled, launch = run(warmup=self._mode == "compile"), call.describe()
+            detour = self.detours.get(len(self.launches))
+            compiled = detour(run) if detour else run(warmup=self._mode == "compile")
+            launch = call.describe()
         is_aside = self._mode == "gpu" and torch.cuda.current_stream() != torch.cuda.default_stream()
         self.launches.append((_source(call.function) + "# On a stream of its own." * is_aside, launch))
         self.compiled.append(compiled)

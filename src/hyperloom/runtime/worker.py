@@ -16,6 +16,7 @@ from hyperloom.runtime import requests, wire
 from hyperloom.runtime.integrity import MisconductError, watching
 from hyperloom.runtime.launches import watch
 from hyperloom.runtime.pretend import pretend_torch, pretend_triton
+from hyperloom.runtime.proton import ProtonError, trace
 from hyperloom.runtime.replay import Replay
 from hyperloom.runtime.resources import build_of
 from hyperloom.runtime.rounds import Rounds
@@ -54,6 +55,8 @@ class Worker:
             return requests.Compiled(tuple(self._witness.resources))
         if isinstance(request, requests.Inspect):
             return self._inspect(replay, request)
+        if isinstance(request, requests.Trace):
+            return trace(replay, self._witness, request, self._setup.scratch, self._flusher.flush)
         if isinstance(request, requests.Check):
             return replay.check(request.overlay, request.trial)
         if isinstance(request, requests.Measure):
@@ -68,7 +71,7 @@ class Worker:
         return replay.survey(request.trial)
 
     def survives(self, error: Exception) -> bool:
-        if isinstance(error, CaptureError | MisconductError):
+        if isinstance(error, CaptureError | MisconductError | ProtonError):
             return False
         try:
             torch.cuda.synchronize()

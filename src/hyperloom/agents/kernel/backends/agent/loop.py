@@ -1,10 +1,12 @@
 """The agent's graph: plan, write each direction in parallel, tune the best, and go on from there."""
 
+import contextvars
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypedDict, TypeVar
 
+import langsmith
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 from pydantic import BaseModel
@@ -79,9 +81,14 @@ class Agent:
     _fault: str | None = None
 
     def run(self) -> Proposal:
-        # The exchanges are its record, so it needs no checkpoints of its own.
-        graph = self._graph().compile(checkpointer=False)
-        graph.invoke({"round": None, "written": []}, {"recursion_limit": 3 * self.rounds + 3})
+        def invoke() -> None:
+            with langsmith.tracing_context(enabled=False):
+                self._graph().compile().invoke(
+                    {"round": None, "written": []}, {"recursion_limit": 3 * self.rounds + 3}
+                )
+
+        # Apart from the run's graph and its checkpoints: the exchanges are the agent's record.
+        contextvars.Context().run(invoke)
         notes = (self.transcript.note(), *dict.fromkeys(self._notes))
         return self.bundle.proposal(*notes, tokens=self.transcript.tokens, fault=self._fault)
 

@@ -1,6 +1,7 @@
 """The code that the judged calls run. A change beyond it could be proved by nothing."""
 
 import ast
+import contextlib
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
@@ -22,9 +23,14 @@ def reached(texts: Mapping[str, str], names: Iterable[str]) -> dict[str, list[St
 
 
 def objections(
-    file: str, before: str, after: str, within: Collection[Statement], entries: Collection[str]
+    file: str,
+    before: str,
+    after: str,
+    within: Collection[Statement],
+    entries: Collection[str],
+    is_relaunched: bool,
 ) -> Iterator[str]:
-    """`entries` are the functions that the judge calls, so that their other callers are covered."""
+    """`entries` are the functions that the judge calls, and `is_relaunched` says that one of them changed."""
     try:
         compile(after.removeprefix("\ufeff"), file, "exec", dont_inherit=True)
     except SyntaxError as error:
@@ -52,12 +58,27 @@ def objections(
         [each for each in inside.values() if not each.binds & set(entries)],
     )
     changed = {name for each in (*gone.values(), *added) for name in _names(each)}
-    for name in sorted(changed & shared - set(entries)):
+    # A new body that passes under the old launch has kept its contract with other launchers too.
+    kept = set() if is_relaunched else {name for name, _ in _signatures(gone.values()) & _signatures(added)}
+    for name in sorted(changed & shared - set(entries) - kept):
         yield f"it changes `{name}`, which other code in {file} uses too; change a copy under a new name"
 
 
 def bound_names(file: str, text: str) -> set[str]:
     return {name for each in outline(text, file).statements for name in each.binds}
+
+
+def code_of(file: str, text: str, names: Collection[str]) -> set[str]:
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):  # `objections` says so.
+        return set(_by_code(each for each in outline(text, file).statements if each.binds & set(names)))
+    return set()
+
+
+def _signatures(statements: Iterable[Statement]) -> set[tuple[str, str]]:
+    functions = (each.node for each in statements if isinstance(each.node, ast.FunctionDef))
+    return {
+        (each.name, ast.dump(ast.Tuple([*each.decorator_list])) + ast.dump(each.args)) for each in functions
+    }
 
 
 def _names(statement: Statement) -> frozenset[str]:

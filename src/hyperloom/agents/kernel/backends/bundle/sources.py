@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.agents.kernel.backends.bundle.scope import bound_names, objections, reached
+from hyperloom.agents.kernel.backends.bundle.scope import bound_names, code_of, objections, reached
 from hyperloom.patches.diff import apply_diff, lines_of, make_diff, patch_root, read_text
 from hyperloom.records.judging import Variant
 from hyperloom.runtime.slices import Statement
@@ -84,10 +84,16 @@ class Sources:
     def objection(self, texts: Texts) -> str | None:
         """Why these texts cannot be judged, if they cannot."""
         within = self._reached(self.start)
-        for name in (each for each in self.editable if texts[each] != self.start[each]):
-            if found := next(
-                objections(name, self.start[name], texts[name], within[name], self.entries), None
-            ):
+        changed = [each for each in self.editable if texts[each] != self.start[each]]
+        is_relaunched = any(
+            code_of(name, texts[name], self.entries) != code_of(name, self.start[name], self.entries)
+            for name in changed
+        )
+        for name in changed:
+            against = objections(
+                name, self.start[name], texts[name], within[name], self.entries, is_relaunched
+            )
+            if found := next(against, None):
                 return found
             if lost := bound_names(name, self.shipped.get(name, "")) - bound_names(name, texts[name]):
                 return f"it removes `{min(lost)}` from {name}, which other files may import"

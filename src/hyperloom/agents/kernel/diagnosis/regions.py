@@ -1,0 +1,32 @@
+"""A region: the stretches of a kernel whose cycles are added up under one name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hyperloom.agents.kernel.diagnosis.ir import Block, Operation
+from hyperloom.records.diagnosis import Lines
+
+Span = Sequence[Operation]
+"""Neighbours in one block, which one pair of records can enclose."""
+_TERMINATORS = ("tt.return", "scf.yield", "scf.condition", "cf.br", "cf.cond_br")
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    name: str
+    spans: Sequence[Span]
+    lines: Lines | None
+    parts: Sequence["Region"] = ()
+
+
+def body(block: Block) -> Span:
+    """Nothing may follow a terminator, so no span includes one."""
+    return [each for each in block.operations if each.name not in _TERMINATORS]
+
+
+def bodies(operation: Operation) -> list[Span]:
+    return [span for block in operation.blocks if (span := body(block))]
+
+
+def flat(spans: Sequence[Span]) -> list[Operation]:
+    return [each for span in spans for each in span]
