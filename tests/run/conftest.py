@@ -79,7 +79,12 @@ class Project:
                 workload="test", target=target_named(target), measured=False, torch="", triton=""
             )
             workload = workloads.Workload(command=command, conditions=conditions)
-        wanted = [Wanted(function=name, path=None, calls=0, is_profiled=False) for name in functions]
+        wanted = [
+            Wanted(function=each, path=None, calls=0, is_profiled=False)
+            if isinstance(each, str)
+            else Wanted(function=each.function, path=each.path, calls=0, is_profiled=False, native=each)
+            for each in functions
+        ]
         folder = RunFolder.create(self.root / "runs")
         return Recorded(self, workload, settings, folder, capture(workload, wanted, settings, folder))
 

@@ -52,7 +52,7 @@ def bundle(recorded, tmp_path):
     task = Task(judge.baseline, conditions.target, (), 0.02, Budget(10_000_000_000, 1), "3.6.0", None)
     found = {"kind": "triton", "status": "patchable", "source": None, "method": None, "reason": ""}
     kernels = (Kernel(name="scale_kernel", calls=1, time_us=1, **found),)
-    places = recorded.workers, recorded.capture.host, recorded.folder, tmp_path.name
+    places = recorded.workers, recorded.folder, tmp_path.name
     return Bundle("test", task, kernels, None, (), judge, *places)
 
 

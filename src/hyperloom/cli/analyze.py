@@ -28,10 +28,12 @@ def analyze(
     """Name each kernel's source, or the reason why it has none."""
     from hyperloom.agents.kernel.intake import read_inputs, read_profile
     from hyperloom.agents.kernel.sources import triage
+    from hyperloom.configuration import load_settings
     from hyperloom.report.triage import render_triage
-    from hyperloom.settings import Settings
 
-    settings = Settings(source_roots=tuple(source_roots or ()), llm_resolve=llm_resolve, llm_model=llm_model)
+    settings = load_settings(
+        source_roots=source_roots or None, llm_resolve=llm_resolve or None, llm_model=llm_model
+    )
     profile = read_inputs(path, trace, capture) if trace else read_profile(path, capture)
     result = triage(profile, settings)
     print(result.model_dump_json(indent=2, ensure_ascii=True) if as_json else render_triage(result))

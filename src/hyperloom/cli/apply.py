@@ -1,11 +1,10 @@
 """`hyperloom apply` and `hyperloom revert`: the only commands that write to the user's sources."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hyperloom.cli.options import Json, RunsDir, SourceRoots
+from hyperloom.cli.options import Json, RunsDir, SourceRoots, open_run
 from hyperloom.text import printable
 
 if TYPE_CHECKING:
@@ -19,26 +18,22 @@ def apply(
     run: Run,
     dry_run: DryRun = False,
     source_roots: SourceRoots = None,
-    runs_dir: RunsDir = Path("runs"),
+    runs_dir: RunsDir = None,
     as_json: Json = False,
 ) -> None:
     """Apply a run's patches to the sources: all of them, or none."""
     from hyperloom.orchestrator.shipping import apply_run
-    from hyperloom.store.run_folder import RunFolder
 
-    shipment = apply_run(RunFolder.open(run, runs_dir), source_roots or (), dry_run)
+    shipment = apply_run(open_run(run, runs_dir), source_roots or (), dry_run)
     _print(shipment, "Would patch" if dry_run else "Patched", as_json)
 
 
-def revert(
-    run: Run, dry_run: DryRun = False, runs_dir: RunsDir = Path("runs"), as_json: Json = False
-) -> None:
+def revert(run: Run, dry_run: DryRun = False, runs_dir: RunsDir = None, as_json: Json = False) -> None:
     """Restore the files that applying a run changed."""
     from hyperloom.orchestrator.shipping import revert_run
-    from hyperloom.store.run_folder import RunFolder
 
     _print(
-        revert_run(RunFolder.open(run, runs_dir), dry_run),
+        revert_run(open_run(run, runs_dir), dry_run),
         "Would restore" if dry_run else "Restored",
         as_json,
     )

@@ -33,9 +33,9 @@ def profile(
     """Show one kernel's roofline, compiler resources and cycles per region."""
     from hyperloom.agents.kernel.diagnosis import describe
     from hyperloom.agents.kernel.diagnosis.ranges import read_ranges
+    from hyperloom.configuration import load_settings
     from hyperloom.orchestrator.profiling import instrument_file, profile_kernel
     from hyperloom.report.progress import TerminalProgress
-    from hyperloom.settings import Settings
     from hyperloom.targets import target_named
 
     ranges = read_ranges(regions or ())
@@ -52,10 +52,10 @@ def profile(
             print("\t".join(map(printable, line.split("\t"))))
         _warn(instrumented.notes)
         return
-    settings = Settings(
+    settings = load_settings(
         target=None if target is None else target_named(target).name,
         python=python,
-        source_roots=tuple(source_roots or ()),
+        source_roots=source_roots or None,
     )
     with TerminalProgress() as progress:
         found = profile_kernel(tuple(command or ()), model, kernel, ranges, settings, progress)

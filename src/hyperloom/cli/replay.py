@@ -20,9 +20,11 @@ def replay(
 ) -> None:
     """Triage earlier runs again, and show each verdict that changed."""
     from hyperloom.agents.kernel.replay import replay as replay_runs
+    from hyperloom.configuration import load_settings
     from hyperloom.report.replay import render_replay
-    from hyperloom.settings import Settings
 
-    settings = Settings(source_roots=tuple(source_roots or ()), llm_resolve=llm_resolve, llm_model=llm_model)
+    settings = load_settings(
+        source_roots=source_roots or None, llm_resolve=llm_resolve or None, llm_model=llm_model
+    )
     result = replay_runs(paths, settings)
     print(result.model_dump_json(indent=2, ensure_ascii=True) if as_json else render_replay(result))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hyperloom.cli import running
-from hyperloom.cli.options import Json, LlmModel, LlmResolve, RunsDir, SourceRoots
+from hyperloom.cli.options import Json, LlmModel, LlmResolve, RunsDir, SourceRoots, open_run
 from hyperloom.errors import HyperloomError
 
 
@@ -20,8 +20,11 @@ def run(
         Path | None, typer.Option(metavar="FILE", help="A trace to take the hot kernels from.")
     ] = None,
     backend: Annotated[
-        str, typer.Option(metavar="NAMES", help="Who generates variants, in order: tune,agent,forge,geak.")
-    ] = "tune",
+        str | None,
+        typer.Option(
+            metavar="NAMES", help="Who generates variants, in order: tune (the default), agent, forge, geak."
+        ),
+    ] = None,
     budget: Annotated[
         str | None,
         typer.Option(
@@ -32,17 +35,19 @@ def run(
     target: running.Target = None,
     python: running.Python = None,
     noise_floor: running.NoiseFloor = None,
-    pairs: running.Pairs = 3,
+    pairs: running.Pairs = None,
     metric: running.Metric = None,
     accuracy: running.Accuracy = None,
-    runs_dir: RunsDir = Path("runs"),
+    runs_dir: RunsDir = None,
     source_roots: SourceRoots = None,
     llm_resolve: LlmResolve = False,
     llm_model: LlmModel = None,
     agent_rounds: Annotated[
-        int, typer.Option(metavar="N", min=1, max=100, help="Of planning and editing.")
-    ] = 3,
-    agent_tokens: Annotated[int, typer.Option(metavar="N", min=1, help="The most for one kernel.")] = 500_000,
+        int | None, typer.Option(metavar="N", help="Of planning and editing. Default: 3.")
+    ] = None,
+    agent_tokens: Annotated[
+        int | None, typer.Option(metavar="N", help="For each kernel. Default: 500000.")
+    ] = None,
     agent_replay: Annotated[
         str | None, typer.Option(metavar="RUN", help="Take the agent's replies from a run, and ask no model.")
     ] = None,
@@ -54,7 +59,6 @@ def run(
 ) -> None:
     """Find a workload's hot kernels, tune them, and keep the patches that prove faster."""
     from hyperloom.orchestrator.optimise import Request
-    from hyperloom.store.run_folder import RunFolder
 
     settings = running.settings_from(
         target,
@@ -62,16 +66,16 @@ def run(
         pairs,
         metric,
         accuracy,
-        source_roots=tuple(source_roots or ()),
-        llm_resolve=llm_resolve,
+        source_roots=source_roots or None,
+        llm_resolve=llm_resolve or None,
         llm_model=llm_model,
         runs_dir=runs_dir,
         python=python,
-        backends=tuple(dict.fromkeys(name.strip().lower() for name in backend.split(","))),
+        backends=None if backend is None else backend.split(","),
         budget_s=None if budget is None else running.seconds(budget),
         agent_rounds=agent_rounds,
         agent_tokens=agent_tokens,
-        agent_replay=None if agent_replay is None else RunFolder.open(agent_replay, runs_dir).path,
+        agent_replay=None if agent_replay is None else open_run(agent_replay, runs_dir).path,
         geak_handoff=geak_handoff,
     )
     request = Request(command=tuple(command or ()), model=model, analysis=analysis, trace=trace)

@@ -25,8 +25,10 @@ NoiseFloor = Annotated[
     str | None, typer.Option(metavar="GAIN", help="The least gain that counts: 0.05 or 5%. Default: 2%.")
 ]
 Pairs = Annotated[
-    int,
-    typer.Option("--validate", metavar="PAIRS", help="Whole runs without and with the patches. 0 for none."),
+    int | None,
+    typer.Option(
+        "--validate", metavar="PAIRS", help="Whole runs without and with the patches. Default: 3; 0 for none."
+    ),
 ]
 Metric = Annotated[
     str | None,
@@ -42,15 +44,15 @@ Accuracy = Annotated[
 def settings_from(
     target: str | None,
     noise_floor: str | None,
-    pairs: int,
+    pairs: int | None,
     metric: str | None,
     accuracy: str | None,
     **plain: Any,
 ) -> "Settings":
-    from hyperloom.settings import Settings
+    from hyperloom.configuration import load_settings
     from hyperloom.targets import target_named
 
-    if pairs < 0 or pairs == 1 or (not pairs and (metric or accuracy)):
+    if pairs is not None and (pairs < 0 or pairs == 1 or (not pairs and (metric or accuracy))):
         raise InputError("--validate takes 2 pairs or more, or 0 where there is no --metric or --accuracy")
     if target is not None:
         plain["target"] = target_named(target).name
@@ -60,7 +62,7 @@ def settings_from(
         plain["higher_is_better"], plain["metric"] = _metric(metric)
     if accuracy is not None:
         plain["accuracy"] = _words(accuracy)
-    return Settings(validation_pairs=pairs, **plain)
+    return load_settings(validation_pairs=pairs, **plain)
 
 
 def carry_out(request: "Request", settings: "Settings", as_json: bool) -> "Run":

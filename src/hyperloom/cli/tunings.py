@@ -6,23 +6,22 @@ from typing import Annotated
 
 import typer
 
-from hyperloom.cli.options import Json
+from hyperloom.cli.options import Json, RunsDir, runs_dir_from
 from hyperloom.errors import InputError
 from hyperloom.text import counted, printable
 
 tunings = typer.Typer(
     help="List, import and export remembered configs.", no_args_is_help=True, rich_markup_mode=None
 )
-RunsDir = Annotated[Path, typer.Option(metavar="DIR", help="The database is DIR/tunings.sqlite.")]
 
 
 @tunings.command("list")
-def list_tunings(runs_dir: RunsDir = Path("runs"), as_json: Json = False) -> None:
+def list_tunings(runs_dir: RunsDir = None, as_json: Json = False) -> None:
     """Show every tuning, oldest first."""
     from hyperloom.report.tunings import render_tunings, tunings_json
     from hyperloom.store.tuning_database import TuningDatabase
 
-    database = TuningDatabase.under(runs_dir)
+    database = TuningDatabase.under(runs_dir_from(runs_dir))
     found = database.everything()
     print(tunings_json(found) if as_json else render_tunings(found, database.path))
 
@@ -30,7 +29,7 @@ def list_tunings(runs_dir: RunsDir = Path("runs"), as_json: Json = False) -> Non
 @tunings.command("import")
 def import_tunings(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A rocMLIR tuning TSV.")],
-    runs_dir: RunsDir = Path("runs"),
+    runs_dir: RunsDir = None,
 ) -> None:
     """Add the rows of a rocMLIR tuning file."""
     from hyperloom.agents.kernel.intake.files import os_errors_as_input_errors, read_text
@@ -43,7 +42,7 @@ def import_tunings(
                 f"{file}: import takes a rocMLIR TSV; to use a database, pass its folder as --runs-dir"
             )
         rows = read_rows(read_text(file), str(file))
-    database = TuningDatabase.under(runs_dir)
+    database = TuningDatabase.under(runs_dir_from(runs_dir))
     new = database.add(rows)
     inferred = sum(row.stated_split_k is None for row in rows)
     summary = (
@@ -56,7 +55,7 @@ def import_tunings(
 @tunings.command("export")
 def export_tunings(
     format_name: Annotated[str, typer.Option("--format", metavar="NAME", help="Only rocmlir.")],
-    runs_dir: RunsDir = Path("runs"),
+    runs_dir: RunsDir = None,
 ) -> None:
     """Write the rocMLIR rows to stdout."""
     from hyperloom.records.tuning import RocmlirRow
@@ -65,7 +64,7 @@ def export_tunings(
 
     if format_name.lower() != "rocmlir":
         raise InputError(f"--format takes rocmlir, not {format_name!r}")
-    database = TuningDatabase.under(runs_dir)
+    database = TuningDatabase.under(runs_dir_from(runs_dir))
     found = database.everything()
     rows = [each for each in found if isinstance(each, RocmlirRow)]
     for line in write_rows(rows):

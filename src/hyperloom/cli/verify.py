@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hyperloom.cli import running
-from hyperloom.cli.options import Json, RunsDir, SourceRoots
+from hyperloom.cli.options import Json, RunsDir, SourceRoots, runs_dir_from
 from hyperloom.errors import HyperloomError, InputError
 
 
@@ -19,10 +19,10 @@ def verify(
     target: running.Target = None,
     python: running.Python = None,
     noise_floor: running.NoiseFloor = None,
-    pairs: running.Pairs = 3,
+    pairs: running.Pairs = None,
     metric: running.Metric = None,
     accuracy: running.Accuracy = None,
-    runs_dir: RunsDir = Path("runs"),
+    runs_dir: RunsDir = None,
     source_roots: SourceRoots = None,
     as_json: Json = False,
 ) -> None:
@@ -31,6 +31,7 @@ def verify(
     from hyperloom.orchestrator.optimise import Request
     from hyperloom.store.run_folder import RunFolder
 
+    runs_dir = runs_dir_from(runs_dir)
     request, roots = Request(command=tuple(command or ()), model=model), tuple(source_roots or ())
     if folder := RunFolder.find(subject, runs_dir):
         given, earlier = given_by_run(folder), folder.load().conditions
@@ -52,7 +53,14 @@ def verify(
                 "a patch needs a workload to be judged on: give a command after --, or --model NAME"
             )
     settings = running.settings_from(
-        target, noise_floor, pairs, metric, accuracy, source_roots=roots, runs_dir=runs_dir, python=python
+        target,
+        noise_floor,
+        pairs,
+        metric,
+        accuracy,
+        source_roots=roots or None,
+        runs_dir=runs_dir,
+        python=python,
     )
     run = running.carry_out(request.model_copy(update={"given": given}), settings, as_json)
     if run.decision in ("wrong", "failed"):

@@ -56,7 +56,7 @@ def establish(recording: Recording, workers: Workers) -> Baseline | Verdict:
     unusable: list[tuple[Case, Exception]] = []
     for case, outcome in zip(recording.cases, compiled, strict=True):
         try:
-            if workers.measured:
+            if workers.measured and (isinstance(outcome, BaseCase) or not case.launch.entry):
                 usable.append(timer.run(outcome if isinstance(outcome, BaseCase) else BaseCase(case=case)))
             elif isinstance(outcome, BaseCase):
                 usable.append(outcome)
@@ -82,7 +82,8 @@ def establish(recording: Recording, workers: Workers) -> Baseline | Verdict:
 def _compile(case: Case, workers: Workers) -> BaseCase | WorkerError:
     try:
         with workers.compiler() as worker:
-            compiled = worker.ask(Compile(case, {}, Trial()), Compiled, FIRST_RUN_LIMIT_S)
+            limit_s = workers.build_limit_s if case.launch.entry else FIRST_RUN_LIMIT_S
+            compiled = worker.ask(Compile(case, {}, Trial()), Compiled, limit_s)
             return BaseCase(case=case, resources=compiled.launches, compile_s=worker.last_duration_s)
     except WorkerError as error:
         return error

@@ -86,7 +86,7 @@ class Examiner:
 
     def _trials(self, case: Case) -> Iterator[Trial]:
         yield from (self.refilling, Trial("random", self._seed), Trial("large"), Trial("small"))
-        if case.level == "launcher":  # A bare launch has its sizes and strides in its grid and integers.
+        if case.level != "launch":  # A bare launch has its sizes and strides in its grid and integers.
             shapes = list(_payload_shapes(case.arguments, case))
             yield from [Trial("padded")] * any(len(shape) > 1 for shape in shapes)
             sizes = [size for shape in shapes[:1] for size in shape] + [

@@ -19,6 +19,12 @@ def require_fit(launches: Sequence[Resources], target: Target, allowed_spills: f
         raise UnfitError(f"it spills {spills} registers")
 
 
+def needs(launches: Sequence[Resources]) -> str:
+    registers = max((launch.registers for launch in launches), default=0)
+    shared = max((launch.shared_memory for launch in launches), default=0)
+    return f"{registers} registers and {shared} bytes of LDS or shared memory"
+
+
 def promise(launches: Sequence[Resources], target: Target) -> float:
     """Orders variants that cannot be timed: the share of units busy, times the share of work resident."""
     worst = 1.0

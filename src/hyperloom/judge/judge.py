@@ -10,7 +10,7 @@ from typing import Any
 from hyperloom.judge.baseline import shapes_of
 from hyperloom.judge.decision import Evidence, decide
 from hyperloom.judge.examiner import Examiner, Question
-from hyperloom.judge.fit import promise, require_fit
+from hyperloom.judge.fit import needs, promise, require_fit
 from hyperloom.judge.guards import overlay_of
 from hyperloom.judge.interpreted import interpret
 from hyperloom.judge.refusals import NotRunError, UnfitError, UnprovedError, WrongError
@@ -81,9 +81,9 @@ class Judge:
         """The decision, on every case and on inputs that no search met. A `rival` is timed as original."""
         try:
             files = apply_diff(variant.diff, variant.root)
-            self._compile(overlay_of(files), self.baseline.cases)
+            resources = self._compile(overlay_of(files), self.baseline.cases)
             if not self._workers.measured:
-                return self._unmeasured(files)
+                return self._unmeasured(files, resources[0])
             return self._measured(
                 overlay_of(files), overlay_of(apply_diff(rival.diff, rival.root)) if rival else {}
             )
@@ -136,9 +136,7 @@ class Judge:
                         break
             return {"outcome": "timed", "speedup": ratio, "rank": ratio}
         rank = sum(promise(each, self._workers.target) for each in resources) / len(resources)
-        registers = max((launch.registers for launch in resources[0]), default=0)
-        shared = max((launch.shared_memory for launch in resources[0]), default=0)
-        detail = f"{registers} registers, {shared} bytes of LDS or shared memory"
+        detail = needs(resources[0])
         if not thorough:
             return {"outcome": "compiled", "detail": detail, "rank": rank}
         if reason := self._interpret(files, cases):
@@ -151,7 +149,8 @@ class Judge:
         """With a GPU, this fills the cache, so that the GPU never waits for the compiler."""
         compiled = []
         limit_s = self._limit(max(each.compile_s for each in self.baseline.cases)) / (2 if is_hasty else 1)
-        for each in (each for each in cases if each.resources):
+        for each in (each for each in cases if each.resources or not each.case.launch.is_triton):
+            limit_s = self._workers.build_limit_s if each.case.launch.entry else limit_s
             try:
                 with self._workers.compiler() as worker:
                     launches = worker.ask(Compile(each.case, overlay, Trial()), Compiled, limit_s).launches
@@ -160,6 +159,8 @@ class Judge:
             except WorkerError as error:
                 if error.kind == "MisconductError":
                     raise WrongError(str(error)) from None
+                if error.kind == "StaleError":
+                    raise UnprovedError(str(error)) from None
                 # It may need the device, for a stream say, and then the device has the last word.
                 if self._workers.measured and error.kind not in ("CompilationError", "SyntaxError"):
                     continue
@@ -228,12 +229,17 @@ class Judge:
             return verdict.model_copy(update={"warnings": (warning,)})
         return verdict
 
-    def _unmeasured(self, files: list[Patched]) -> Verdict:
-        reason = self._interpret(files, self.baseline.cases)
-        check = f"not checked: {reason}" if reason else "checked in the interpreter"
-        detail = (
-            f"Compiled for {self._workers.target.arch} and {check}. It has not been timed, and may be slower."
-        )
+    def _unmeasured(self, files: list[Patched], resources: Sequence[Resources]) -> Verdict:
+        reason, first = self._interpret(files, self.baseline.cases), self.baseline.cases[0]
+        compiled = f"Compiled for {self._workers.target.arch}"
+        if first.case.launch.is_triton:
+            state = f"{compiled} and {f'not checked: {reason}' if reason else 'checked in the interpreter'}"
+        elif resources:
+            state = f"{compiled} and not checked. It needs {needs(resources)}"
+            state += f", and the original {needs(first.resources)}"
+        else:
+            state = f"Not checked: {reason}" if reason else "Checked on the CPU"
+        detail = f"{state}. It has not been timed, and may be slower."
         results = tuple(
             CaseResult(name=each.case.name, shapes=shapes_of(each.case), calls=round(each.case.calls, 1))
             for each in self.baseline.cases

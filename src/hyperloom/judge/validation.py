@@ -123,6 +123,7 @@ class Validator:
             "profile" if is_timed and not metric else "run",
             "gpu" if workload.conditions.measured else "interpret",
             workload.conditions.target,
+            builds=str(self._logs.with_name("builds")),
         )
         try:
             overlay = overlay_of(compose((each.variant.diff, each.variant.root) for each in patches))

@@ -32,7 +32,10 @@ class Workers:
             folder.logs,
             settings.worker_memory_mb << 20,
         )
-        self._setup = Setup("compile", self.target, host, str(folder.blobs), str(scratch))
+        self.build_limit_s = settings.build_timeout_s
+        self.setup = Setup(
+            "compile", self.target, host, str(folder.blobs), str(scratch), str(folder.builds), self.measured
+        )
         self._all: list[Worker] = []
         self._is_closed = False
         cores = len(os.sched_getaffinity(0))
@@ -80,7 +83,7 @@ class Workers:
         if self._is_closed:
             raise KeyboardInterrupt
         worker = Worker(
-            dataclasses.replace(self._setup, mode=mode), self._logs / f"worker-{mode}.log", self._memory_bytes
+            dataclasses.replace(self.setup, mode=mode), self._logs / f"worker-{mode}.log", self._memory_bytes
         )
         self._all.append(worker)
         return worker

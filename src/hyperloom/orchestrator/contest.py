@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.backends.backend import Proposal, Task
+from hyperloom.agents.kernel.backends.backend import UNGUARDED, Proposal, Task
 from hyperloom.agents.kernel.backends.bundle.bundle import Bundle
 from hyperloom.agents.kernel.backends.registry import Backend
 from hyperloom.orchestrator.branch import Confirmation, adopt, announce, confirm
@@ -30,9 +30,6 @@ TELLING: tuple[Decision, ...] = (
 )
 """Of several backends' decisions, a kernel reports the first of these."""
 REFUSED = ("wrong", "failed")
-UNGUARDED = (
-    "A model's patch need not be guarded by shape or GPU. It is proved on these cases; review it for others."
-)
 
 
 @dataclass(frozen=True)
@@ -112,7 +109,6 @@ class Contests:
             earlier=lead.attempts,
             judge=facilities.judge(lead),
             workers=workers,
-            host=lead.host,
             run=facilities.folder,
             folder=f"{lead.folder}/{backend.name}",
         )

@@ -1,6 +1,7 @@
 """What the kernels of a run share: the workers, the search's time, and the run's folder."""
 
 import dataclasses
+import shutil
 import tempfile
 import threading
 import time
@@ -44,6 +45,7 @@ class Facilities:
         if self._workers:
             self._workers.close()
         self._scratch.cleanup()
+        shutil.rmtree(self.folder.builds, ignore_errors=True)
 
     def workers(self, branch: Branch) -> Workers:
         assert self.conditions

@@ -11,6 +11,7 @@ from hyperloom.patches.foreign import place, read_patch
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Variant
 from hyperloom.records.triage import Kernel
+from hyperloom.runtime.native.includes import is_cpp
 from hyperloom.store.run_folder import RunFolder
 
 MOST_KERNELS = 32
@@ -45,8 +46,12 @@ def given_by_run(folder: RunFolder) -> tuple[Given, ...]:
 
 def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Path]) -> Selection:
     """Gives each patch to the kernels that it may change."""
-    triton = {position: kernel for position, kernel in enumerate(kernels) if kernel.observed}
-    running = {path for kernel in triton.values() for path in _files(kernel)}
+    known = {
+        position: kernel
+        for position, kernel in enumerate(kernels)
+        if kernel.observed or kernel.build or (kernel.source and kernel.kind == "flydsl")
+    }
+    running = {path for kernel in known.values() for path in _files(kernel)}
     chosen: dict[int, str] = {}
     variants, warnings = {}, []
     for patch in given:
@@ -56,19 +61,27 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
         except (PatchError, OSError) as error:
             raise InputError(f"cannot apply {patch.name}: {error}") from None
         warnings += [
-            f"{path} is neither Python nor JSON, so its change was not judged."
+            f"{path} is not Python, C++ or JSON, so its change was not judged."
             for path in sorted(touched)
-            if path.suffix not in (".py", ".json")
+            if path.suffix not in (".py", ".json") and not is_cpp(path)
         ]
         # A file that neither defines nor launches a kernel may hold a helper or the configs of any of them.
         is_shared = any(
             path.suffix == ".json" or (path.suffix == ".py" and path.exists()) for path in touched - running
         )
-        for position, kernel in triton.items():
-            function = kernel.observed.function if kernel.observed else ""
-            is_affected = (
-                function == patch.function if patch.function else is_shared or touched & _files(kernel)
+        warnings += [
+            f"{kernel.name} was not judged: {kernel.build_missing}."
+            for kernel in kernels
+            if kernel.build_missing and touched & _files(kernel)
+        ]
+        for position, kernel in known.items():
+            function = source.function if (source := kernel.observed or kernel.source) else ""
+            is_near = (
+                _may_change_cpp(kernel, touched, running, root)
+                if kernel.build
+                else is_shared or touched & _files(kernel)
             )
+            is_affected = function == patch.function if patch.function else is_near
             if is_affected and function not in chosen.values() and len(chosen) < MOST_KERNELS:
                 chosen[position] = function
                 variants[position] = Variant(backend="given", summary=patch.name, diff=diff, root=root)
@@ -83,6 +96,14 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
     return Selection(chosen=chosen, left_out=left_out, variants=variants, warnings=tuple(warnings))
 
 
+def _may_change_cpp(kernel: Kernel, touched: set[Path], running: set[Path], root: Path) -> bool:
+    """Its own file, or one that defines no kernel of the workload: a launcher, or a header."""
+    source = kernel.source.path if kernel.source else Path()
+    return source in touched or (source.is_relative_to(root) and any(map(is_cpp, touched - running)))
+
+
 def _files(kernel: Kernel) -> set[Path]:
     frames = [frame for frame in (kernel.launcher, *kernel.other_launchers) if frame]
-    return {Path(frame.path) for frame in frames} | ({kernel.observed.path} if kernel.observed else set())
+    return {Path(frame.path) for frame in frames} | {
+        each.path for each in (kernel.observed, kernel.source) if each
+    }

@@ -61,7 +61,7 @@ def _require_valid(request: Request, settings: Settings) -> None:
         )
     if settings.accuracy:
         require_program(settings.accuracy, request.cwd or Path.cwd(), "the accuracy command")
-    for root in settings.source_roots:
+    for root in (*settings.source_roots, *(each.root for each in settings.builds)):
         if not root.is_dir():
             raise InputError(f"the source root {root} is not a folder")
 

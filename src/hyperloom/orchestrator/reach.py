@@ -4,8 +4,11 @@ import ast
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from hyperloom.agents.kernel.cpp_outline import changed_beyond
+from hyperloom.agents.kernel.library_sources import texts_of
 from hyperloom.patches.diff import Patched, apply_diff, read_text
 from hyperloom.records.judging import Recording, Variant
+from hyperloom.runtime.native.includes import is_cpp
 from hyperloom.runtime.slices import Statement, outline
 from hyperloom.runtime.wire import Definition
 
@@ -27,7 +30,11 @@ def unreached(variant: Variant, recordings: Sequence[Recording]) -> list[str]:
             and not isinstance(each.node, ast.Import | ast.ImportFrom)
         ]
     unread = _json_files(variant) - _looked_up(recordings)
-    return [*dict.fromkeys(found), *(path.name for path in sorted(unread))]
+    return [
+        *dict.fromkeys(found),
+        *_unreached_cpp(variant, recordings),
+        *(path.name for path in sorted(unread)),
+    ]
 
 
 def is_reached(variant: Variant, recording: Recording) -> bool:
@@ -38,7 +45,26 @@ def is_reached(variant: Variant, recording: Recording) -> bool:
         new = _statements(file.text, file.path)
         if any((each.binds | each.fills) & names for text, each in new.items() if text not in old):
             return True
-    return bool(_json_files(variant) & _looked_up([recording]))
+    built = _built_from([recording])
+    return bool(_json_files(variant) & _looked_up([recording])) or any(
+        each in built for each in _cpp_files(variant)
+    )
+
+
+def _unreached_cpp(variant: Variant, recordings: Sequence[Recording]) -> list[str]:
+    files, built = _cpp_files(variant), _built_from(recordings)
+    kernels = {case.launch.kernel.function for recording in recordings for case in recording.cases}
+    beyond = [f"`{name}` in {Path(file).name}" for file, name in changed_beyond(built, files, kernels)]
+    return beyond + [Path(each).name for each in files if each not in built and Path(each).exists()]
+
+
+def _cpp_files(variant: Variant) -> dict[str, str]:
+    return {str(each.path): each.text for each in apply_diff(variant.diff, variant.root) if is_cpp(each.path)}
+
+
+def _built_from(recordings: Sequence[Recording]) -> dict[str, str]:
+    launches = (recording.cases[0].launch for recording in recordings)
+    return {path: text for launch in launches if launch.entry for path, text in texts_of(launch).items()}
 
 
 def _json_files(variant: Variant) -> set[Path]:
@@ -76,7 +102,11 @@ def _reached_names(files: Sequence[Patched], recordings: Iterable[Recording]) ->
             names.add(each.function)
             paths.add(Path(each.path))
     texts = [(file.text, file.path) for file in files]
-    texts += [(path.read_bytes().decode(errors="replace"), path) for path in paths if path.is_file()]
+    texts += [
+        (path.read_bytes().decode(errors="replace"), path)
+        for path in paths
+        if path.is_file() and not is_cpp(path)
+    ]
     pending = [each for text, path in texts for each in _statements(text, path).values()]
     while needed := [each for each in pending if (each.binds | each.fills) & names]:
         pending = [each for each in pending if each not in needed]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from hyperloom.agents.kernel.backends.programs import handoff
 from hyperloom.agents.kernel.selection import Selection, select
 from hyperloom.agents.kernel.sources import triage
+from hyperloom.agents.kernel.sources.builds import with_library_kernels
 from hyperloom.agents.kernel.starter import starter_script
 from hyperloom.judge.validation import Validated, Validator, metric_in
 from hyperloom.orchestrator.conclusion import candidates, combined_speedup, dispatched, fate, unjudged
@@ -15,6 +16,7 @@ from hyperloom.orchestrator.state import Branch, RunState
 from hyperloom.records.judging import Decision
 from hyperloom.records.run import Dispatched, Run, Skipped
 from hyperloom.records.triage import Kernel, Profile, Triage
+from hyperloom.runtime.wire import Definition
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder, kernel_folder
 from hyperloom.targets import choose_target
@@ -52,7 +54,7 @@ class Stages:
             metric_in(
                 self.folder.logs / "profile.log", self.settings.metric
             )  # Fails now, and not after the search.
-        return profile
+        return profile if conditions.measured else with_library_kernels(profile)
 
     def resolve(self, profile: Profile) -> Triage:
         self.progress.stage(SUBJECT, f"resolving {counted(len(profile.kernels), 'kernel')}")
@@ -70,6 +72,9 @@ class Stages:
                 path=kernel.source.path if kernel.source else None,
                 calls=kernel.calls,
                 is_profiled=self.supplied is None,
+                native=Definition(function, str(kernel.source.path), kernel.source.line)
+                if kernel.source and kernel.kind != "triton"
+                else None,
             )
             for position, function in selection.chosen.items()
             for kernel in [triaged.kernels[position]]

@@ -22,6 +22,7 @@ Kind = Literal[
     "runtime_api",
     "unknown",
 ]
+Route = Literal["aiter_jit", "sglang_jit", "torch_extension", "command"]
 Vendor = Literal["amd", "nvidia"]
 Launch = Literal["triton", "inductor", "native"]
 
@@ -86,10 +87,19 @@ class HotKernel(Record):
     """None where no report lists the kernel."""
 
 
+class LoadedLibrary(Record):
+    """Compiled C++ that a running workload was seen to load."""
+
+    route: Route
+    files: tuple[Path, ...]
+    calls: int
+
+
 class Profile(Record):
     kernels: tuple[HotKernel, ...]
     warnings: tuple[str, ...] = ()
     vendor: Vendor | None = None
+    libraries: tuple[LoadedLibrary, ...] = ()
 
 
 class Kernel(HotKernel):
@@ -102,6 +112,10 @@ class Kernel(HotKernel):
     """What the user can do about a kernel that is not patchable."""
     candidates: tuple[Source, ...] = ()
     """Definitions that were considered and not accepted."""
+    build: Route | None = None
+    """How a C++ kernel is rebuilt."""
+    build_missing: str | None = None
+    """Why a patchable C++ kernel has no route."""
 
 
 class Triage(Record):

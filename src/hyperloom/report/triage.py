@@ -45,6 +45,12 @@ def _one_by_one(kernels: Sequence[Kernel]) -> Iterator[str]:
         if kernel.source:
             yield f"{_INDENT}  {kernel.source.path}:{kernel.source.line}"
         yield f"{_INDENT}  {kernel.reason} {kernel.advice or ''}".rstrip()
+        if kernel.build or kernel.build_missing:
+            yield (
+                f"{_INDENT}  Rebuilt by {kernel.build}."
+                if kernel.build
+                else f"{_INDENT}  No rebuild: {kernel.build_missing}."
+            )
         for candidate in kernel.candidates:
             yield f"{_INDENT}  ? {candidate.path}:{candidate.line}"
 

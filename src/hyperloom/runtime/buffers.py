@@ -1,5 +1,7 @@
 """Memory for checks: poisoned where it is new, and fenced at both ends."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -38,6 +40,17 @@ def bytes_of(tensor: Any) -> Any:
 
 def is_poison(tensor: Any) -> Any:
     return (bytes_of(tensor) == poison_of(tensor.dtype)).all(-1)
+
+
+@contextlib.contextmanager
+def poisoning_natively() -> Iterator[None]:
+    """C++ allocates past the arena. In its deterministic mode, torch itself fills new tensors with NaN."""
+    was_on = torch.are_deterministic_algorithms_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(was_on, warn_only=True)
 
 
 class Arena(torch.overrides.TorchFunctionMode):  # type: ignore[misc]

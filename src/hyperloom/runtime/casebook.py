@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from hyperloom.runtime.blobs import Contents
-from hyperloom.runtime.wire import Case, Launch, Site
+from hyperloom.runtime.wire import Case, Launch, Level, Site
 
 CASES_PER_SIZE_CLASS = 3
 CASES_PER_LAUNCHER = 48
@@ -15,7 +15,7 @@ CASES_PER_LAUNCHER = 48
 
 @dataclass(frozen=True)
 class Key:
-    level: Literal["launcher", "launch"]
+    level: Level
     origin: Hashable
     exact: Hashable
     coarse: Hashable

@@ -15,7 +15,8 @@ import torch
 import triton
 from triton.runtime.autotuner import Autotuner, Heuristics
 
-from hyperloom.runtime.wire import Definition, Launch, Scalar, TensorType, Wrapper
+from hyperloom.runtime.launchers import tensor_type
+from hyperloom.runtime.wire import Definition, Launch, Scalar, Wrapper
 
 _INTERNAL = (str(Path(triton.__file__).parent) + os.sep, __file__)
 _thread = threading.local()
@@ -137,10 +138,6 @@ def reach_of(kernel: Any) -> tuple[list[Any], list[Any]]:
                     )
                     functions += [value.fn] * is_new
     return functions, constants
-
-
-def tensor_type(tensor: Any) -> TensorType:
-    return TensorType(tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."))
 
 
 def _watched(run: Callable[..., Any], watcher: Watcher, is_innermost: bool) -> Callable[..., Any]:

@@ -5,19 +5,21 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
 import triton
 
 from hyperloom.runtime.launches import Call, Watcher, definition_of
-from hyperloom.runtime.wire import Activity, Definition, Findings, Host, Plan
+from hyperloom.runtime.wire import Activity, Definition, Entry, Findings, Host, Library, Plan
 
 
 class Observer(Watcher):
     def __init__(self, plan: Plan, hold: Callable[[], None]) -> None:
         self.plan, self.hold = plan, hold
         self._defined: dict[str, list[Any]] = {}
+        self._libraries: dict[str, Library] = {}
         self.reset()
         os.register_at_fork(after_in_child=self.reset)
         define = triton.JITFunction.__init__
@@ -31,6 +33,7 @@ class Observer(Watcher):
     def reset(self) -> None:
         self.launched: Counter[tuple[str, Any]] = Counter()
         self._launchers: dict[str, set[str]] = {}
+        self._library_calls = Counter[str]()
         self.autotuning_ns: list[tuple[int, int]] = []
         self.warnings: dict[str, str] = {}
 
@@ -41,6 +44,19 @@ class Observer(Watcher):
         self.launched[name, call.function] += 1
         self._launchers.setdefault(name, set()).add(call.caller.f_code.co_filename)
         return compiled
+
+    def loaded(self, library: Library) -> None:
+        self.hold()
+        self._libraries[library.name] = library
+        if library.has_device_code and library.route != "command" and self.plan.execution != "gpu":
+            self.warnings[library.name] = (
+                f"Without a GPU, calls into {library.name} were skipped, and gave zeros."
+            )
+
+    def call_entry(self, entry: Entry, arguments: Any, caller: FrameType, run: Callable[[], Any]) -> Any:
+        self.hold()
+        self._library_calls[entry.library.name] += 1
+        return run()
 
     def _execute(self, call: Call, run: Callable[..., Any]) -> Any:
         if self.plan.execution == "skip":
@@ -83,4 +99,10 @@ class Observer(Watcher):
             Activity(name, calls, 0.0, definition_of(function), self.launcher_files(name))
             for (name, function), calls in self.launched.items()
         ]
-        return Findings(host, tuple(activities), warnings=tuple(self.warnings.values()))
+        return Findings(
+            host,
+            tuple(activities),
+            warnings=tuple(self.warnings.values()),
+            libraries=tuple(self._libraries.values()),
+            library_calls=dict(self._library_calls),
+        )

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from hyperloom.runtime import overlay, wire
 from hyperloom.runtime.exits import Saver
+from hyperloom.runtime.native.lender import Lender
+from hyperloom.runtime.native.routes import ROUTES
 
 if TYPE_CHECKING:
     from hyperloom.runtime.observer import Observer
@@ -18,16 +20,22 @@ if TYPE_CHECKING:
 
 def install(plan_file: Path) -> None:
     plan = wire.loads(wire.Plan, plan_file.read_text())
+
+    def on_patched(path: str) -> None:
+        Path(plan.shadows[path]).with_suffix(".loaded").touch()
+
     if plan.shadows:
-        overlay.install(plan.shadows, lambda path: Path(plan.shadows[path]).with_suffix(".loaded").touch())
-    if plan.task == "run" and plan.execution == "gpu":
-        return
-    probe = Probe(plan, plan_file.parent)
-    sys.meta_path.insert(0, AfterImport({"torch": probe.on_torch, "triton": probe.on_triton}))
+        overlay.install(plan.shadows, on_patched)
+    probe = None if plan.task == "run" and plan.execution == "gpu" else Probe(plan, plan_file.parent)
+    lender = Lender(plan, probe.watcher if probe else None, on_patched)
+    hooks = {name: hook for route in ROUTES.values() for name, hook in route.hooks(lender).items()}
+    sys.meta_path.insert(
+        0, AfterImport(hooks | ({"torch": probe.on_torch, "triton": probe.on_triton} if probe else {}))
+    )
 
 
 class AfterImport:
-    def __init__(self, callbacks: dict[str, Callable[[], None]]) -> None:
+    def __init__(self, callbacks: dict[str, Callable[[Any], None]]) -> None:
         self._callbacks = callbacks
         self._searching = False
 
@@ -44,7 +52,7 @@ class AfterImport:
 
             def execute_then_call(module: ModuleType) -> None:
                 execute(module)
-                self._callbacks.pop(name, lambda: None)()
+                self._callbacks.pop(name, lambda _: None)(module)
 
             vars(spec.loader)["exec_module"] = execute_then_call
         return spec
@@ -57,7 +65,7 @@ class Probe:
         self.observer: Observer | None = None
         self.activity: Any = None
 
-    def on_torch(self) -> None:
+    def on_torch(self, torch: ModuleType) -> None:
         if self.plan.execution != "gpu":
             from hyperloom.runtime.pretend import pretend_torch
 
@@ -67,8 +75,9 @@ class Probe:
 
             self.activity = WorkloadActivity(self.saver.hold)
 
-    def on_triton(self) -> None:
+    def on_triton(self, triton: ModuleType) -> None:
         from hyperloom.runtime.launches import watch
+        from hyperloom.runtime.native.recorder import NativeRecorder
         from hyperloom.runtime.observer import Observer
         from hyperloom.runtime.pretend import pretend_triton
         from hyperloom.runtime.recorder import Recorder
@@ -78,8 +87,16 @@ class Probe:
         if self.plan.task != "record":
             self.observer = Observer(self.plan, self.saver.hold)
         else:
-            self.observer = Recorder(self.plan, self.saver.hold, self.folder)
+            self.observer = (NativeRecorder if self.plan.natives else Recorder)(
+                self.plan, self.saver.hold, self.folder
+            )
         watch(self.observer)
+
+    def watcher(self) -> "Observer":
+        """A workload may load C++ and never import Triton."""
+        importlib.import_module("triton")
+        assert self.observer
+        return self.observer
 
     def save(self) -> None:
         host = wire.Host(sys.executable, str(Path.cwd()), tuple(map(str, sys.path)), tuple(sys.argv))

@@ -1,8 +1,6 @@
 """Records calls to the hot kernels' launchers, with the arguments as they were before the call."""
 
 import dataclasses
-import inspect
-import os
 import sys
 import threading
 from collections import Counter
@@ -10,24 +8,25 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
 from hyperloom.runtime.arguments import Span, UnstorableError, flatten, signature
 from hyperloom.runtime.blobs import Keeper
 from hyperloom.runtime.casebook import Casebook, Key, Page, Snapshot
-from hyperloom.runtime.launches import Call, tensor_type
+from hyperloom.runtime.launchers import arguments_of, can_be_called_again, site_of
+from hyperloom.runtime.launches import Call
 from hyperloom.runtime.lookups import FUNCTIONS, Lookups
 from hyperloom.runtime.observer import Observer
-from hyperloom.runtime.wire import Findings, Host, Launch, Plan, Site, Tally
+from hyperloom.runtime.wire import Findings, Host, Launch, Level, Plan, Site, Tally
 
 GRAPH_COPY_BYTES = 16 << 20
 """A graph gets a copy node for storages up to this size. Larger ones are read after the replay."""
 
 
 @dataclass
-class Entry:
+class Pending:
     """A call on its way to its launches, or held in a graph."""
 
     key: Key
@@ -53,8 +52,8 @@ class Recorder(Observer):
         super().reset()
         self._keeper = Keeper(self.plan.cap_bytes, with_payloads=self.plan.execution != "skip")
         self._book = Casebook()
-        self._entries: dict[FrameType | int, Entry] = {}
-        self._capturing: dict[Key, Entry] | None = None
+        self._entries: dict[FrameType | int, Pending] = {}
+        self._capturing: dict[Key, Pending] | None = None
         self._has_replayed = False
         self._launches, self._warm_up = Counter[str](), Counter[str]()
         self._obstacles: dict[str, str] = {}
@@ -65,11 +64,11 @@ class Recorder(Observer):
             self._lookups.on_call(frame, self._entries)
         if self._kernels.isdisjoint(code.co_names) or code in self._not_launchers:
             return None
-        if not _can_be_called_again(frame):
+        if not can_be_called_again(frame):
             self._not_launchers.add(code)
             return None
         try:
-            self._entries[frame] = self._begin("launcher", code, _arguments_of(frame))
+            self._entries[frame] = self._begin("launcher", code, arguments_of(frame))
         except UnstorableError:
             return None
         frame.f_trace_lines = False
@@ -99,29 +98,32 @@ class Recorder(Observer):
         if name in self._kernels:
             entry = self._entries.pop(id(call), None) or self._entries.get(call.caller)
             self._lookups.on_launch(call)
-            if self._capturing is None:
-                self._launches[name] += 1
-            if entry and entry.in_graph:
-                entry.calls[name] += 1
-                entry.launches.setdefault(name, (_site(call.caller), call.describe()))
-            elif entry and entry.page:
-                entry.page.calls[name] += 1
-                if entry.snapshot and name not in entry.launches:
-                    entry.launches[name] = _site(call.caller), call.describe()
-                    entry.page.replace(entry.snapshot, *entry.launches[name])
+            self._count(name, entry, call.caller, call.describe)
         return super().launch(call, run)
 
-    def _begin(
-        self, level: Literal["launcher", "launch"], origin: Hashable, arguments: Any, grid: Any = None
-    ) -> Entry:
+    def _count(
+        self, name: str, entry: Pending | None, caller: FrameType, describe: Callable[[], Launch]
+    ) -> None:
+        if self._capturing is None:
+            self._launches[name] += 1
+        if entry and entry.in_graph:
+            entry.calls[name] += 1
+            entry.launches.setdefault(name, (site_of(caller), describe()))
+        elif entry and entry.page:
+            entry.page.calls[name] += 1
+            if entry.snapshot and name not in entry.launches:
+                entry.launches[name] = site_of(caller), describe()
+                entry.page.replace(entry.snapshot, *entry.launches[name])
+
+    def _begin(self, level: Level, origin: Hashable, arguments: Any, grid: Any = None) -> Pending:
         key = Key(level, origin, signature((arguments, grid)), signature((arguments, grid), coarse=True))
         if self._capturing is not None:
             if key not in self._capturing:
                 tree, spans = flatten(arguments)
-                self._capturing[key] = Entry(key, in_graph=(tree, list(map(_copied_by_graph, spans))))
+                self._capturing[key] = Pending(key, in_graph=(tree, list(map(_copied_by_graph, spans))))
             return self._capturing[key]
         page = self._book.page(key)
-        return Entry(key, page, self._snapshot(*flatten(arguments)) if page and page.enter(key) else None)
+        return Pending(key, page, self._snapshot(*flatten(arguments)) if page and page.enter(key) else None)
 
     def _snapshot(self, tree: Any, spans: list[Span]) -> Snapshot:
         return Snapshot(tree, [self._keeper.keep(span) for span in spans])
@@ -149,7 +151,7 @@ class Recorder(Observer):
 
         graph.capture_begin, graph.capture_end, graph.replay = capture_begin, capture_end, replay_and_read
 
-    def _read_replay(self, entry: Entry) -> None:
+    def _read_replay(self, entry: Pending) -> None:
         self._launches += entry.calls
         page = self._book.page(entry.key) if entry.calls else None
         if page and entry.in_graph:
@@ -172,36 +174,3 @@ def _copied_by_graph(span: Span) -> Span:
     if span.data.is_cuda and span.data.numel() > GRAPH_COPY_BYTES:
         return span
     return dataclasses.replace(span, data=span.data.clone())
-
-
-def _can_be_called_again(frame: FrameType) -> bool:
-    """True for a top-level function that gets its tensors as arguments."""
-    code = frame.f_code
-    resumable = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_NESTED
-    if (
-        code.co_flags & resumable
-        or code.co_name not in frame.f_globals
-        or not code.co_filename.endswith(".py")
-    ):
-        return False
-    owner = frame.f_globals[code.co_name]
-    is_method = getattr(code, "co_qualname", code.co_name) != code.co_name or inspect.isclass(owner)
-    used = [frame.f_globals.get(name) for name in code.co_names]
-    return not is_method and not any(isinstance(value, torch.Tensor | torch.nn.Module) for value in used)
-
-
-def _arguments_of(frame: FrameType) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    names, rest, keywords, values = inspect.getargvalues(frame)
-    count = frame.f_code.co_argcount
-    args = tuple(values[name] for name in names[:count]) + (values[rest] if rest else ())
-    return args, {name: values[name] for name in names[count:]} | (values[keywords] if keywords else {})
-
-
-def _site(frame: FrameType) -> Site:
-    code = frame.f_code
-    scope = {name: frame.f_globals[name] for name in code.co_names if name in frame.f_globals} | dict(
-        frame.f_locals
-    )
-    integers = {name: value for name, value in scope.items() if type(value) is int}
-    tensors = {name: tensor_type(value) for name, value in scope.items() if isinstance(value, torch.Tensor)}
-    return Site(os.path.realpath(code.co_filename), code.co_name, frame.f_lineno, integers, tensors)

@@ -66,7 +66,9 @@ class Reference:
             if passing := what_would_pass(expected, again, self.leeway):
                 return f"the original varies so much from run to run that {passing} would pass"
         # A kernel that reads nothing gives the same on any input, so its zeros are the whole truth.
-        if not lively and any("load(" in text for text, _ in self.first.work.launches):
+        if not lively and any(
+            "load(" in text or not each.is_triton for text, each in self.first.work.launches
+        ):
             return "the original gives nothing but zeros or NaNs, so zeros would pass"
         if idle and not self.mismatch(idle):
             return "the kernel changes nothing that the caller can see, so leaving it out would pass"

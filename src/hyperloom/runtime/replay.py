@@ -11,10 +11,11 @@ import torch
 
 from hyperloom.runtime import blobs, integrity
 from hyperloom.runtime.arguments import rebuild, tensors_in
-from hyperloom.runtime.buffers import POISON, Arena, is_poison
+from hyperloom.runtime.buffers import POISON, Arena, is_poison, poisoning_natively
 from hyperloom.runtime.compare import mismatch
-from hyperloom.runtime.launches import tensor_type
+from hyperloom.runtime.launchers import tensor_type
 from hyperloom.runtime.loader import Loader
+from hyperloom.runtime.native.functions import Loaded, load_entry
 from hyperloom.runtime.reference import Outcome, Reference
 from hyperloom.runtime.requests import Checked, Overlay, Setup, Surveyed, Trial
 from hyperloom.runtime.trials import Inputs, derive
@@ -41,8 +42,31 @@ class Replay:
             case.arguments, [blobs.read(each, folder, self._gpu, with_payloads) for each in case.storages]
         )
         self._references: dict[Trial, Reference] = {}
+        self._loaded: dict[tuple[Any, int], Loaded] = {}
 
     def load(self, overlay: Overlay, copy: int = 0) -> Any:
+        if self.case.launch.is_triton:
+            return self._load_python(overlay, copy)
+        key = tuple(overlay.items()), copy
+        if key not in self._loaded:
+            self._loaded[key] = self._load_unhooked(overlay, copy)
+        loaded = self._loaded[key]
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self._witness.note("".join(loaded.changes), self.case.launch)
+            return loaded.function(*args, **kwargs)
+
+        return call
+
+    def _load_unhooked(self, overlay: Overlay, copy: int) -> Loaded:
+        """No hook sees these launches, so what was loaded has to show what ran."""
+        if not (entry := self.case.launch.entry):
+            return Loaded(self._load_python(overlay, copy), tuple(overlay.values()))
+        if entry.library.has_device_code and self._gpu != "cuda":
+            raise RuntimeError("device code needs a GPU")
+        return load_entry(entry, overlay, Path(self._setup.builds), copy)
+
+    def _load_python(self, overlay: Overlay, copy: int) -> Any:
         case, files = self.case, tuple(overlay.items())
         if case.level == "launcher":
             return _load(
@@ -118,7 +142,7 @@ class Replay:
             for each in launch.tensors.values()
             if each not in given
         ]
-        if not any(each.dtype in ("int32", "int64") for each in made):
+        if self.case.launch.is_triton and not any(each.dtype in ("int32", "int64") for each in made):
             with contextlib.suppress(Exception):  # It may need what its kernels compute.
                 return self._run(self.load({}), reference.inputs, trial, handling="skip")
         return None
@@ -160,7 +184,7 @@ class Replay:
             for storage, content in zip(storages, contents.storages, strict=True):
                 storage.copy_(content)
             torch.manual_seed(0)
-            with arena:
+            with arena, poisoning_natively() if self.case.launch.entry else contextlib.nullcontext():
                 results.append(call())
             if self._gpu == "cuda":
                 torch.cuda.synchronize()

@@ -19,6 +19,9 @@ class Setup:
     host: Host
     blobs: str
     scratch: str
+    builds: str
+    has_gpu: bool
+    """Whether the run has one, though this worker may not."""
 
 
 @dataclass(frozen=True)

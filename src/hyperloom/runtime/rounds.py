@@ -13,7 +13,7 @@ from hyperloom.runtime.buffers import bytes_of, is_poison, poison_of
 from hyperloom.runtime.compare import mismatch
 from hyperloom.runtime.replay import Replay
 from hyperloom.runtime.requests import Measure, Measured, Trial
-from hyperloom.runtime.timing import ActivityTimer, Flusher, GraphTimer
+from hyperloom.runtime.timing import ActivityTimer, CaptureError, Flusher, GraphTimer
 from hyperloom.runtime.trials import rotate
 
 AUDITED_ELEMENTS = 1 << 26
@@ -41,6 +41,8 @@ class Rounds:
                 replay.bind(each, replay.case.arguments, self._storages, "unwatched") for each in functions
             ]
             restore = functools.partial(self._restore, None)
+            if request.method == "graph" and not replay.case.launch.is_triton and len(arms) == 1:
+                self._require_captured(GraphTimer(arms, restore, self._flusher))
             timer = (GraphTimer if request.method == "graph" else ActivityTimer)(arms, restore, self._flusher)
             rounds = [
                 (number, block) for number, block in enumerate(request.blocks) for _ in range(request.repeats)
@@ -68,6 +70,19 @@ class Rounds:
                 samples[arm][number].append(round(next(times), 3))
         stalled = self._flusher.stalled() if request.audit else 0
         return Measured(tuple(tuple(map(tuple, each)) for each in samples), difference, host_us, stalled)
+
+    def _require_captured(self, timer: GraphTimer) -> None:
+        """C++ that launches on the default stream runs at once, and leaves the graph without its kernel."""
+        reference = self._reference
+        for _ in range(2):  # The first replay's result is poisoned for the second.
+            self._restore(None)
+            outputs = self._collect(timer.call(0))
+        first, again = (
+            list(map(_thinned, reference.outputs(each.result, each.storages)))
+            for each in (reference.first, reference.again)
+        )
+        if mismatch(first, again, outputs, "", reference.leeway):
+            raise CaptureError("its work does not end up in a graph")
 
     def _restore(self, seed: int | None) -> None:
         """Undoes in-place updates. With a seed, also gives the payloads values that no earlier round had."""

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import re
 import types
 import typing
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from typing import Any, Literal, TypeVar
 Scalar = bool | int | float | str | None
 Execution = Literal["gpu", "interpret", "skip"]
 """What becomes of a workload's Triton launches."""
+Level = Literal["launcher", "launch", "entry"]
+"""What was recorded: a call to a Python function, a bare Triton launch, or a call into a library."""
 T = TypeVar("T")
 
 
@@ -74,8 +77,37 @@ class Wrapper:
 
 
 @dataclass(frozen=True)
+class Library:
+    """Compiled C++ that a workload loads, and how it is built."""
+
+    route: str
+    name: str
+    recipe: Any
+    """JSON, which only the route reads."""
+    sources: tuple[str, ...] = ()
+    """Empty where any file of the tree may be one."""
+    include_dirs: tuple[str, ...] = ()
+    tree: str | None = None
+    """A folder that the build needs whole."""
+    generated: tuple[str, ...] = ()
+    """Sources that the framework wrote into its cache, where a patch would be lost."""
+    has_device_code: bool = False
+    defines: tuple[str, ...] = ()
+    variables: dict[str, str | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A function of a library."""
+
+    library: Library
+    function: str
+    """An operator's name has `::` in it."""
+
+
+@dataclass(frozen=True)
 class Launch:
-    """One launch, as the kernel received it."""
+    """One launch, as the kernel received it. Outside Triton, the call that led to it, with no grid."""
 
     kernel: Definition
     grid: tuple[int, ...]
@@ -90,6 +122,11 @@ class Launch:
     has_grid_function: bool
     helpers: tuple[Definition, ...]
     """The device functions that the kernel reaches, apart from Triton's own."""
+    entry: Entry | None = None
+
+    @property
+    def is_triton(self) -> bool:
+        return bool(self.grid)
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -135,7 +172,7 @@ class Case:
     """A recorded call."""
 
     name: str
-    level: Literal["launcher", "launch"]
+    level: Level
     site: Site
     launch: Launch
     arguments: Any
@@ -161,6 +198,12 @@ class Plan:
     cap_bytes: int = 0
     shadows: dict[str, str] = field(default_factory=dict)
     """For each patched path, a file that holds its new text."""
+    natives: tuple[Definition, ...] = ()
+    """Those of the kernels that are not Triton's."""
+    commands: tuple[Library, ...] = ()
+    """The libraries whose build command the user gave."""
+    builds: str = ""
+    """The run's folder for private builds."""
 
 
 @dataclass(frozen=True)
@@ -190,6 +233,15 @@ class Findings:
     cases: tuple[Case, ...] = ()
     tallies: dict[str, Tally] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    libraries: tuple[Library, ...] = ()
+    library_calls: dict[str, int] = field(default_factory=dict)
+    """By name. Counted only where there is no GPU."""
+
+
+def names_kernel(device_name: str, function: str) -> bool:
+    """Whether a name, mangled or not, may be that of an instance of the function."""
+    pattern = rf"(?<!\d){len(function)}{re.escape(function)}|(?<!\w){re.escape(function)}(?!\w)"
+    return bool(re.search(pattern, device_name))
 
 
 def dumps(record: Any) -> str:

@@ -75,6 +75,10 @@ class Witness(Watcher):
             self.resources.append(resources_of(compiled, math.prod(launch.grid)))
         return compiled
 
+    def note(self, code: str, launch: Launch) -> None:
+        """For a launch that the hook cannot see."""
+        self.launches += [(code, launch)] * (self._handling == "note")
+
     def autotune_trial(self, run: Callable[[], list[float]]) -> list[float]:
         with torch._C.DisableTorchFunction():
             return run() if self._mode == "gpu" else [0.0]

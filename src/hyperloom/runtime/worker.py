@@ -15,6 +15,8 @@ import triton
 from hyperloom.runtime import requests, wire
 from hyperloom.runtime.integrity import MisconductError, watching
 from hyperloom.runtime.launches import watch
+from hyperloom.runtime.native.builds import build
+from hyperloom.runtime.native.device_code import compile_device_code
 from hyperloom.runtime.pretend import pretend_torch, pretend_triton
 from hyperloom.runtime.proton import ProtonError, trace
 from hyperloom.runtime.replay import Replay
@@ -49,6 +51,9 @@ class Worker:
     def answer(self, request: Any) -> Any:
         if isinstance(request, requests.MeasureCopy):
             return self._copy(request.size)
+        entry = request.case.launch.entry
+        if entry and isinstance(request, requests.Compile) and self._setup.mode == "compile":
+            return self._build(entry.library, request)
         replay = self._replay(request.case)
         if isinstance(request, requests.Compile):
             self._compile(replay, request.overlay, request.trial)
@@ -83,7 +88,19 @@ class Worker:
         inputs = replay.inputs(trial)
         replay.load({})  # What the framework does to torch on import is not the variant's doing.
         with watching() if overlay else contextlib.nullcontext():
-            replay.bind(replay.load(overlay), inputs.arguments, inputs.storages)()
+            call = replay.bind(replay.load(overlay), inputs.arguments, inputs.storages)
+            if replay.case.launch.is_triton or self._setup.mode != "compile":
+                call()
+
+    def _build(self, library: wire.Library, request: requests.Compile) -> requests.Compiled:
+        setup, builds = self._setup, Path(self._setup.builds)
+        if library.has_device_code and not setup.has_gpu:
+            kernel = request.case.launch.kernel
+            return requests.Compiled(
+                tuple(compile_device_code(library, kernel, request.overlay, setup.target, builds))
+            )
+        build(library, request.overlay, builds).require_whole()
+        return requests.Compiled(())
 
     def _inspect(self, replay: Replay, request: requests.Inspect) -> requests.Inspected:
         mismatch = None
@@ -103,6 +120,7 @@ class Worker:
         )
 
     def _replay(self, case: wire.Case) -> Replay:
+        self._witness.resources = []
         replay = self._replays.pop(case.name, None)
         if replay is None:
             while self._replays and COPIES_PER_CASE * (case.size + self._held_bytes) > self._room:

@@ -79,6 +79,10 @@ class RunFolder:
     def blobs(self) -> Path:
         return self.path / "tensors"
 
+    @property
+    def builds(self) -> Path:
+        return self.path / "builds"
+
     def write(self, relative: str, text: str) -> str:
         """Writes a file whole or not at all, and returns its path inside the run."""
         file = self.path / relative

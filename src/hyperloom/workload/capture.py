@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Recording
-from hyperloom.runtime.wire import Case, Execution, Findings, Host, Plan, Tally
+from hyperloom.runtime.wire import Case, Definition, Execution, Findings, Host, Plan, Tally
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.process import Observed, observe
@@ -22,6 +22,8 @@ class Wanted(Record):
     calls: int
     is_profiled: bool
     """Whether `calls` was counted in this very workload."""
+    native: Definition | None = None
+    """For a kernel that is not Triton's."""
 
 
 class Capture(Record):
@@ -35,7 +37,15 @@ class Capture(Record):
 def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, folder: RunFolder) -> Capture:
     def record(command: Sequence[str], execution: Execution, log: str) -> Observed:
         names = tuple(each.function for each in wanted)
-        plan = Plan("record", execution, workload.conditions.target, names, settings.capture_cap_mb << 20)
+        natives = tuple(each.native for each in wanted if each.native)
+        plan = Plan(
+            "record",
+            execution,
+            workload.conditions.target,
+            names,
+            settings.capture_cap_mb << 20,
+            natives=natives,
+        )
         return observe(workload, command, plan, folder.logs / log, settings, folder.blobs)
 
     full = record(workload.command, workload.execution, "capture.log")
@@ -89,7 +99,7 @@ def _cases(processes: Sequence[Findings], kernel: Wanted, prefix: str) -> tuple[
     # A thread's first call can slip past the tracer, and be recorded as a bare launch.
     whole = {(case.site.path, case.site.line) for case in named if case.level == "launcher"}
     chosen = [
-        case for case in named if case.level == "launcher" or (case.site.path, case.site.line) not in whole
+        case for case in named if case.level != "launch" or (case.site.path, case.site.line) not in whole
     ]
     return tuple(
         dataclasses.replace(case, name=f"{kernel.function}/{prefix}{number}")
@@ -98,6 +108,8 @@ def _cases(processes: Sequence[Findings], kernel: Wanted, prefix: str) -> tuple[
 
 
 def _obstacle(kernel: Wanted, tally: Tally, cases: Sequence[Case]) -> str | None:
+    if not tally.launches and kernel.native and not kernel.native.path.endswith(".py"):
+        return "no call into a library that is built from its file launched it in the recording run"
     if not tally.launches:
         return "the workload did not launch it from Python in the recording run"
     if tally.launches <= tally.warm_up:

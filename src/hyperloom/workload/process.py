@@ -53,7 +53,13 @@ def observe(
         shadows = {path: folder / f"{number}.py" for number, path in enumerate(overlay or {})}
         for path, shadow in shadows.items():
             shadow.write_bytes((overlay or {})[path].encode())
-        plan = dataclasses.replace(plan, shadows={path: str(shadow) for path, shadow in shadows.items()})
+        commands = [
+            wire.Library("command", str(library), list(each.command), tree=str(each.root.resolve()))
+            for each in settings.builds
+            for library in each.libraries
+        ]
+        shadowed = {path: str(shadow) for path, shadow in shadows.items()}
+        plan = dataclasses.replace(plan, shadows=shadowed, commands=tuple(commands))
         (folder / "plan.json").write_text(wire.dumps(plan))
         variables = _variables(plan, folder) if overlay is None else without_secrets(_variables(plan, folder))
         with (

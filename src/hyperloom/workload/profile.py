@@ -1,9 +1,11 @@
 """The first run of a workload: where its GPU time goes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from hyperloom.records.triage import Frame, HotKernel, Profile, Source
-from hyperloom.runtime.wire import Activity, Definition, Plan
+from hyperloom.records.triage import Frame, HotKernel, LoadedLibrary, Profile, Source
+from hyperloom.runtime.native.includes import graph_of
+from hyperloom.runtime.wire import Activity, Definition, Findings, Plan
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.process import WorkloadError, observe
@@ -18,8 +20,15 @@ def profile_workload(workload: Workload, settings: Settings, folder: RunFolder) 
     for process in observed.processes:
         for activity in process.activities:
             by_name.setdefault(activity.name, []).append(activity)
-    if all(name.startswith(("Memcpy", "Memset")) for name in by_name):
-        kind = "GPU kernel" if conditions.measured else "Triton kernel (without a GPU, no others can be seen)"
+    libraries = _libraries(observed.processes)
+    if all(name.startswith(("Memcpy", "Memset")) for name in by_name) and not any(
+        each.calls for each in libraries
+    ):
+        kind = (
+            "GPU kernel"
+            if conditions.measured
+            else "Triton kernel or C++ extension (without a GPU, nothing else can be seen)"
+        )
         raise WorkloadError(" ".join([f"launched no {kind}", *observed.warnings]).removesuffix("."), log)
     total_us = sum(activity.time_us for activities in by_name.values() for activity in activities)
     kernels = [_merged(name, activities, total_us) for name, activities in by_name.items()]
@@ -29,11 +38,22 @@ def profile_workload(workload: Workload, settings: Settings, folder: RunFolder) 
         for name, activities in by_name.items()
         if len({each.definition for each in activities if each.definition}) > 1
     ]
-    return Profile(kernels=tuple(kernels), warnings=(*observed.warnings, *namesakes))
+    return Profile(kernels=tuple(kernels), warnings=(*observed.warnings, *namesakes), libraries=libraries)
 
 
 def source_of(definition: Definition) -> Source:
     return Source(path=Path(definition.path), line=definition.line, function=definition.function)
+
+
+def _libraries(processes: Sequence[Findings]) -> tuple[LoadedLibrary, ...]:
+    return tuple(
+        LoadedLibrary(
+            route=library.route.replace("aiter_template", "aiter_jit"),
+            files=[path.resolve() for path in graph_of(library) if str(path) not in library.generated],
+            calls=sum(process.library_calls.get(name, 0) for process in processes),
+        )
+        for name, library in {each.name: each for process in processes for each in process.libraries}.items()
+    )
 
 
 def _merged(name: str, activities: list[Activity], total_us: float) -> HotKernel:

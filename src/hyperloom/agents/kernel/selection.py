@@ -12,7 +12,7 @@ class Selection(Record):
     """Kernels are named by their position in the triage."""
 
     chosen: dict[int, str]
-    """The Triton function of each."""
+    """The function of each."""
     left_out: dict[int, str]
     variants: dict[int, Variant] = {}
     """The patch to judge, where one was given."""
@@ -29,8 +29,12 @@ def select(kernels: Sequence[Kernel], settings: Settings, may_be_observed: bool 
         taken = [kernels[other] for other in chosen if kernels[other].source]
         if kernel.status != "patchable" and not is_watchable:
             left_out[position] = kernel.reason
-        elif kernel.source and kernel.kind != "triton":
-            left_out[position] = f"the backends take only Triton kernels, and this one is {kernel.kind}"
+        elif kernel.build_missing:
+            left_out[position] = kernel.build_missing
+        elif kernel.kind == "flydsl" and settings.backends == ("tune",):
+            left_out[position] = (
+                "the tuner knows no knob of a FlyDSL kernel; add agent, forge or geak to --backend"
+            )
         elif twin := next((kernels[other] for other, name in chosen.items() if name == function), None):
             left_out[position] = f"its function has the same name as that of {twin.name}, which is hotter"
         elif kernel.share is not None and kernel.share < settings.min_share:

@@ -12,6 +12,10 @@ from hyperloom.records.tuning import Finding
 from hyperloom.runtime.wire import Target
 from hyperloom.store.tuning_database import TuningDatabase
 
+UNGUARDED = (
+    "The patch need not be guarded by shape or GPU. It is proved on these cases; review it for others."
+)
+
 
 @dataclass(frozen=True)
 class Task:

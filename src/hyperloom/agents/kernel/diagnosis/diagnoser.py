@@ -69,6 +69,9 @@ class _Inquiry:
     notes: list[str] = field(default_factory=list)
 
     def pursue(self, with_cycles: bool) -> None:
+        if not self.base.case.launch.is_triton:
+            self.notes.append("Only a Triton kernel has a roofline, resources and regions here.")
+            return
         uses_gpu = with_cycles and self.workers.measured
         try:
             with self.workers.compiler() as worker:

@@ -8,13 +8,11 @@ import re
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
+from hyperloom.agents.kernel.cpp_outline import COMMENT_OR_STRING
 from hyperloom.agents.kernel.sources.definitions import Contents, Definition
 from hyperloom.agents.kernel.symbols import ANONYMOUS
 
-_OPAQUE = (
-    r"//[^\n]*|/\*.*?(?:\*/|\Z)|#(?:[^\n\\/]+|\\\r?\n|/\*.*?\*/|[\\/])*"
-    r"""|R"(\w*)\(.*?\)\1"|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.[^'\n]{0,8})'"""
-)
+_OPAQUE = rf"{COMMENT_OR_STRING}|#(?:[^\n\\/]+|\\\r?\n|/\*.*?\*/|[\\/])*"
 _BODY_TOKEN = re.compile(rf"{_OPAQUE}|[{{}}]", re.DOTALL)
 _TOKEN = re.compile(rf"{_OPAQUE}|\w+|::|[{{}}();<>,=]", re.DOTALL)
 _DIRECTIVE = re.compile(r"#\s*(\w*)\s*(.*)", re.DOTALL)

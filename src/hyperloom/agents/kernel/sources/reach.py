@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from hyperloom.agents.kernel.sources.index import Candidate, SourceIndex, shared_length
 from hyperloom.agents.kernel.sources.python_parser import Function, parse_module, statements
-from hyperloom.agents.kernel.sources.scan import CPP_SUFFIXES, read_source
+from hyperloom.agents.kernel.sources.scan import read_source
+from hyperloom.runtime.native.includes import CPP_SUFFIXES
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.M)
 _MOST_FILES = 40

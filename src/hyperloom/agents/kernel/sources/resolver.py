@@ -167,6 +167,15 @@ class Resolver:
         return None
 
 
+def among_loaded(symbol: Symbol, loaded: Sequence[Candidate]) -> Resolved | None:
+    namesakes = [each for each in loaded if each.definition.function == symbol.name]
+    if _is_one(found := _same_scope(symbol, namesakes) if symbol.cpp else namesakes):
+        return Resolved(
+            _overload(symbol, found), "observed", "A library that the workload loads is built from it."
+        )
+    return None
+
+
 def _launched_by_inductor(kernel: HotKernel) -> bool:
     return kernel.launch == "inductor" or (kernel.operation or "").startswith("Torch-Compiled")
 

@@ -14,12 +14,12 @@ from hyperloom.agents.kernel.sources.cpp_parser import parse_cpp
 from hyperloom.agents.kernel.sources.definitions import Contents
 from hyperloom.agents.kernel.sources.python_parser import parse_python
 from hyperloom.errors import InputError
+from hyperloom.runtime.native.includes import CPP_SUFFIXES
 
 INDEX_VERSION = 2
 """Raise it whenever a parser would give another answer for the same file."""
 MAX_FILES = 500_000
 MAX_SOURCE_BYTES = 16 << 20
-CPP_SUFFIXES = (".cu", ".cuh", ".hip", ".cpp", ".cc", ".cxx", ".h", ".hh", ".hpp", ".inl", ".inc", ".jinja")
 _ASSEMBLY_SUFFIXES = (".co", ".csv")
 _SYMBOL_TABLE_BYTES = 1 << 15
 _NEVER_SOURCES = frozenset({"__pycache__", "node_modules", "site-packages", "dist-packages"})

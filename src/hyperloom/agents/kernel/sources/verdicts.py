@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hyperloom.agents.kernel.sources import families
+from hyperloom.agents.kernel.sources.builds import Builds
 from hyperloom.agents.kernel.sources.families import Family
 from hyperloom.agents.kernel.sources.index import SourceIndex
-from hyperloom.agents.kernel.sources.resolver import Resolved, Resolver, Unresolved
+from hyperloom.agents.kernel.sources.resolver import Resolved, Resolver, Unresolved, among_loaded
 from hyperloom.agents.kernel.symbols import Symbol, parse_symbol
 from hyperloom.records.triage import HotKernel, Kernel, Kind, Profile, Source, Status, Triage, Vendor
 from hyperloom.settings import Settings
@@ -30,7 +31,7 @@ class Triager:
     def __init__(self, settings: Settings) -> None:
         self._index = SourceIndex(settings.source_roots, settings.cache_dir)
         self._resolver = Resolver(self._index)
-        self._model = None
+        self._settings, self._model = settings, None
         if settings.llm_resolve:
             # Imported here because the client takes most of a second to load.
             from hyperloom.agents.kernel.sources.model_tier import ModelTier
@@ -40,19 +41,27 @@ class Triager:
     def triage(self, profile: Profile) -> Triage:
         warnings = list(profile.warnings)
         hottest_first = sorted(profile.kernels, key=lambda kernel: -kernel.time_us)
-        kernels = tuple(self._judge(kernel, profile.vendor, warnings) for kernel in hottest_first)
+        builds = Builds(profile, self._settings)
+        judged = (self._judge(kernel, profile.vendor, builds, warnings) for kernel in hottest_first)
+        kernels = tuple(self._with_route(kernel, builds) for kernel in judged)
         warnings += [*_collective_warning(kernels), *self._index.warnings]
         self._index.warnings.clear()
         return Triage(kernels=kernels, warnings=tuple(dict.fromkeys(warnings)), vendor=profile.vendor)
 
-    def _judge(self, kernel: HotKernel, vendor: Vendor | None, warnings: list[str]) -> Kernel:
+    def _with_route(self, kernel: Kernel, builds: Builds) -> Kernel:
+        if kernel.kind != "hip_cpp" or not kernel.source:
+            return kernel
+        route, missing = builds.route(kernel.source.path, self._index.framework(kernel.source.path))
+        return kernel.model_copy(update={"build": route, "build_missing": missing})
+
+    def _judge(self, kernel: HotKernel, vendor: Vendor | None, builds: Builds, warnings: list[str]) -> Kernel:
         observed = kernel.observed
         if observed and not _COMPILE_CACHE.search(observed.path.as_posix()):
             return _kernel(
                 kernel, "triton", "patchable", "Seen launching in the workload.", observed, "observed"
             )
         symbol = parse_symbol(kernel.name)
-        outcome = self._outcome(kernel, symbol, vendor)
+        outcome = among_loaded(symbol, builds.loaded) or self._outcome(kernel, symbol, vendor)
         if isinstance(outcome, Family):
             return _kernel(kernel, outcome.kind, "non_patchable", outcome.reason, advice=outcome.advice)
         if isinstance(outcome, Unresolved) and outcome.tied and self._model:

@@ -25,6 +25,7 @@ def render(template: str, **values: Any) -> str:
 def brief(bundle: Bundle, texts: Texts) -> str:
     """For work that goes on from `texts`."""
     task, tried = bundle.task, [*bundle.earlier, *(each.attempt for each in bundle.drafts)]
+    launch = task.baseline.cases[0].case.launch
     total = sum(each.weight for each in task.baseline.cases) or 1
     own = next((each.attempt.speedup for each in bundle.drafts if each.texts == texts), None)
     return render(
@@ -33,7 +34,8 @@ def brief(bundle: Bundle, texts: Texts) -> str:
         entries=sorted(bundle.sources.entries),
         has_fixed_grid=any(each.case.level == "launch" for each in task.baseline.cases),
         target=task.target,
-        arch_notes=NOTES_BY_ARCH.get(task.target.arch),
+        arch_notes=NOTES_BY_ARCH.get(task.target.arch) if launch.is_triton else None,
+        entry=launch.entry,
         triton=task.triton,
         floor=task.noise_floor,
         is_measured=bundle.workers.measured,
@@ -62,7 +64,8 @@ def _launch(launch: Launch) -> str:
     tensors = {name: f"{each.dtype}{list(each.shape)}" for name, each in launch.tensors.items()}
     values = {**tensors, **launch.scalars, **launch.constexprs, **launch.options}
     listed = ", ".join(f"{name}={shorten(str(value), 80)}" for name, value in values.items())
-    return f"{launch.kernel.function}[{launch.grid}]({listed})"
+    called = launch.entry.function if launch.entry else launch.kernel.function
+    return f"{called}{f'[{launch.grid}]' * launch.is_triton}({listed})"
 
 
 def _sizes(case: Case) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hyperloom.agents.kernel.backends.backend import Proposal, Task
+from hyperloom.agents.kernel.backends.bundle.cpp_sources import CppSources
 from hyperloom.agents.kernel.backends.bundle.sources import Sources, Texts
 from hyperloom.agents.kernel.diagnosis import describe, diagnose
 from hyperloom.judge.judge import Judge
@@ -15,7 +16,6 @@ from hyperloom.judge.workers import Workers
 from hyperloom.records.judging import Attempt, Variant, Verdict
 from hyperloom.records.triage import Kernel
 from hyperloom.runtime.requests import Overlay
-from hyperloom.runtime.wire import Host
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.text import shorten
 
@@ -45,7 +45,6 @@ class Bundle:
     earlier: tuple[Attempt, ...]
     judge: Judge
     workers: Workers
-    host: Host
     run: RunFolder
     folder: str
     """The backend's own, inside the run."""
@@ -55,7 +54,9 @@ class Bundle:
     @functools.cached_property
     def sources(self) -> Sources:
         cases = [each.case for each in self.task.baseline.cases]
-        return Sources.of(cases, self.start[0] if self.start else None, self.task.source_roots)
+        return (CppSources if cases[0].launch.entry else Sources).of(
+            cases, self.start[0] if self.start else None, self.task.source_roots
+        )
 
     @property
     def start_speedup(self) -> float:

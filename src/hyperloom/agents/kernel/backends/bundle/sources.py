@@ -30,8 +30,7 @@ class Sources:
     @classmethod
     def of(cls, cases: Sequence[Case], start: Variant | None, source_roots: Sequence[Path]) -> "Sources":
         defined = [each for case in cases for each in (case.launch.kernel, *case.launch.helpers)]
-        sites = [case.site for case in cases if case.level == "launcher"]
-        paths = [Path(each) for each in (*(site.path for site in sites), *(each.path for each in defined))]
+        paths = cls.paths_of(cases)
         root = start.root if start else patch_root(paths[0], source_roots)
         patched = {each.path: each.text for each in (apply_diff(start.diff, root) if start else ())}
         names = {
@@ -49,6 +48,12 @@ class Sources:
             ),
             frozenset(each.function for each in defined),
         )
+
+    @classmethod
+    def paths_of(cls, cases: Sequence[Case]) -> list[Path]:
+        sites = [case.site for case in cases if case.level == "launcher"]
+        defined = [each for case in cases for each in (case.launch.kernel, *case.launch.helpers)]
+        return [Path(each.path) for each in sites] + [Path(each.path) for each in defined]
 
     @functools.cached_property
     def editable(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Answers the driver. The judge stays in our process, out of reach of a program's edits."""
 
 import contextlib
+import dataclasses
 import os
 import secrets
 import shutil
@@ -13,7 +14,7 @@ from hyperloom.agents.kernel.backends.bundle.bundle import Bundle, Draft
 from hyperloom.agents.kernel.backends.programs.protocols import PROFILING, TIMING, spoken
 from hyperloom.records.base import Record
 from hyperloom.runtime import wire
-from hyperloom.runtime.requests import Compile, Setup, Trial
+from hyperloom.runtime.requests import Compile, Trial
 from hyperloom.workload.python import SECRET, environment
 
 LARGEST_REQUEST = 64 << 20
@@ -66,8 +67,8 @@ def serving(bundle: Bundle, address: Path) -> Iterator[None]:
 def _launching(bundle: Bundle, draft: Draft, scratch: Path) -> Answer:
     on_gpu, small = bundle.workers.measured, bundle.judge.recording.small_cases
     case = small[0] if small and not on_gpu else bundle.task.baseline.cases[0].case
-    setup = Setup(
-        "gpu" if on_gpu else "interpret", bundle.task.target, bundle.host, str(bundle.run.blobs), str(scratch)
+    setup = dataclasses.replace(
+        bundle.workers.setup, mode="gpu" if on_gpu else "interpret", scratch=str(scratch)
     )
     order = scratch / f"{secrets.token_hex(4)}.json"
     order.write_text(

@@ -48,6 +48,7 @@ def _command() -> tuple[list[str], dict[str, str]]:
 
 def _work(program: Program, provider: Options, workspace: Workspace) -> None:
     bundle, experiments = workspace.bundle, workspace.scratch / "experiments"
+    language = {"hip_cpp": "hip", "flydsl": "flydsl"}.get(bundle.kernels[0].kind, "triton")
     options = {
         "--workspace": workspace.tree,
         "--kernel": workspace.kernel,
@@ -55,8 +56,8 @@ def _work(program: Program, provider: Options, workspace: Workspace) -> None:
         "--program-md-file": workspace.task,
         "--source-files": ",".join(str(workspace.tree / name) for name in workspace.files),
         "--target-functions": ",".join(sorted(bundle.sources.kernels | bundle.sources.entries)),
-        "--kernel-backend": "triton",
-        "--fellow": None if "--kernel-backend" in program.flags else "triton-fellow",
+        "--kernel-backend": language,
+        "--fellow": None if "--kernel-backend" in program.flags else f"{language}-fellow",
         "--framework": "standalone",
         "--gpu-target": bundle.task.target.arch,
         "--gpu-type": gpu_type(bundle.task.target),

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from hyperloom.agents.kernel.backends.backend import Proposal, Screen, Task
 from hyperloom.agents.kernel.backends.budget import Claim
 from hyperloom.agents.kernel.backends.tune.config_files.delivery import as_config_files
+from hyperloom.agents.kernel.backends.tune.cpp.tuner import tune_cpp
 from hyperloom.agents.kernel.backends.tune.forms import Branch, Form, form_for
 from hyperloom.agents.kernel.backends.tune.group import Group, explore
 from hyperloom.agents.kernel.backends.tune.guard import Guard
@@ -47,6 +48,10 @@ class Best:
 
 def tune(task: Task, screen: Screen) -> Proposal:
     cases = _from_busiest_line(task.baseline.cases)
+    if cases[0].case.launch.entry:
+        return tune_cpp(task, screen)
+    if not cases[0].case.launch.is_triton:
+        return Proposal(finalist=None, notes=("The tuner knows no knob of a FlyDSL kernel.",))
     if any(wrapper.has_hook for wrapper in cases[0].case.launch.wrappers):
         note = "Its autotuner's configs have a `pre_hook`, which a tuned choice would bypass."
         return Proposal(finalist=None, notes=(note,))

@@ -1,0 +1,1 @@
+"""Tuning of HIP and CUDA C++."""

@@ -1,0 +1,1 @@
+"""HIP and CUDA C++: the libraries that a workload loads, and private builds of them."""

@@ -1,0 +1,65 @@
+"""AITER's modules, which `aiter.jit.core` builds from `optCompilerConfig.json`."""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hyperloom.runtime.native.includes import is_cpp
+from hyperloom.runtime.native.lender import Lender, build_variables
+from hyperloom.runtime.native.mirror import Mirror
+from hyperloom.runtime.native.routes.extension import defines_in, import_extension, resolved
+from hyperloom.runtime.wire import Library
+
+CORE = "aiter.jit.core"
+
+
+def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
+    def hook(core: Any) -> None:
+        get_module = core.get_module
+
+        @functools.cache
+        def lent(name: str) -> Any:
+            arguments = core.get_args_of_build(name)
+            # Its enums are classes, and a module that a generator names has no entry in the file.
+            if not arguments["srcs"] or name.endswith("_enum"):
+                return get_module(name)
+            tree = Path(core.AITER_CSRC_DIR).resolve()  # In a wheel, under aiter_meta.
+            sources = [
+                file for each in map(Path, resolved(arguments["srcs"])) for file in (each, *each.glob("*"))
+            ]
+            library = Library(
+                route="aiter_jit",
+                name=name,
+                recipe=None,
+                sources=tuple(str(each) for each in sources if is_cpp(each)),
+                include_dirs=resolved([str(tree / "include"), *arguments["extra_include"]]),
+                tree=str(tree),
+                has_device_code=any(each.suffix == ".cu" for each in sources),
+                defines=defines_in(arguments["flags_extra_hip"]),
+                variables=build_variables(),
+            )
+            return lender.lend(library, lambda: get_module(name), functools.partial(open, library))
+
+        core.get_module = lent
+
+    return {CORE: hook}
+
+
+def build(library: Library, mirror: Mirror) -> Path:
+    core: Any = importlib.import_module(CORE)
+    core.AITER_CSRC_DIR, core.bd_dir = str(mirror.of(library.tree or "")), str(mirror.build_dir / "build")
+    core.get_user_jit_dir, core.AITER_REBUILD = lambda: str(mirror.build_dir), 0
+    Path(core.bd_dir).mkdir(exist_ok=True)
+    for lock in [*Path(core.bd_dir).glob("lock_*"), *Path(core.bd_dir).glob("*/build/lock")]:
+        lock.unlink()  # Left by a build that was stopped.
+    arguments = core.get_args_of_build(library.name) | {"md_name": library.name}
+    wanted = inspect.signature(core.build_module).parameters
+    core.build_module(**{name: value for name, value in arguments.items() if name in wanted})
+    return mirror.build_dir / f"{library.name}.so"
+
+
+def open(library: Library, built: Path) -> Any:
+    return import_extension(library.name, built)
