@@ -185,15 +185,22 @@ def test_a_flydsl_kernel_is_recorded_and_judged_at_its_launcher(project):
 
 
 @pytest.mark.parametrize("version", ["0.5.16", "1.0.1"])
-def test_sglangs_own_load_jit_builds_a_variant(tree, version):
+def test_sglangs_own_load_jit_builds_a_variant(tree, version, monkeypatch):
     root = Path(os.environ.get("HYPERLOOM_TEST_SOURCES", "absent"), f"sglang-{version}").resolve()
     if not root.is_dir():
         pytest.skip(f"HYPERLOOM_TEST_SOURCES does not name a folder with sglang-{version}")
     pytest.importorskip("tvm_ffi")
-    shutil.copytree(root / "sglang", "sglang", copy_function=os.link)
-    for name in ("sglang/__init__.py", "sglang/kernels/__init__.py"):  # These import the whole engine.
-        Path(name).unlink(missing_ok=True)
-        tree.write(name, "")
+    monkeypatch.setenv("HOME", str(tree.root / "cache"))
+    home = "kernels/jit" if version == "1.0.1" else "jit_kernel"
+    for folder in [home, *["kernels/arch"] * (version == "1.0.1")]:
+        shutil.copytree(root / "sglang" / folder, f"sglang/{folder}")
+    for file in ["srt/environ.py", *["kernels/spec.py"] * (version == "1.0.1")]:
+        tree.write(f"sglang/{file}", (root / "sglang" / file).read_text())
+    # In place of the modules that would import the whole engine.
+    tree.write("sglang/srt/debug_utils/cuda_coredump.py", "")
+    tree.write("sglang/utils.py", "is_in_ci = bool")
+    tree.write("sglang/srt/utils/device.py", "is_cuda = bool")
+    tree.write("sglang/srt/utils/common.py", "get_cuda_version = lambda: (13, 0)")
     tree.write(
         "csrc/ffi.h",
         """
@@ -206,7 +213,7 @@ def test_sglangs_own_load_jit_builds_a_variant(tree, version):
         """,
     )
     text = (
-        f"from sglang.{'kernels.jit' if version == '1.0.1' else 'jit_kernel'}.utils import load_jit\n"
+        f"from sglang.{home.replace('/', '.')}.utils import load_jit\n"
         f"scale_into = load_jit('s', cpp_files=['{tree.root}/csrc/ffi.h'],"
         f" cpp_wrappers=[('go', 'scale_into')], extra_include_paths=['{tree.root}/csrc/include']).go"
     )
@@ -217,3 +224,34 @@ def test_sglangs_own_load_jit_builds_a_variant(tree, version):
         assert (
             "50 of 50" in judge.confirm(tree.variant("x * 2", "x * 3", file="csrc/include/factor.h")).detail
         )
+
+
+@pytest.mark.gpu
+def test_a_cuda_extension_is_improved_a_wrong_patch_refused_and_a_stale_library_noticed(project, monkeypatch):
+    shutil.copytree(EXAMPLE, project.root, dirs_exist_ok=True)
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(project.root / "cache"))
+    kernels, folder = project.run(
+        "--budget", "45", "--validate", "0", "--", sys.executable, "layers.py", gpu=True
+    )
+    [kernel] = [each for name, each in kernels.items() if "add_rms_norm_kernel" in name]
+    print((folder / "report.md").read_text())
+    assert (kernel["build"], kernel["decision"]) == ("torch_extension", "keep")
+
+    def verify(script, *edit):
+        patch = project.write("mine.patch", project.variant(*edit, file="norm.cu").diff)
+        done = project.hyperloom("verify", patch, "--validate", "0", "--", sys.executable, script, gpu=True)
+        print(done.stdout, done.stderr)
+        return done.stdout
+
+    assert "Decision: wrong" in verify("layers.py", "half > 0", "half > 1")
+    shutil.copy(next((project.root / "cache").rglob("example_norm.so")), project.root / "stale.bin")
+    shutil.copy(project.root / "stale.bin", project.root / "example_norm.so")
+    project.write(
+        "hyperloom.toml",
+        "[[builds]]\ncommand = 'cp stale.bin example_norm.so'\nlibraries = ['example_norm.so']",
+    )
+    project.write(
+        "built.py",
+        (EXAMPLE / "layers.py").read_text().replace("norm = load(", "import example_norm as norm  #"),
+    )
+    assert "it is stale" in verify("built.py", "= 1024", "= 256")

@@ -234,9 +234,9 @@ class Judge:
         compiled = f"Compiled for {self._workers.target.arch}"
         if first.case.launch.is_triton:
             state = f"{compiled} and {f'not checked: {reason}' if reason else 'checked in the interpreter'}"
-        elif resources:
-            state = f"{compiled} and not checked. It needs {needs(resources)}"
-            state += f", and the original {needs(first.resources)}"
+        elif first.case.launch.entry and first.case.launch.entry.library.has_device_code:
+            needed = f". It needs {needs(resources)}, and the original {needs(first.resources)}"
+            state = f"{compiled} and not checked{needed * bool(resources)}"
         else:
             state = f"Not checked: {reason}" if reason else "Checked on the CPU"
         detail = f"{state}. It has not been timed, and may be slower."

@@ -10,9 +10,7 @@ COMMENT_OR_STRING = (
 )
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)(?:[^\n\\]|\\\r?\n|\\)*", re.MULTILINE)
 _SCOPE = re.compile(r"\b(namespace|struct|class|union|extern)\b[^()]*$")
-_CALLED = re.compile(
-    r"\b(?!__\w+__\b|alignas|decltype|requires|sizeof)([A-Za-z_]\w*)\s*\("
-)
+_CALLED = re.compile(r"\b(?!__\w+__\b|alignas|decltype|requires|sizeof)([A-Za-z_]\w*)\s*\(")
 _ALIAS = re.compile(r"\bauto\b[ *&]*(\w+)\s*=\s*&?(?:\w+::)*(\w+)")
 WORD = re.compile(r"[A-Za-z_]\w*")
 

@@ -1,5 +1,7 @@
 """Without a GPU: compiles a library's device code for the target, to see that it builds and what it needs."""
 
+import contextlib
+import importlib
 import os
 import re
 import shutil
@@ -40,7 +42,8 @@ def compile_device_code(
             "-O3",
             "-std=c++20",
             *library.defines,
-            *(f"-I{each}" for each in (*folders, *_torch_headers())),
+            *_arch_defines(target),
+            *(f"-I{each}" for each in (*folders, *_framework_headers())),
         ]
         text = "".join(_compiled(mirror.of(unit), flags, folders, mirror, target) for unit in units)
     is_amd = target.backend == "hip"
@@ -75,6 +78,11 @@ def _compiled(unit: Path, flags: list[str], folders: list[str], mirror: Mirror, 
     command = [*_hip_compiler(), f"--offload-arch={target.arch}", "--cuda-device-only", "-S", "-DUSE_ROCM"]
     run_compiler([*command, *flags, _hipified(unit, folders), "-o", str(output)], mirror, log, os.environ)
     return output.read_text()
+
+
+def _arch_defines(target: Target) -> list[str]:
+    """SGLang's headers insist on this one."""
+    return [f"-DSGL_CUDA_ARCH={target.arch.removeprefix('sm_')}0"] * (target.backend == "cuda")
 
 
 def _hip_compiler() -> list[str]:
@@ -112,10 +120,13 @@ def _hipified(unit: Path, folders: list[str]) -> str:
     return str(results[str(unit)].hipified_path or unit)
 
 
-def _torch_headers() -> Iterator[str]:
+def _framework_headers() -> Iterator[str]:
     import sysconfig
 
     from torch.utils.cpp_extension import include_paths
 
     yield from include_paths()
     yield sysconfig.get_path("include")
+    with contextlib.suppress(ImportError):
+        tvm = importlib.import_module("tvm_ffi.libinfo")
+        yield from (tvm.find_include_path(), tvm.find_dlpack_include_path())
