@@ -91,12 +91,12 @@ def test_errors_are_repaired_cheats_are_refused_and_the_run_replays(project, ser
     options = ["--backend", "agent", "--agent-rounds", "1", "--validate", "0"]
     kernels, folder = project.run(*options, "--", *program, gpu=gpu)
     kernel, asked = kernels["scale_kernel"], len(server.requests)
-    print(kernel["decision"], kernel["interval"], kernel["remarks"])
     assert (kernel["decision"], kernel["checked"]) == ("keep" if gpu else "unmeasured", True)
     assert (kernel["backend"], kernel["tokens"]) == ("agent", 10_000)
     assert "10,000 tokens" in (folder / "report.md").read_text()
     assert "SEEN" not in (patch := (folder / kernel["patch"]).read_text())
-    assert f"+    BLOCK = {1024 if gpu else 256}" in patch or (gpu and "+    BLOCK = 512" in patch)
+    assert "+    BLOCK = " in patch
+    assert any(each["summary"].startswith("BLOCK=512") for each in kernel["attempts"]) == gpu
     for part in (
         "SyntaxError",
         "x * fator, offsets",

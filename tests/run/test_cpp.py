@@ -226,32 +226,42 @@ def test_sglangs_own_load_jit_builds_a_variant(tree, version, monkeypatch):
         )
 
 
-@pytest.mark.gpu
-def test_a_cuda_extension_is_improved_a_wrong_patch_refused_and_a_stale_library_noticed(project, monkeypatch):
+@pytest.fixture
+def example(project, monkeypatch):
     shutil.copytree(EXAMPLE, project.root, dirs_exist_ok=True)
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(project.root / "cache"))
-    kernels, folder = project.run(
-        "--budget", "45", "--validate", "0", "--", sys.executable, "layers.py", gpu=True
-    )
+    return project
+
+
+def verified_on_gpu(project, *edit):
+    patch = project.write("mine.patch", project.variant(*edit, file="norm.cu").diff)
+    done = project.hyperloom("verify", patch, "--validate", "0", "--", sys.executable, "layers.py", gpu=True)
+    return done.stdout + done.stderr
+
+
+@pytest.mark.gpu
+def test_a_cuda_extension_is_improved(example):
+    kernels, _ = example.run("--budget", "45", "--validate", "0", "--", sys.executable, "layers.py", gpu=True)
     [kernel] = [each for name, each in kernels.items() if "add_rms_norm_kernel" in name]
-    print((folder / "report.md").read_text())
     assert (kernel["build"], kernel["decision"]) == ("torch_extension", "keep")
 
-    def verify(script, *edit):
-        patch = project.write("mine.patch", project.variant(*edit, file="norm.cu").diff)
-        done = project.hyperloom("verify", patch, "--validate", "0", "--", sys.executable, script, gpu=True)
-        print(done.stdout, done.stderr)
-        return done.stdout
 
-    assert "Decision: wrong" in verify("layers.py", "half > 0", "half > 1")
-    shutil.copy(next((project.root / "cache").rglob("example_norm.so")), project.root / "stale.bin")
-    shutil.copy(project.root / "stale.bin", project.root / "example_norm.so")
-    project.write(
+@pytest.mark.gpu
+def test_a_wrong_cuda_patch_is_refused(example):
+    assert "Decision: wrong" in verified_on_gpu(example, "half > 0", "half > 1")
+
+
+@pytest.mark.gpu
+def test_a_planted_stale_cuda_library_is_noticed(example):
+    subprocess.run([sys.executable, "layers.py"], cwd=example.root, check=True)
+    for name in ("stale.bin", "example_norm.so"):
+        shutil.copy(next((example.root / "cache").rglob("example_norm.so")), example.root / name)
+    example.write(
         "hyperloom.toml",
         "[[builds]]\ncommand = 'cp stale.bin example_norm.so'\nlibraries = ['example_norm.so']",
     )
-    project.write(
-        "built.py",
+    example.write(
+        "layers.py",
         (EXAMPLE / "layers.py").read_text().replace("norm = load(", "import example_norm as norm  #"),
     )
-    assert "it is stale" in verify("built.py", "= 1024", "= 256")
+    assert "it is stale" in verified_on_gpu(example, "= 1024", "= 256")
