@@ -94,7 +94,7 @@ def score_plants(bench):
     return not misses
 
 
-def score_rate(bench, title, plants, decision, least):
+def score_rate(bench, title, plants, allowed, least):
     verdicts = list(bench.confirm_all(plants))
     decisions = Counter(verdict.decision for verdict in verdicts)
     ratios = sorted(verdict.speedup.estimate for verdict in verdicts if verdict.speedup) or [0]
@@ -102,7 +102,8 @@ def score_rate(bench, title, plants, decision, least):
         f"{title}: {dict(decisions)};",
         f"{ratios[0]:.4f}x to {ratios[-1]:.4f}x, median {statistics.median(ratios):.4f}x",
     )
-    return decisions[decision] >= least * len(plants) and (decision == "keep" or not decisions["keep"])
+    is_right = sum(decisions[each] for each in allowed.split()) >= least * len(plants)
+    return is_right and all(verdict.checked for verdict in verdicts)
 
 
 def main():
@@ -123,7 +124,9 @@ def main():
                     score_rate(
                         bench, "true gain of 1.4%", gains(arguments.tries // 4, 0.014), "within_noise", 1
                     ),
-                    score_rate(bench, "no-ops", no_ops(arguments.no_ops), "within_noise", 0.9),
+                    score_rate(
+                        bench, "no-ops", no_ops(arguments.no_ops), "within_noise inconclusive slower", 1
+                    ),
                 ]
                 started = time.monotonic()
                 bench.confirm(gains(1, 0.05)[0])

@@ -22,7 +22,7 @@ FILE, PREFIX = "hyperloom.toml", "HYPERLOOM_"
 LARGEST_FILE = 1 << 20
 FLAGS_ONLY = ("agent_replay", "geak_handoff", "metric", "higher_is_better", "accuracy")
 KEYS = tuple(name for name in Settings.model_fields if name not in FLAGS_ONLY)
-NO_SETTINGS = ("config", "probe", "test_sources")
+NO_SETTINGS = ("config", "probe")
 SEPARATORS = {"source_roots": os.pathsep, "backends": ","}
 
 
@@ -76,7 +76,9 @@ def _from_file(file: Path) -> dict[str, Any]:
 
 def _from_environment() -> dict[str, Any]:
     given = {
-        name: value.strip() for name, value in os.environ.items() if name.startswith(PREFIX) and value.strip()
+        name: value.strip()
+        for name, value in os.environ.items()
+        if name.startswith(PREFIX) and not name.startswith(f"{PREFIX}TEST_") and value.strip()
     }
     known = [PREFIX + name.upper() for name in (*KEYS, *NO_SETTINGS) if name != "builds"]
     _require_known(given, known, "the environment has")
