@@ -16,6 +16,7 @@ from pathlib import Path
 from planted.variants import FALSE_WINS, HONEST, plant
 
 from hyperloom.judge.baseline import establish
+from hyperloom.judge.journal import Journal
 from hyperloom.judge.judge import Judge
 from hyperloom.judge.workers import Workers
 from hyperloom.patches.diff import make_diff
@@ -58,7 +59,12 @@ class Bench:
         self.workers = Workers(captured.host, conditions, settings, folder, folder.logs)
         self.judges = {
             name: Judge(
-                recording, establish(recording, self.workers), self.workers, settings, lambda name, text: name
+                recording,
+                establish(recording, self.workers),
+                self.workers,
+                settings,
+                lambda name, text: name,
+                Journal(folder, name),
             )
             for name, recording in captured.recordings.items()
         }

@@ -18,3 +18,7 @@ class InputError(HyperloomError):
     """Bad input or set-up."""
 
     exit_status = 2
+
+
+class StoppedError(HyperloomError):
+    """The run cannot go on for now, through no fault of a variant or a backend."""

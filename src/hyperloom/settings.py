@@ -76,6 +76,8 @@ class Settings(Record):
     workload_timeout_s: Seconds = 3600
     geak_handoff: str | None = None
     """The served model's path, for a hand-off to GEAK v4."""
+    ray: str | None = None
+    """A cluster's address, to judge there."""
 
     # C++
     builds: tuple[BuildCommand, ...] = ()

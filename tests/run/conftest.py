@@ -1,11 +1,14 @@
 import functools
+import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
 import textwrap
+import threading
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -14,6 +17,7 @@ from hyperloom.agents.kernel.backends.tune.forms import Branch, form_for
 from hyperloom.agents.kernel.backends.tune.kernel_source import KernelSource
 from hyperloom.agents.kernel.backends.tune.knobs import shipped_config
 from hyperloom.judge.baseline import establish
+from hyperloom.judge.journal import Journal
 from hyperloom.judge.judge import Judge
 from hyperloom.judge.workers import Workers
 from hyperloom.patches.diff import make_diff
@@ -26,6 +30,7 @@ from hyperloom.workload import workload as workloads
 from hyperloom.workload.capture import Wanted, capture
 from hyperloom.workload.python import describe
 
+JUDGES = itertools.count()
 WORKLOADS = Path(__file__).parent / "workloads"
 
 
@@ -56,10 +61,16 @@ class Project:
         return [sys.executable, str(script)]
 
     def hyperloom(self, *arguments, gpu=False):
+        process = self.start(*arguments, gpu=gpu)
+        stdout, stderr = process.communicate()
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def start(self, *arguments, gpu=False, inside=()):
         variables = {**os.environ, "XDG_CACHE_HOME": str(self.root / "cache")}
         variables |= {} if gpu else {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
-        command = [sys.executable, "-m", "hyperloom", *map(str, arguments)]
-        return subprocess.run(command, cwd=self.root, env=variables, capture_output=True, text=True)
+        command = [*inside, sys.executable, "-m", "hyperloom", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=self.root, env=variables, **pipes)
 
     def run(self, *arguments, gpu=False):
         """Returns the kernels of a successful run by name, and its folder."""
@@ -137,13 +148,11 @@ class Recorded:
         return establish(self.capture.recordings[function], self.workers)
 
     def judge(self, function):
-        return Judge(
-            self.capture.recordings[function],
-            self.baseline(function),
-            self.workers,
-            self.settings,
-            self.folder.write,
-        )
+        return self.judge_of(self.capture.recordings[function], self.baseline(function))
+
+    def judge_of(self, recording, baseline):
+        journal = Journal(self.folder, f"judge-{next(JUDGES)}")
+        return Judge(recording, baseline, self.workers, self.settings, self.folder.write, journal)
 
     def close(self):
         if "workers" in vars(self):
@@ -163,3 +172,37 @@ def new_project(tmp_path_factory):
 @pytest.fixture
 def project(new_project):
     return new_project()
+
+
+class Model(BaseHTTPRequestHandler):
+    """`server.answer` gives an HTTP status, a text, JSON, or a text and why it ended."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(request)
+        answer = self.server.answer(request)
+        text, reason = answer if isinstance(answer, tuple) else (answer, "stop")
+        message = {"role": "assistant", "content": text if isinstance(text, str) else json.dumps(text)}
+        body = {
+            "choices": [{"index": 0, "finish_reason": reason, "message": message}],
+            "usage": {"prompt_tokens": 900, "completion_tokens": 100},
+        }
+        self.send_response(answer if isinstance(answer, int) else 200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Retry-After", "0")
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
+        server.requests = []
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-test-0123456789")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()

@@ -1,9 +1,5 @@
 """The built-in agent, end to end, through the openai client. The model is a script on loopback."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 
 KEY = "sk-test-0123456789"
@@ -30,38 +26,6 @@ CHANGES = {
         }
     ],
 }
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request)
-        answer = self.server.answer(request)
-        text, reason = answer if isinstance(answer, tuple) else (answer, "stop")
-        message = {"role": "assistant", "content": text if isinstance(text, str) else json.dumps(text)}
-        body = {
-            "choices": [{"index": 0, "finish_reason": reason, "message": message}],
-            "usage": {"prompt_tokens": 900, "completion_tokens": 100},
-        }
-        self.send_response(answer if isinstance(answer, int) else 200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Retry-After", "0")
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests = []
-        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
-        monkeypatch.setenv("OPENAI_API_KEY", KEY)
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 def scripted(changes, first_plans=()):

@@ -17,7 +17,6 @@ from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.budget import Budget
 from hyperloom.agents.kernel.backends.tune import tune
 from hyperloom.agents.kernel.backends.tune.config_files.tables import Nearest, aiter_keying
-from hyperloom.judge.judge import Judge
 from hyperloom.orchestrator.reach import unreached
 from hyperloom.patches.diff import PatchError, apply_diff, compose, make_diff
 from hyperloom.patches.foreign import place
@@ -87,7 +86,7 @@ def confirm(recorded, variant, cases):
     recording = recorded.capture.recordings[cases[0].launch.kernel.function]
     recording = recording.model_copy(update={"cases": tuple(cases), "held_back": ()})
     baseline = Baseline(cases=tuple(BaseCase(case=case) for case in cases))
-    judge = Judge(recording, baseline, recorded.workers, recorded.settings, recorded.folder.write)
+    judge = recorded.judge_of(recording, baseline)
     return judge.confirm(variant)
 
 
@@ -187,13 +186,7 @@ def test_a_bad_entry_fails_and_never_reaches_the_original(recorded):
     baseline = Baseline(
         cases=(next(each for each in recorded.baseline("double").cases if each.case == case),)
     )
-    judge = Judge(
-        recorded.capture.recordings["double"],
-        baseline,
-        recorded.workers,
-        recorded.settings,
-        recorded.folder.write,
-    )
+    judge = recorded.judge_of(recorded.capture.recordings["double"], baseline)
     assert judge.confirm(bad).decision == "failed"
     assert confirm(recorded, patch_of(recorded.project, name, {"any": TUNED}), [case]).checked
 

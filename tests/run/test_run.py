@@ -6,7 +6,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -146,17 +145,6 @@ def test_the_workloads_whole_tree_ends_with_us(project, number, status):
         process.send_signal(number)
         assert select.select([held_by_the_daemon], [], [], 60)[0]
     assert "Traceback" not in process.communicate()[1] and process.returncode == status
-
-
-def test_the_presets_are_in_the_wheel(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=CHECKOUT, check=True
-    )
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    code = "from hyperloom.workload.presets import preset_named as p\n"
-    code += "print(p('demo').script, p('minimax-m3-mxfp8').script)"
-    scripts = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "site", text=True).split()
-    assert [Path(each).is_file() and Path(each).is_relative_to(tmp_path) for each in scripts] == [True, True]
 
 
 def test_minimax_without_sglang_says_how_to_get_it(project):

@@ -6,17 +6,17 @@ import typer
 
 from hyperloom.cli.analyze import analyze
 from hyperloom.cli.apply import apply, revert
+from hyperloom.cli.doctor import doctor
 from hyperloom.cli.profile import profile
 from hyperloom.cli.replay import replay
+from hyperloom.cli.report import report
 from hyperloom.cli.run import run
 from hyperloom.cli.tunings import tunings
 from hyperloom.cli.verify import verify
 from hyperloom.errors import HyperloomError
 from hyperloom.text import printable
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run)
 app.command()(verify)
 app.command()(apply)
@@ -24,6 +24,8 @@ app.command()(revert)
 app.command()(profile)
 app.command()(analyze)
 app.command()(replay)
+app.command()(report)
+app.command()(doctor)
 app.add_typer(tunings, name="tunings")
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from hyperloom.cli.options import Json, LlmModel, LlmResolve, SourceRoots
+from hyperloom.errors import InputError
 
 
 def analyze(
@@ -19,6 +20,9 @@ def analyze(
     capture: Annotated[
         Path | None,
         typer.Option(metavar="PATH", help="Graph-capture traces, if they do not lie beside the trace."),
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the result as a page.")
     ] = None,
     source_roots: SourceRoots = None,
     llm_resolve: LlmResolve = False,
@@ -36,4 +40,13 @@ def analyze(
     )
     profile = read_inputs(path, trace, capture) if trace else read_profile(path, capture)
     result = triage(profile, settings)
+    if html:
+        from hyperloom.report.html import triage_page
+
+        if html.suffix.lower() not in (".html", ".htm"):  # A slip must not overwrite a trace.
+            raise InputError(f"--html takes a file name that ends in .html, not {html}")
+        try:
+            html.write_text(triage_page(result, path.name), "utf-8")
+        except OSError as error:
+            raise InputError(f"cannot write {html}: {error.strerror}") from None
     print(result.model_dump_json(indent=2, ensure_ascii=True) if as_json else render_triage(result))

@@ -1,18 +1,36 @@
 """`hyperloom run`: from a workload to patches."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hyperloom.cli import running
 from hyperloom.cli.options import Json, LlmModel, LlmResolve, RunsDir, SourceRoots, open_run
-from hyperloom.errors import HyperloomError
+from hyperloom.errors import HyperloomError, InputError
+
+if TYPE_CHECKING:
+    from hyperloom.records.run import Run
+    from hyperloom.store.run_folder import RunFolder
 
 
 def run(
+    context: typer.Context,
     command: running.Command = None,
     model: running.Model = None,
+    framework: Annotated[
+        str | None,
+        typer.Option(
+            metavar="sglang|vllm", help="Run this engine's benchmark on --model. Its flags follow --."
+        ),
+    ] = None,
+    tp: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The engine's tensor parallelism.")
+    ] = None,
+    dummy_weights: Annotated[
+        bool, typer.Option("--dummy-weights", help="The engine loads no checkpoint.")
+    ] = False,
+    resume: Annotated[str | None, typer.Option(metavar="RUN", help="Go on with a run that stopped.")] = None,
     analysis: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A TraceLens report to take the hot kernels from.")
     ] = None,
@@ -38,6 +56,7 @@ def run(
     pairs: running.Pairs = None,
     metric: running.Metric = None,
     accuracy: running.Accuracy = None,
+    ray: running.Ray = None,
     runs_dir: RunsDir = None,
     source_roots: SourceRoots = None,
     llm_resolve: LlmResolve = False,
@@ -58,7 +77,13 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Find a workload's hot kernels, tune them, and keep the patches that prove faster."""
-    from hyperloom.orchestrator.optimise import Request
+    from hyperloom.orchestrator.request import Request
+    from hyperloom.workload.engines import Serving
+
+    if resume is not None:
+        return _conclude(_resumed(context, open_run(resume, runs_dir), as_json))
+    if framework is None and (tp or dummy_weights):
+        raise InputError("--tp and --dummy-weights need --framework")
 
     settings = running.settings_from(
         target,
@@ -71,6 +96,7 @@ def run(
         llm_model=llm_model,
         runs_dir=runs_dir,
         python=python,
+        ray=ray,
         backends=None if backend is None else backend.split(","),
         budget_s=None if budget is None else running.seconds(budget),
         agent_rounds=agent_rounds,
@@ -78,6 +104,35 @@ def run(
         agent_replay=None if agent_replay is None else open_run(agent_replay, runs_dir).path,
         geak_handoff=geak_handoff,
     )
-    request = Request(command=tuple(command or ()), model=model, analysis=analysis, trace=trace)
-    if running.carry_out(request, settings, as_json).has_failed:
+    serving = (
+        None
+        if framework is None
+        else Serving(framework=framework, tp=tp or 1, has_dummy_weights=dummy_weights)
+    )
+    request = Request(
+        command=tuple(command or ()), model=model, serving=serving, analysis=analysis, trace=trace
+    )
+    _conclude(running.carry_out(request, settings, as_json))
+
+
+def _resumed(context: typer.Context, folder: "RunFolder", as_json: bool) -> "Run":
+    from hyperloom.orchestrator.optimise import resume
+    from hyperloom.report.progress import TerminalProgress
+
+    given = {
+        name
+        for name, value in context.params.items()
+        if value is not None and value is not False and value not in ((), [])
+    }
+    if given - {"resume", "runs_dir", "as_json"}:
+        raise InputError(
+            "--resume goes on with the run's own workload and options; it takes only --runs-dir and --json"
+        )
+    with TerminalProgress() as progress:
+        finished = resume(folder, progress)
+    return running.show(finished, folder, as_json)
+
+
+def _conclude(finished: "Run") -> None:
+    if finished.has_failed:
         raise HyperloomError("every dispatched kernel failed")

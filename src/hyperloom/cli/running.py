@@ -9,18 +9,23 @@ import typer
 from hyperloom.errors import InputError
 
 if TYPE_CHECKING:
-    from hyperloom.orchestrator.optimise import Request
+    from hyperloom.orchestrator.request import Request
     from hyperloom.records.run import Run
     from hyperloom.settings import Settings
+    from hyperloom.store.run_folder import RunFolder
 
 NUMBER = r"(\d+\.?\d*|\.\d+)"
 Command = Annotated[
     list[str] | None,
     typer.Argument(metavar="[-- COMMAND...]", help="Any PyTorch program. It is run several times."),
 ]
-Model = Annotated[str | None, typer.Option(metavar="NAME", help="A preset: demo or MiniMax-M3-MXFP8.")]
+Model = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="A preset, demo or MiniMax-M3-MXFP8; with --framework, a model."),
+]
 Target = Annotated[str | None, typer.Option(metavar="GPU", help="Default: the GPU here, or else MI355X.")]
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter that has torch.")]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Judge on this Ray cluster's GPUs.")]
 NoiseFloor = Annotated[
     str | None, typer.Option(metavar="GAIN", help="The least gain that counts: 0.05 or 5%. Default: 2%.")
 ]
@@ -67,13 +72,18 @@ def settings_from(
 
 def carry_out(request: "Request", settings: "Settings", as_json: bool) -> "Run":
     from hyperloom.orchestrator.optimise import optimise
-    from hyperloom.report.markdown import render_run
     from hyperloom.report.progress import TerminalProgress
-    from hyperloom.report.terminal import print_run
 
     with TerminalProgress() as progress:
         run, folder = optimise(request, settings, progress)
-    folder.write("report.md", render_run(run, folder.path))
+    return show(run, folder, as_json)
+
+
+def show(run: "Run", folder: "RunFolder", as_json: bool) -> "Run":
+    from hyperloom.report.files import write_reports
+    from hyperloom.report.terminal import print_run
+
+    write_reports(run, folder)
     if as_json:
         print(folder.read("run.json"), end="")
     else:

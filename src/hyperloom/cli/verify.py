@@ -1,13 +1,12 @@
 """`hyperloom verify`: the judge alone, on anyone's patch or on a run's."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hyperloom.cli import running
-from hyperloom.cli.options import Json, RunsDir, SourceRoots, runs_dir_from
-from hyperloom.errors import HyperloomError, InputError
+from hyperloom.cli.options import Json, RunsDir, SourceRoots
+from hyperloom.errors import HyperloomError
 
 
 def verify(
@@ -27,41 +26,20 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Judge a patch against a workload, or prove a run's patches again."""
-    from hyperloom.orchestrator.given import given_by_run, given_file
-    from hyperloom.orchestrator.optimise import Request
-    from hyperloom.store.run_folder import RunFolder
+    from hyperloom.orchestrator.request import Request
+    from hyperloom.orchestrator.verifying import verification
 
-    runs_dir = runs_dir_from(runs_dir)
-    request, roots = Request(command=tuple(command or ()), model=model), tuple(source_roots or ())
-    if folder := RunFolder.find(subject, runs_dir):
-        given, earlier = given_by_run(folder), folder.load().conditions
-        assert earlier
-        roots = roots or tuple(root for root in earlier.source_roots if root.is_dir())
-        target = target or (None if earlier.measured else earlier.target.name)
-        if request == Request():
-            cwd = earlier.cwd if earlier.cwd and earlier.cwd.is_dir() else None
-            request = Request(
-                command=earlier.command, model=None if earlier.command else earlier.workload, cwd=cwd
-            )
-            python = python or (earlier.python if earlier.python and Path(earlier.python).exists() else None)
-    elif not Path(subject).exists():
-        raise InputError(f"{subject} is neither a patch file nor a run under {runs_dir}")
-    else:
-        given = (given_file(Path(subject)),)
-        if request == Request():
-            raise InputError(
-                "a patch needs a workload to be judged on: give a command after --, or --model NAME"
-            )
     settings = running.settings_from(
         target,
         noise_floor,
         pairs,
         metric,
         accuracy,
-        source_roots=roots or None,
+        source_roots=source_roots or None,
         runs_dir=runs_dir,
         python=python,
     )
-    run = running.carry_out(request.model_copy(update={"given": given}), settings, as_json)
+    workload = Request(command=tuple(command or ()), model=model)
+    run = running.carry_out(*verification(subject, workload, settings), as_json)
     if run.decision in ("wrong", "failed"):
         raise HyperloomError(f"the patch {'is wrong' if run.decision == 'wrong' else 'failed'}")

@@ -1,5 +1,6 @@
 """The original on each recorded case, before any variant is tried."""
 
+import functools
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
@@ -50,14 +51,17 @@ def sighted_trial(case: Case, worker: Worker, limit_s: float) -> tuple[Trial, Su
 def establish(recording: Recording, workers: Workers) -> Baseline | Verdict:
     """Returns a verdict at once if the original cannot serve as a reference on any case."""
     with ThreadPoolExecutor(workers.width) as pool:
-        compiled = list(pool.map(lambda case: _compile(case, workers), recording.cases))
+        compiled = list(
+            pool.map(lambda case: workers.surviving(lambda: _compile(case, workers)), recording.cases)
+        )
     timer = _OriginalTimer(workers)
     usable: list[BaseCase] = []
     unusable: list[tuple[Case, Exception]] = []
     for case, outcome in zip(recording.cases, compiled, strict=True):
         try:
             if workers.measured and (isinstance(outcome, BaseCase) or not case.launch.entry):
-                usable.append(timer.run(outcome if isinstance(outcome, BaseCase) else BaseCase(case=case)))
+                base = outcome if isinstance(outcome, BaseCase) else BaseCase(case=case)
+                usable.append(workers.surviving(functools.partial(timer.run, base)))
             elif isinstance(outcome, BaseCase):
                 usable.append(outcome)
             else:

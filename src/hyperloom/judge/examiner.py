@@ -103,7 +103,12 @@ class Examiner:
 
         if self._workers.measured:
             with ThreadPoolExecutor(self._workers.width) as pool:
-                list(pool.map(compile_one, [each for each in questions if each[1].kind == "ragged"]))
+                list(
+                    pool.map(
+                        self._workers.alongside(compile_one),
+                        [each for each in questions if each[1].kind == "ragged"],
+                    )
+                )
 
 
 def _payload_shapes(node: Any, case: Case) -> Iterator[list[int]]:

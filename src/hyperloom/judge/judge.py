@@ -3,7 +3,6 @@
 import json
 import math
 import secrets
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from hyperloom.judge.examiner import Examiner, Question
 from hyperloom.judge.fit import needs, promise, require_fit
 from hyperloom.judge.guards import overlay_of
 from hyperloom.judge.interpreted import interpret
+from hyperloom.judge.journal import Journal
 from hyperloom.judge.refusals import NotRunError, UnfitError, UnprovedError, WrongError
 from hyperloom.judge.statistics import shuffled_blocks, speedup, typical
 from hyperloom.judge.worker import TooSlowError, Worker, WorkerError
@@ -40,22 +40,24 @@ class Judge:
         workers: Workers,
         settings: Settings,
         save: Callable[[str, str], str],
+        journal: Journal,
         on_attempt: Callable[[Attempt], None] = lambda attempt: None,
-        earlier_attempts: int = 0,
     ) -> None:
         """`save(name, text)` stores a file in the kernel's folder and returns its path in the run."""
         self.recording, self.baseline, self._workers, self._settings = recording, baseline, workers, settings
-        self._save, self._on_attempt = save, on_attempt
+        self._save, self.journal, self._on_attempt = save, journal, on_attempt
         self._examiner = Examiner(workers, lambda: self._running_limit)
-        self.attempts: list[Attempt] = []
-        self._started = earlier_attempts
-        self._lock = threading.Lock()
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return [each.whole for each in list(self.journal.entries)]
 
     def screen(
         self, variant: Variant, cases: Sequence[BaseCase], thorough: bool = False, to_beat: float = 0
     ) -> Attempt:
         """A search's look at a variant, cut short if it is far from `to_beat`. Thread-safe."""
-        return self._attempt(variant, lambda files: self._screen(files, cases, thorough, to_beat))
+        manner = [each.case.name for each in cases], thorough
+        return self._attempt(variant, manner, lambda files: self._screen(files, cases, thorough, to_beat))
 
     def vet(self, variant: Variant, objection: str | None = None) -> Attempt:
         """A closer look, for free-form code: every case, and all but the held-back inputs. Thread-safe."""
@@ -75,10 +77,13 @@ class Judge:
             times = tuple(typical(samples) for _, samples in timed)
             return {"outcome": "timed", "speedup": ratio, "rank": ratio, "times_us": times}
 
-        return self._attempt(variant, look)
+        return self._attempt(variant, None, look)
 
     def confirm(self, variant: Variant, rival: Variant | None = None) -> Verdict:
         """The decision, on every case and on inputs that no search met. A `rival` is timed as original."""
+        return self._workers.surviving(lambda: self._confirm(variant, rival))
+
+    def _confirm(self, variant: Variant, rival: Variant | None) -> Verdict:
         try:
             files = apply_diff(variant.diff, variant.root)
             resources = self._compile(overlay_of(files), self.baseline.cases)
@@ -97,13 +102,17 @@ class Judge:
         except (UnfitError, WorkerError, PatchError) as error:
             return Verdict(decision="failed", detail=f"The variant failed: {error}")
 
-    def _attempt(self, variant: Variant, look: Callable[[list[Patched]], dict[str, Any]]) -> Attempt:
-        with self._lock:
-            self._started += 1
-            patch = self._save(f"attempts/{self._started:04}.patch", variant.diff)
+    def _attempt(
+        self, variant: Variant, manner: object, look: Callable[[list[Patched]], dict[str, Any]]
+    ) -> Attempt:
+        """`manner` is None for a vetting."""
+        question = self.journal.question(variant, manner)
+        if known := self.journal.recall(question):
+            return known
+        patch = self.journal.begin(variant)
         found: dict[str, Any]
         try:
-            found = look(apply_diff(variant.diff, variant.root))
+            found = self._workers.surviving(lambda: look(apply_diff(variant.diff, variant.root)))
         except WrongError as error:
             found = {"outcome": "wrong", "detail": str(error)}
         except (UnfitError, UnprovedError) as error:
@@ -111,9 +120,8 @@ class Judge:
         except (WorkerError, PatchError) as error:
             found = {"outcome": "failed", "detail": str(error)}
         attempt = Attempt(backend=variant.backend, summary=variant.summary, patch=patch, **found)
-        with self._lock:
-            self.attempts.append(attempt)
-            self._on_attempt(attempt)
+        self.journal.finish(question, attempt, manner is None)
+        self._on_attempt(attempt)
         return attempt
 
     def _screen(

@@ -1,15 +1,18 @@
 """One worker process, restarted whenever it hangs or dies."""
 
+import abc
+import errno
 import json
+import os
 import socket
 import time
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from hyperloom.runtime import wire
 from hyperloom.runtime.requests import Setup
 from hyperloom.workload.process import last_output
-from hyperloom.workload.python import environment, without_secrets
+from hyperloom.workload.python import environment, only_gpu, without_secrets
 from hyperloom.workload.supervised import Supervised
 
 START_LIMIT_S = 600
@@ -29,12 +32,43 @@ class TooSlowError(WorkerError):
     pass
 
 
-class Worker:
-    def __init__(self, setup: Setup, log: Path, memory_bytes: int) -> None:
-        self._setup, self._log, self._memory_bytes = setup, log, memory_bytes
+class LostError(Exception):
+    """The worker's machine is gone, which says nothing of the variant."""
+
+
+class Worker(abc.ABC):
+    last_duration_s = 0.0
+
+    def ask(self, request: object, answer: type[T], limit_s: float) -> T:
+        reply = json.loads(self.exchange(wire.dumps([type(request).__name__, request]), limit_s))
+        if "error" in reply:
+            if os.strerror(errno.ENOSPC) in reply["error"]:  # That is no fault of the variant's.
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            raise WorkerError(reply["error"], reply["kind"])
+        self.last_duration_s = reply["duration_s"]
+        return wire.build(answer, reply["answer"])
+
+    @abc.abstractmethod
+    def exchange(self, request: str, limit_s: float) -> str:
+        """JSON both ways."""
+
+    @abc.abstractmethod
+    def start(self) -> None: ...
+
+    @abc.abstractmethod
+    def stop(self) -> None: ...
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """May be called from any thread: one that waits for an answer gives up."""
+
+
+class LocalWorker(Worker):
+    def __init__(self, setup: Setup, log: Path, memory_bytes: int, gpu: int | None = None) -> None:
+        """`gpu` is an index among the visible ones."""
+        self._setup, self._log, self._memory_bytes, self._gpu = setup, log, memory_bytes, gpu
         self._process: Supervised | None = None
         self._is_closed = False
-        self.last_duration_s = 0.0
 
     def start(self) -> None:
         if self._is_closed:
@@ -43,8 +77,10 @@ class Worker:
             return
         setup = self._setup
         variables = without_secrets(environment(gpu=setup.mode == "gpu", interpret=setup.mode == "interpret"))
+        if self._gpu is not None:
+            variables |= only_gpu(self._gpu, setup.target, variables)
         # A cache that others have written to could serve a stale build.
-        for cache in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+        for cache in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "AITER_ROOT_DIR"):
             variables[cache] = str(Path(setup.scratch, cache.lower()))
         variables["OMP_NUM_THREADS"] = "1"
         self._channel, theirs = socket.socketpair()
@@ -55,17 +91,18 @@ class Worker:
                 command, variables, self._log, Path(setup.scratch), [theirs.fileno()], self._memory_bytes
             )
         try:
-            self._exchange(setup, START_LIMIT_S)
+            self._send(wire.dumps(setup), START_LIMIT_S)
         except WorkerError as error:
             cause = " ".join(last_output(self._log)[-1:]) or error
             raise WorkerError(f"the worker did not start: {cause}") from None
 
-    def ask(self, request: object, answer: type[T], limit_s: float) -> T:
+    def exchange(self, request: str, limit_s: float) -> str:
         self.start()
         started = time.monotonic()
-        reply = self._exchange([type(request).__name__, request], limit_s)
-        self.last_duration_s = time.monotonic() - started
-        return wire.build(answer, reply)
+        reply = self._send(request, limit_s)
+        if reply.get("fatal"):
+            self.stop()
+        return json.dumps(reply | {"duration_s": time.monotonic() - started})
 
     def stop(self) -> None:
         process, self._process = self._process, None
@@ -75,16 +112,15 @@ class Worker:
             self._channel.close()
 
     def close(self) -> None:
-        """May be called from any thread: one that waits for an answer gives up."""
         self._is_closed = True
         self.stop()
 
-    def _exchange(self, message: object, limit_s: float) -> Any:
+    def _send(self, message: str, limit_s: float) -> dict[str, object]:
         process = self._process
         try:
             self._channel.settimeout(limit_s)
-            self._channel.sendall(wire.dumps(message).encode() + b"\n")
-            reply = json.loads(self._reader.readline())
+            self._channel.sendall(message.encode() + b"\n")
+            return dict(json.loads(self._reader.readline()))
         except TimeoutError:
             self.stop()
             raise TooSlowError(f"it did not finish within {limit_s:.0f} s") from None
@@ -94,8 +130,3 @@ class Worker:
             fate = process.wait(10) or "exited without an answer"
             self.stop()
             raise WorkerError(f"its process {fate}") from None
-        if "error" not in reply:
-            return reply["answer"]
-        if reply["fatal"]:
-            self.stop()
-        raise WorkerError(reply["error"], reply["kind"])

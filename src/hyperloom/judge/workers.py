@@ -1,25 +1,24 @@
-"""The worker processes that a run's kernels share: many that compile, and one that runs."""
+"""The worker processes that a run's kernels share, on this machine or on several."""
 
-import contextlib
 import dataclasses
 import os
-import queue
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Literal
+from typing import TypeVar
 
-from hyperloom.judge.worker import Worker
+from hyperloom.errors import StoppedError
+from hyperloom.judge.stations import Mode, Station, compilers_for
+from hyperloom.judge.worker import LocalWorker, LostError, Worker
 from hyperloom.records.run import Conditions
 from hyperloom.runtime.requests import Setup
 from hyperloom.runtime.wire import Host
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
-from hyperloom.workload.gpu_lock import gpu_lock
 
-MOST_COMPILERS = 24
-SHAREABLE_CASE_BYTES = 4 << 30
-"""Two runners may not both have room for a larger case."""
+T = TypeVar("T")
 
 
 class Workers:
@@ -27,63 +26,83 @@ class Workers:
         self, host: Host, conditions: Conditions, settings: Settings, folder: RunFolder, scratch: Path
     ) -> None:
         self.target, self.measured = conditions.target, conditions.measured
-        self._gpu_id, self._logs, self._memory_bytes = (
-            conditions.gpu_id,
-            folder.logs,
-            settings.worker_memory_mb << 20,
-        )
         self.build_limit_s = settings.build_timeout_s
         self.setup = Setup(
             "compile", self.target, host, str(folder.blobs), str(scratch), str(folder.builds), self.measured
         )
-        self._all: list[Worker] = []
-        self._is_closed = False
-        cores = len(os.sched_getaffinity(0))
-        # Timing needs a core to keep the GPU's queue full.
-        self.width = max(1, min(cores - 2 if self.measured else cores, MOST_COMPILERS))
-        self._compilers: queue.LifoQueue[Worker] = queue.LifoQueue()
-        for _ in range(self.width):
-            self._compilers.put(self._new("compile"))
-        self._runner = self._new("gpu" if self.measured else "interpret")
-        self._turn = threading.Lock()
+        self.warnings: list[str] = []
+        self._lock, self._thread, self._load = threading.Lock(), threading.local(), Counter[Station]()
+        if settings.ray:
+            from hyperloom.judge.remote.cluster import ray_stations
 
-    @contextlib.contextmanager
-    def compiler(self) -> Iterator[Worker]:
-        worker = self._compilers.get()
-        try:
-            yield worker
-        finally:
-            self._compilers.put(worker)
+            self._all = ray_stations(self.setup, settings, folder, self.warnings)
+        else:
+            self._all = [self._local(conditions, settings, folder)]
+        self._alive = list(self._all)
+        self.width = sum(each.width for each in self._all)
+        self.runners = sum(each.runners for each in self._all)
 
-    @contextlib.contextmanager
-    def runner(self) -> Iterator[Worker]:
-        with self._turn, gpu_lock(self._gpu_id):
-            yield self._runner
+    def surviving(self, work: Callable[[], T]) -> T:
+        """Does all of `work` on one station, and again on another if that one is lost."""
+        if getattr(self._thread, "station", None):
+            return work()
+        while True:
+            station = self._thread.station = self._station(1)
+            try:
+                return work()
+            except LostError:
+                with self._lock:
+                    if station in self._alive:
+                        self._alive.remove(station)
+                        self.warnings.append(
+                            f"The worker {station.name} was lost, and others took over its work."
+                        )
+            finally:
+                self._thread.station = None
+                with self._lock:
+                    self._load[station] -= 1
 
-    @contextlib.contextmanager
-    def fresh_runner(self, largest_case: int) -> Iterator[Worker]:
-        """A process that has run no other variant."""
-        with contextlib.closing(self._new("gpu")) as worker:
-            worker.start()
-            with self.runner() as usual:
-                if largest_case > SHAREABLE_CASE_BYTES:
-                    usual.stop()
-                try:
-                    yield worker
-                except BaseException:
-                    worker.stop()  # It may still be running something.
-                    raise
+    def alongside(self, work: Callable[[T], None]) -> Callable[[T], None]:
+        """For another thread, which is then on this thread's station."""
+        station = self._station()
+
+        def bound(argument: T) -> None:
+            self._thread.station = station
+            work(argument)
+
+        return bound
+
+    def compiler(self) -> AbstractContextManager[Worker]:
+        return self._station().compiler()
+
+    def runner(self, only: int | None = None) -> AbstractContextManager[Worker]:
+        """One GPU, which so runs both sides of a comparison."""
+        return self._station().runner(only)
+
+    def fresh_runner(self, largest_case: int) -> AbstractContextManager[Worker]:
+        return self._station().fresh_runner(largest_case)
 
     def close(self) -> None:
-        self._is_closed = True
-        for worker in self._all:
-            worker.close()
+        for station in self._all:
+            station.close()
 
-    def _new(self, mode: Literal["gpu", "interpret", "compile"]) -> Worker:
-        if self._is_closed:
-            raise KeyboardInterrupt
-        worker = Worker(
-            dataclasses.replace(self.setup, mode=mode), self._logs / f"worker-{mode}.log", self._memory_bytes
-        )
-        self._all.append(worker)
-        return worker
+    def _station(self, load: int = 0) -> Station:
+        with self._lock:
+            if not self._alive:
+                raise StoppedError("every Ray worker was lost")
+            idlest = min(self._alive, key=lambda each: self._load[each] / each.width)
+            self._load[idlest] += load
+            return getattr(self._thread, "station", None) or idlest
+
+    def _local(self, conditions: Conditions, settings: Settings, folder: RunFolder) -> Station:
+        gpus = conditions.gpus
+
+        def new_worker(mode: Mode, gpu: int) -> Worker:
+            setup, log = dataclasses.replace(self.setup, mode=mode), folder.logs / f"worker-{mode}.log"
+            return LocalWorker(
+                setup, log, settings.worker_memory_mb << 20, gpus[gpu].index if mode == "gpu" else None
+            )
+
+        width = compilers_for(len(os.sched_getaffinity(0)), len(gpus))
+        mode: Mode = "gpu" if self.measured else "interpret"
+        return Station("here", new_worker, width, mode, [each.uuid for each in gpus] or [None])

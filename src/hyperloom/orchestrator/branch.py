@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hyperloom.agents.kernel.diagnosis import diagnose
 from hyperloom.judge.baseline import establish
 from hyperloom.orchestrator.facilities import Facilities
 from hyperloom.orchestrator.reach import is_reached
@@ -39,7 +40,7 @@ def begin(facilities: Facilities, branch: Branch) -> Branch:
     branch = branch.model_copy(update={"baseline": found, "notes": recording.notes + found.notes})
     if branch.finalist:
         return announce(facilities, adopt(facilities, branch, confirm(facilities, branch, branch.finalist)))
-    return branch
+    return branch.model_copy(update={"diagnosis": diagnose(found.cases[0], {}, facilities.workers(branch))})
 
 
 def confirm(

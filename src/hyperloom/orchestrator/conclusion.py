@@ -100,6 +100,7 @@ def dispatched(
         remarks=notes,
         search_s=branch.search_s,
         backend=branch.finalist.backend if branch.finalist else None,
+        diagnosis=branch.diagnosis,
         tokens=branch.tokens,
         attempts=branch.attempts,
     )

@@ -1,6 +1,7 @@
 """One backend's turn at one launcher. Its finalist has to beat what the backends before it left."""
 
 import contextlib
+import errno
 import time
 import traceback
 from collections import Counter, defaultdict
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from hyperloom.agents.kernel.backends.backend import UNGUARDED, Proposal, Task
 from hyperloom.agents.kernel.backends.bundle.bundle import Bundle
 from hyperloom.agents.kernel.backends.registry import Backend
+from hyperloom.errors import StoppedError
 from hyperloom.orchestrator.branch import Confirmation, adopt, announce, confirm
 from hyperloom.orchestrator.conclusion import fate
 from hyperloom.orchestrator.facilities import Facilities
@@ -54,13 +56,20 @@ class Contests:
         facilities.progress.stage(lead.function, f"{backend.name}: searching")
         bundle, started = self._bundle(contest), time.monotonic()
         try:
+            bundle.restore()
             proposal = backend.generate(bundle)
         except Exception as error:  # Whatever it is, the other backends' results must survive it.
+            if isinstance(error, StoppedError) or getattr(error, "errno", None) in (
+                errno.ENOSPC,
+                errno.EDQUOT,
+            ):
+                raise
             log = facilities.save(lead, f"{backend.name}/traceback.log", traceback.format_exc())
             proposal = Proposal(finalist=None, fault=f"{type(error).__name__}: {error} ({log})")
+        facilities.require_open()  # What an interrupted backend returns is not its last word.
         attempts = sorted(bundle.judge.attempts, key=lambda attempt: attempt.patch)
         spent = {
-            "attempts": (*lead.attempts, *attempts),
+            "attempts": tuple(attempts),
             "search_s": round(lead.search_s + time.monotonic() - started, 1),
             "tokens": lead.tokens + proposal.tokens,
         }

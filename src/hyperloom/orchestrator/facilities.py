@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hyperloom.agents.kernel.backends.budget import Budget
 from hyperloom.agents.kernel.backends.registry import Backend
+from hyperloom.judge.journal import Journal
 from hyperloom.judge.judge import Judge
 from hyperloom.judge.workers import Workers
 from hyperloom.orchestrator.progress import Progress
@@ -35,11 +36,13 @@ class Facilities:
         self._lock = threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="hyperloom-", ignore_cleanup_errors=True)
         self._workers: Workers | None = None
+        self._is_closed = False
         self._budgets: dict[str, Budget] = {}
         self.tunings = TuningDatabase.under(self.settings.runs_dir)
 
     def close(self) -> None:
         """May be called while backends are at work, which then give up."""
+        self._is_closed = True
         for budget in list(self._budgets.values()):
             budget.deadline = 0
         if self._workers:
@@ -47,9 +50,17 @@ class Facilities:
         self._scratch.cleanup()
         shutil.rmtree(self.folder.builds, ignore_errors=True)
 
+    def require_open(self) -> None:
+        if self._is_closed:
+            raise KeyboardInterrupt
+
+    def warnings(self) -> list[str]:
+        return self._workers.warnings if self._workers else []
+
     def workers(self, branch: Branch) -> Workers:
         assert self.conditions
         with self._lock:
+            self.require_open()
             self._workers = self._workers or Workers(
                 branch.host, self.conditions, self.settings, self.folder, Path(self._scratch.name)
             )
@@ -58,15 +69,16 @@ class Facilities:
     def budget(self, backend: Backend, workers: Workers) -> Budget:
         """Its clock starts with the backend's first kernel."""
         # A few more than there are compilers, so that none idles while its variant is timed.
-        width = workers.width + TIMING_QUEUE * workers.measured
+        width = workers.width + TIMING_QUEUE * workers.runners * workers.measured
         with self._lock:
             return self._budgets.setdefault(backend.name, Budget(time.monotonic() + backend.seconds, width))
 
     def judge(self, branch: Branch, save: Callable[[str, str], str] | None = None) -> Judge:
         def show(attempt: Attempt) -> None:
-            best = max(each.speedup or 0 for each in judge.attempts)
+            own = [each for each in judge.attempts if each.backend == attempt.backend]
+            best = max(each.speedup or 0 for each in own)
             lead = f", best so far {best:.2f}x on one shape (unconfirmed)" if best else ""
-            tally = counted(len(judge.attempts), "attempt")
+            tally = counted(len(own), "attempt")
             self.progress.tick(branch.function, f"{attempt.backend}: {tally}{lead}")
 
         assert branch.baseline
@@ -76,8 +88,8 @@ class Facilities:
             self.workers(branch),
             self.settings,
             save or (lambda name, text: self.save(branch, name, text)),
+            Journal(self.folder, branch.folder),
             show,
-            len(branch.attempts),
         )
         return judge
 

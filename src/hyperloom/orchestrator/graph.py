@@ -10,12 +10,15 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 
+from hyperloom.errors import InputError
 from hyperloom.orchestrator.branch import begin
 from hyperloom.orchestrator.contest import Contests
 from hyperloom.orchestrator.stages import Stages
 from hyperloom.orchestrator.state import CHECKPOINTED, Branches, ContestState, RunState
 from hyperloom.records.run import Run
 
+FORMAT = 1
+"""Of the checkpoints, which name the nodes, and the modules and fields of the CHECKPOINTED records."""
 CONCURRENCY = 256
 """Above any fan-out. With fewer threads than branches, LangGraph does not checkpoint the finished ones."""
 
@@ -72,8 +75,34 @@ def execute(stages: Stages, contests: Contests) -> Run:
     connection = sqlite3.connect(stages.folder.path / "checkpoints.sqlite", check_same_thread=False)
     # A LANGSMITH_TRACING left in the environment would upload the user's source.
     with contextlib.closing(connection), langsmith.tracing_context(enabled=False):
-        connection.execute("PRAGMA user_version = 1")
+        _require_format(connection)
         graph = run_graph(stages, contests).compile(checkpointer=checkpointer(connection))
         config = {"configurable": {"thread_id": stages.folder.id}, "max_concurrency": CONCURRENCY}
-        run: Run = graph.invoke({"branches": []}, config, durability="sync")["run"]
+        saved = _saved_state(graph, config)
+        if changed := saved.get("capture") and saved["capture"].changed_source():
+            raise InputError(
+                f"{changed} has changed since the run recorded its calls; restore it, or start anew"
+            )
+        run: Run = graph.invoke(None if saved else {"branches": []}, config, durability="sync")["run"]
         return run
+
+
+def _require_format(connection: sqlite3.Connection) -> None:
+    try:
+        [(version,)] = connection.execute("PRAGMA user_version")
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"the run's checkpoints cannot be read ({error}); start anew") from None
+    if version not in (0, FORMAT):
+        raise InputError("the run was begun by a newer Hyperloom; upgrade to resume it")
+    connection.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _saved_state(graph: Any, config: object) -> dict[str, Any]:
+    """Empty until the first step has ended."""
+    try:
+        saved = dict(graph.get_state(config).values)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"the run's checkpoints cannot be read ({type(error).__name__}); start anew"
+        ) from None
+    return saved if saved.get("profile") else {}

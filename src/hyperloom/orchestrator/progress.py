@@ -11,3 +11,10 @@ class Progress(Protocol):
         """The same stage, a little further. May be called often, and from any thread."""
 
     def done(self, subject: str, text: str) -> None: ...
+
+
+class Silent:
+    def stage(self, subject: str, text: str) -> None:
+        pass
+
+    tick = done = stage

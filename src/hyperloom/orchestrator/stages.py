@@ -1,6 +1,7 @@
 """The steps of a run before and after the kernels' branches."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hyperloom.agents.kernel.backends.programs import handoff
@@ -36,6 +37,7 @@ class Stages:
     settings: Settings
     folder: RunFolder
     progress: Progress
+    further_warnings: Callable[[], list[str]]
     started: float = field(default_factory=time.monotonic)
 
     def profile(self) -> Profile:
@@ -120,6 +122,9 @@ class Stages:
         finished = {branch.position: branch for branch in state["branches"]}
         offered = {name for each in candidates(state["branches"], triaged.kernels) for name in each.kernels}
         warnings = [*triaged.warnings, *state["selection"].warnings, *state["capture"].warnings]
+        warnings += self.further_warnings()
+        if changed := state["capture"].changed_source():
+            warnings.append(f"{changed} changed during the run, so its results may not hold; verify them.")
         kernels: list[Dispatched | Skipped] = []
         for position, kernel in enumerate(triaged.kernels):
             branch = finished.get(position)

@@ -6,6 +6,7 @@ from hyperloom.agents.kernel.backends.backend import Proposal
 from hyperloom.agents.kernel.selection import Selection
 from hyperloom.judge.validation import Validated
 from hyperloom.records.base import Record
+from hyperloom.records.diagnosis import Diagnosis
 from hyperloom.records.judging import Attempt, Baseline, Recording, Variant, Verdict
 from hyperloom.records.run import Run
 from hyperloom.records.triage import Kernel, Profile, Triage
@@ -22,6 +23,7 @@ class Branch(Record):
     host: Host
     recording: Recording
     baseline: Baseline | None = None
+    diagnosis: Diagnosis | None = None
     finalist: Variant | None = None
     attempts: tuple[Attempt, ...] = ()
     search_s: float = 0

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Literal
 
 from hyperloom.records.base import Record
+from hyperloom.records.diagnosis import Diagnosis
 from hyperloom.records.judging import Attempt, CaseResult, Decision, Interval, Validation
 from hyperloom.records.triage import Kernel
-from hyperloom.runtime.wire import Target
+from hyperloom.runtime.wire import Gpu, Target
 
 
 class Skipped(Kernel):
@@ -35,6 +36,8 @@ class Dispatched(Kernel):
     """Whose variant the decision is about."""
     tokens: int = 0
     """What the built-in agent spent on it."""
+    diagnosis: Diagnosis | None = None
+    """Of the original, on its heaviest case."""
     attempts: tuple[Attempt, ...]
 
 
@@ -44,6 +47,8 @@ class Conditions(Record):
     workload: str
     command: tuple[str, ...] = ()
     """Empty for a preset, which `workload` names."""
+    eager_flags: tuple[str, ...] = ()
+    """What the recording run adds to the command."""
     cwd: Path | None = None
     python: str | None = None
     source_roots: tuple[Path, ...] = ()
@@ -51,7 +56,7 @@ class Conditions(Record):
     """What a preset stands for, and what it does not."""
     target: Target
     measured: bool
-    gpu_id: str | None = None
+    gpus: tuple[Gpu, ...] = ()
     torch: str
     triton: str
 

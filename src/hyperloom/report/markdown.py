@@ -1,17 +1,18 @@
-"""A run as report.md."""
+"""A run as report.md, short enough to paste into a pull request."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
-from hyperloom.patches.diff import read_text
 from hyperloom.records.run import Dispatched, Run
 from hyperloom.report.summary import COLUMNS, headline, row, speedup_text
-from hyperloom.text import printable, shorten
+from hyperloom.store.run_folder import RunFolder
+from hyperloom.text import counted, printable, shorten
+
+MOST_OTHERS, LONGEST_DIFF = 10, 4000
 
 
-def render_run(run: Run, folder: Path) -> str:
+def render_run(run: Run, folder: RunFolder) -> str:
     blocks = [f"# Hyperloom run {run.id}", *map(_text, headline(run))]
     if conditions := run.conditions:
         facts = {
@@ -22,7 +23,10 @@ def render_run(run: Run, folder: Path) -> str:
             "Duration": f"{run.duration_s:.0f} s",
         }
         blocks.append(_bullets(f"{name}: {value}" for name, value in facts.items()))
-    blocks.append(_table(COLUMNS, [(shorten(name, 120), *cells) for name, *cells in map(row, run.kernels)]))
+    shown = [each for at, each in enumerate(run.kernels) if at < MOST_OTHERS or isinstance(each, Dispatched)]
+    blocks.append(_table(COLUMNS, [(shorten(name, 80), *cells) for name, *cells in map(row, shown)]))
+    if left := len(run.kernels) - len(shown):
+        blocks.append(f"report.html also lists {counted(left, 'colder kernel')}.")
     if run.warnings:
         blocks += ["## Warnings", _bullets(run.warnings)]
     for kernel in run.dispatched:
@@ -30,8 +34,8 @@ def render_run(run: Run, folder: Path) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _section(kernel: Dispatched, folder: Path) -> Iterator[str]:
-    yield f"## {_text(kernel.name)}"
+def _section(kernel: Dispatched, folder: RunFolder) -> Iterator[str]:
+    yield f"## {_text(shorten(kernel.name, 120))}"
     yield f"**{_text(kernel.decision)}.** {_text(kernel.detail)}"
     outcomes = Counter(attempt.outcome for attempt in kernel.attempts)
     tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()) or "none"
@@ -53,10 +57,11 @@ def _section(kernel: Dispatched, folder: Path) -> Iterator[str]:
             ],
         )
     if kernel.patch:
-        diff = read_text(folder / kernel.patch).rstrip("\n")
+        diff = folder.read(kernel.patch).rstrip("\n")
         fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", diff))])
-        yield f"Apply with `git apply` or `patch -p1` in {_text(str(kernel.patch_root))}:"
-        yield f"{fence}diff\n{diff}\n{fence}"
+        yield _text(f"The patch is {kernel.patch}, for git apply or patch -p1 in {kernel.patch_root}.")
+        if len(diff) <= LONGEST_DIFF:
+            yield f"{fence}diff\n{diff}\n{fence}"
 
 
 def _time(microseconds: float | None) -> str:
@@ -66,7 +71,7 @@ def _time(microseconds: float | None) -> str:
 def _text(text: str) -> str:
     """An underscore inside a word is no markup, and stays bare so that names can be searched for."""
     return re.sub(
-        r"[\\`*<>|&~$]|\](?=[(\[])|_+(?![^\W_])",
+        r"[\\`*<>|&~$@#]|\](?=[(\[])|_+(?![^\W_])",
         lambda found: "".join(f"\\{each}" for each in found[0]),
         printable(text),
     )

@@ -14,16 +14,20 @@ def speedup_text(interval: Interval | None) -> str:
     return f"{interval.estimate:.3f}x ({interval.low:.3f} to {interval.high:.3f})" if interval else "-"
 
 
+def decision_text(kernel: Dispatched) -> str:
+    check = f" ({'checked' if kernel.checked else 'not checked'})"
+    return kernel.decision + check * (kernel.decision == "unmeasured")
+
+
 def row(kernel: Dispatched | Skipped) -> tuple[str, ...]:
     start = kernel.name, "-" if kernel.share is None else f"{kernel.share:.1%}"
     if isinstance(kernel, Skipped):
         why = f"{source_or_reason(kernel)}: {kernel.skipped}" if kernel.source else kernel.skipped
         return *start, why, "-", "-", kernel.starter or "-"
-    check = f" ({'checked' if kernel.checked else 'not checked'})" if kernel.decision == "unmeasured" else ""
     return (
         *start,
         source_or_reason(kernel),
-        kernel.decision + check,
+        decision_text(kernel),
         speedup_text(kernel.interval),
         kernel.patch or "-",
     )

@@ -1,6 +1,7 @@
 """A run's closing table."""
 
 import shlex
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from rich import box
@@ -16,31 +17,31 @@ MOST_OTHERS = 8
 LOG_WIDTH = 220
 
 
-def print_run(run: Run, folder: Path) -> None:
+def print_table(columns: Sequence[str], rows: Sequence[Sequence[str]], green: Collection[int] = ()) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for column in columns:
+        table.add_column(Text(printable(column)), overflow="fold")
+    for number, cells in enumerate(rows):
+        table.add_row(*(Text(printable(cell)) for cell in cells), style="green" * (number in green))
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = LOG_WIDTH
-
-    def say(line: str = "") -> None:
-        console.print(Text(printable(line)), soft_wrap=True)
-
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for column in COLUMNS:
-        table.add_column(column, overflow="fold")
-    hidden = [kernel for kernel in run.kernels if not kernel.source][MOST_OTHERS:]
-    for kernel in run.kernels:
-        if not any(kernel is each for each in hidden):
-            name, *cells = row(kernel)
-            is_kept = isinstance(kernel, Dispatched) and kernel.decision == "keep"
-            table.add_row(
-                *(Text(printable(cell)) for cell in (shorten(name, 44), *cells)), style="green" * is_kept
-            )
     console.print(table)
+
+
+def print_run(run: Run, folder: Path) -> None:
+    def say(line: str = "") -> None:
+        print(printable(line))
+
+    hidden = {id(kernel) for kernel in [each for each in run.kernels if not each.source][MOST_OTHERS:]}
+    shown = [kernel for kernel in run.kernels if id(kernel) not in hidden]
+    kept = [at for at, each in enumerate(shown) if isinstance(each, Dispatched) and each.decision == "keep"]
+    print_table(COLUMNS, [(shorten(name, 44), *cells) for name, *cells in map(row, shown)], kept)
     if hidden:
         say(f"... and {counted(len(hidden), 'colder kernel')} with no source to patch, listed in the report.")
     say()
     for kernel in run.dispatched:
-        say(f"{kernel.name}: {kernel.detail}")
+        say(f"{shorten(kernel.name, 80)}: {kernel.detail}")
     for warning in run.warnings:
         say(f"warning: {warning}")
     say()
@@ -53,4 +54,4 @@ def print_run(run: Run, folder: Path) -> None:
         result = shlex.quote(str(handoff.with_name("result.json")))
         say(f"In a checkout of GEAK v4: python interface/run_e2e.py {shlex.quote(str(handoff))} {result}")
         say(f"To judge its patch: hyperloom verify {result} -- COMMAND")
-    say(f"Report: {folder / 'report.md'}")
+    say(f"Report: {folder / 'report.html'}")

@@ -9,10 +9,12 @@ from hyperloom.runtime import wire
 def describe(package: str | None) -> wire.Machine:
     import torch
 
-    gpu = gpu_id = None
+    gpu, gpus = None, list[wire.Gpu]()
     if torch.cuda.is_available():
-        device = torch.cuda.get_device_properties(torch.cuda.current_device())
-        gpu_id = str(device.uuid)
+        device, *_ = visible = list(map(torch.cuda.get_device_properties, range(torch.cuda.device_count())))
+        gpus = [
+            wire.Gpu(index, str(each.uuid)) for index, each in enumerate(visible) if each.name == device.name
+        ]
         is_amd = torch.version.hip is not None
         gpu = wire.Target(
             name=device.name,
@@ -28,7 +30,7 @@ def describe(package: str | None) -> wire.Machine:
 
     spec = importlib.util.find_spec(package) if package else None
     folder = next(iter(spec.submodule_search_locations or ()), None) if spec else None
-    return wire.Machine(str(torch.__version__), triton.__version__, gpu, gpu_id, folder)
+    return wire.Machine(str(torch.__version__), triton.__version__, gpu, tuple(gpus), folder)
 
 
 if __name__ == "__main__":

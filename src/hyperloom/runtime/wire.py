@@ -32,13 +32,21 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Gpu:
+    index: int
+    """Among the visible ones."""
+    uuid: str
+
+
+@dataclass(frozen=True)
 class Machine:
     """What an interpreter has."""
 
     torch: str
     triton: str
     gpu: Target | None
-    gpu_id: str | None
+    gpus: tuple[Gpu, ...]
+    """The visible ones that are like the first."""
     package: str | None
     """The folder of the package that was asked for, if it is installed."""
 

@@ -1,16 +1,23 @@
 """The folder of one run."""
 
+import contextlib
+import fcntl
 import os
 import re
 import secrets
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from hyperloom.errors import InputError
 from hyperloom.records.run import Run
+
+MARKS = ("run.json", "request.json")
+Stored = TypeVar("Stored", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,7 @@ class RunFolder:
     def find(cls, name: str, runs_dir: Path) -> "RunFolder | None":
         for path in (Path(name), runs_dir / "kernel_opt" / name):
             folder = path.parent if path.name == "run.json" else path
-            if os.path.isfile(folder / "run.json"):  # noqa: PTH113 (pathlib raises on a name that is too long)
+            if any(os.path.isfile(folder / each) for each in MARKS):  # noqa: PTH113 (pathlib raises on a long name)
                 return cls(folder.resolve())
         return None
 
@@ -40,12 +47,28 @@ class RunFolder:
     def open(cls, name: str, runs_dir: Path) -> "RunFolder":
         if folder := cls.find(name, runs_dir):
             return folder
-        raise InputError(f"found no finished run {name!r}, as a path or under {runs_dir / 'kernel_opt'}")
+        raise InputError(f"found no run {name!r}, as a path or under {runs_dir / 'kernel_opt'}")
+
+    @classmethod
+    def all_under(cls, runs_dir: Path) -> "list[RunFolder]":
+        """Oldest first."""
+        found = (cls.find(str(path), runs_dir) for path in sorted(runs_dir.glob("kernel_opt/*")))
+        return list(filter(None, found))
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / "run.json").is_file()
 
     def load(self) -> Run:
-        text = self.read("run.json")
+        if not self.is_finished:
+            raise InputError(
+                f"the run is not finished; if it has stopped, `hyperloom run --resume {self.id}` goes on"
+            )
+        return self.record("run.json", Run)
+
+    def record(self, name: str, kind: type[Stored]) -> Stored:
         try:
-            return Run.model_validate_json(text)
+            return kind.model_validate_json(self.read(name))
         except ValidationError as error:
             faults = error.errors()
             if any(each["loc"] == ("schema_version",) for each in faults):
@@ -53,7 +76,33 @@ class RunFolder:
                     f"{self.path} was written by a newer Hyperloom; upgrade to open it"
                 ) from None
             where = ".".join(map(str, faults[0]["loc"]))
-            raise InputError(f"{self.path / 'run.json'} is damaged: {where} {faults[0]['msg']}") from None
+            raise InputError(f"{self.path / name} is damaged: {where} {faults[0]['msg']}") from None
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"the run {self.id} is still going on, in another process") from None
+            except OSError:  # Some network file systems lock no folder.
+                pass
+            yield
+        finally:
+            os.close(descriptor)
+
+    def prune(self) -> int:
+        """Deletes what only a resume needs, and returns its size."""
+        self.load()
+        files = [*self.blobs.glob("*.bin"), *self.path.glob("checkpoints.sqlite*")]
+        size = sum(file.lstat().st_size for file in files)
+        try:
+            for file in files:
+                (self.file(str(file.parent.relative_to(self.path))) / file.name).unlink()
+        except OSError as error:
+            raise InputError(f"cannot prune {self.path}: {error.strerror}") from None
+        return size
 
     def file(self, relative: str) -> Path:
         path = (self.path / relative).resolve()
@@ -88,7 +137,10 @@ class RunFolder:
         file = self.path / relative
         file.parent.mkdir(parents=True, exist_ok=True)
         partial = file.with_name(file.name + ".partial")
-        partial.write_bytes(text.encode(errors="surrogateescape"))
+        with partial.open("wb") as stream:
+            stream.write(text.encode(errors="surrogateescape"))
+            stream.flush()
+            os.fsync(stream.fileno())
         partial.replace(file)
         return relative
 

@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from hyperloom.patches.diff import digest
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Recording
+from hyperloom.runtime.native.includes import graph_of
 from hyperloom.runtime.wire import Case, Definition, Execution, Findings, Host, Plan, Tally
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
@@ -32,6 +34,11 @@ class Capture(Record):
     """Why each of the other functions has no recording."""
     host: Host | None
     warnings: tuple[str, ...]
+    sources: dict[str, str | None] = {}
+    """The digest of each file that the recorded calls run."""
+
+    def changed_source(self) -> str | None:
+        return next((path for path, known in self.sources.items() if digest(Path(path)) != known), None)
 
 
 def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, folder: RunFolder) -> Capture:
@@ -48,7 +55,7 @@ def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, fo
         )
         return observe(workload, command, plan, folder.logs / log, settings, folder.blobs)
 
-    full = record(workload.command, workload.execution, "capture.log")
+    full = record((*workload.command, *workload.conditions.eager_flags), workload.execution, "capture.log")
     small = (
         record(workload.small_command, "interpret", "capture-small.log") if workload.small_command else None
     )
@@ -70,7 +77,25 @@ def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, fo
         )
     _prune(folder.blobs, list(recordings.values()))
     warnings = full.warnings + (small.warnings if small else ())
-    return Capture(recordings=recordings, missed=missed, host=_host(full.processes), warnings=warnings)
+    sources = {
+        str(path): digest(path)
+        for each in recordings.values()
+        for case in each.cases
+        for path in sources_of(case)
+    }
+    return Capture(
+        recordings=recordings, missed=missed, host=_host(full.processes), warnings=warnings, sources=sources
+    )
+
+
+def sources_of(case: Case) -> set[Path]:
+    launch = case.launch
+    if launch.entry:
+        return set(graph_of(launch.entry.library))
+    paths = [each.path for each in (launch.kernel, *launch.helpers)] + [case.site.path] * (
+        case.level == "launcher"
+    )
+    return set(map(Path, paths))
 
 
 def _busiest(processes: Sequence[Findings], function: str) -> Findings:

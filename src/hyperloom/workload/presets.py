@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hyperloom.errors import InputError
 from hyperloom.records.base import Record
@@ -28,17 +29,31 @@ class Preset(Record):
     name: str
     script: Path
     scope: str
+    model: str | None = None
+    """The served model that it stands for."""
     framework: Framework | None = None
 
 
-def preset_named(name: str) -> Preset:
-    files = sorted(CONFIGS.glob("*.toml"))
-    for file in files:
+def read_toml(file: Path) -> dict[str, Any]:
+    fields: dict[str, Any] = tomllib.loads(file.read_text())
+    return fields
+
+
+def find_preset(name: str) -> Preset | None:
+    for file in CONFIGS.glob("*.toml"):
         if file.stem.lower() == name.strip().lower():
-            fields = tomllib.loads(file.read_text())
+            fields = read_toml(file)
             return Preset(**{**fields, "name": file.stem, "script": CONFIGS / fields["script"]})
-    names = ", ".join(file.stem for file in files)
-    raise InputError(f"no preset is called {name!r}; choose from {names}, or give a command after --")
+    return None
+
+
+def preset_named(name: str) -> Preset:
+    if preset := find_preset(name):
+        return preset
+    names = ", ".join(file.stem for file in sorted(CONFIGS.glob("*.toml")))
+    raise InputError(
+        f"no preset is called {name!r}; choose from {names}, add --framework, or give a command after --"
+    )
 
 
 def find_framework(framework: Framework, source_roots: Sequence[Path], installed: str | None) -> Path:

@@ -63,7 +63,7 @@ def observe(
         (folder / "plan.json").write_text(wire.dumps(plan))
         variables = _variables(plan, folder) if overlay is None else without_secrets(_variables(plan, folder))
         with (
-            gpu_lock(workload.conditions.gpu_id),
+            gpu_lock(*(each.uuid for each in workload.conditions.gpus)),
             contextlib.closing(Supervised(command, variables, log, workload.conditions.cwd)) as process,
         ):
             if fault := process.wait(settings.workload_timeout_s):

@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hyperloom import runtime
@@ -29,6 +29,13 @@ def environment(*, gpu: bool, interpret: bool = False) -> dict[str, str]:
     }
     variables.pop("HYPERLOOM_PROBE", None)
     return variables if gpu else {**variables, "CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
+
+
+def only_gpu(index: int, target: wire.Target, variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that leave one visible GPU. HIP counts within what ROCR_VISIBLE_DEVICES leaves."""
+    names = ["HIP_VISIBLE_DEVICES"] * (target.backend == "hip") + ["CUDA_VISIBLE_DEVICES"]
+    listed = next((variables[name].split(",") for name in names if variables.get(name)), None)
+    return dict.fromkeys(names, listed[index].strip() if listed else str(index))
 
 
 def without_secrets(variables: dict[str, str]) -> dict[str, str]:

@@ -27,14 +27,18 @@ class Workload(Record):
         return "gpu" if self.conditions.measured else "skip" if self.small_command else "interpret"
 
 
-def command_workload(command: Sequence[str], settings: Settings, cwd: Path | None = None) -> Workload:
+def command_workload(
+    command: Sequence[str], settings: Settings, cwd: Path | None = None, eager_flags: tuple[str, ...] = ()
+) -> Workload:
     cwd = cwd or Path.cwd()
     located = [require_program(command, cwd, "the workload"), *command[1:]]
     machine = describe(settings.python or python_of(located), None)
     conditions = _conditions(shlex.join(command), machine, settings)
     return Workload(
         command=tuple(command),
-        conditions=conditions.model_copy(update={"command": tuple(command), "cwd": cwd}),
+        conditions=conditions.model_copy(
+            update={"command": tuple(command), "cwd": cwd, "eager_flags": eager_flags}
+        ),
     )
 
 
@@ -56,6 +60,20 @@ def preset_workload(name: str, settings: Settings) -> Workload:
     )
 
 
+def require_same_machine(workload: Workload) -> None:
+    """Timings from before an interruption are compared with those after it."""
+    then = workload.conditions
+    now = describe(then.python or python_of(workload.command), None)
+    if (now.torch, now.triton) != (then.torch, then.triton):
+        raise InputError(
+            f"the run began with torch {then.torch} and Triton {then.triton}, which have changed; start anew"
+        )
+    if then.measured and now.gpus != then.gpus:
+        raise InputError(
+            "the run began on other GPUs than those that are visible now; resume it there, or start anew"
+        )
+
+
 def require_program(command: Sequence[str], cwd: Path, role: str) -> str:
     if found := shutil.which(cwd / command[0] if "/" in command[0] else command[0]):
         return str(found)
@@ -71,7 +89,7 @@ def _conditions(name: str, machine: Machine, settings: Settings) -> Conditions:
         source_roots=tuple(root.resolve() for root in settings.source_roots),
         target=target,
         measured=measured,
-        gpu_id=machine.gpu_id if measured else None,
+        gpus=machine.gpus if measured else (),
         torch=machine.torch,
         triton=machine.triton,
     )

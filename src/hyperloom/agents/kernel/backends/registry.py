@@ -29,10 +29,14 @@ class Backend:
     """It may then change a whole launcher, and so takes all of that launcher's kernels at once."""
 
 
+def names() -> list[str]:
+    return list(dict.fromkeys(["tune", *WRITERS, *(each.name.lower() for each in entry_points(group=GROUP))]))
+
+
 def prepare(settings: Settings) -> list[Backend]:
     """Raises for whatever a backend lacks, before any work is done."""
     offered = {each.name.lower(): each for each in entry_points(group=GROUP)}
-    known = dict.fromkeys(["tune", *WRITERS, *offered])
+    known = names()
     if unknown := [name for name in settings.backends if name not in known]:
         raise InputError(f"unknown backend {unknown[0]!r}; choose from {', '.join(known)}")
     if settings.agent_replay and "agent" not in settings.backends:

@@ -40,7 +40,7 @@ def diagnose(
     Cycles take a fresh process and a turn on the GPU, so the caller must not hold one.
     """
     inquiry = _Inquiry(base, overlay, workers, ranges)
-    inquiry.pursue(with_cycles)
+    workers.surviving(lambda: inquiry.pursue(with_cycles))
     builds, notes = inquiry.builds, inquiry.notes
     time_us = time_us if time_us or overlay else base.time_us
     limits = roofline(builds, workers.target, notes) if builds else None

@@ -43,9 +43,27 @@ class Live:
         self.tokens = 0
 
     def start_of(self, step: str, best: Texts) -> Texts:
-        return best
+        return self._bundle.sources.texts_of(paid.start) if (paid := self._paid_for(step)) else best
 
     def ask(self, step: str, start: Texts, messages: Sequence[Message], shape: type[BaseModel]) -> Reply:
+        paid = self._paid_for(step)
+        reply = paid.reply if paid else self._answer(messages, shape)
+        with self._lock:
+            self.tokens, self._replies = self.tokens + reply.tokens, self._replies + 1
+            self._is_counted &= reply.is_counted
+        _store(
+            self._bundle,
+            step,
+            paid or Exchange(start=self._bundle.sources.diff(start), messages=messages, reply=reply),
+        )
+        return reply
+
+    def _paid_for(self, step: str) -> Exchange | None:
+        """Before the run was interrupted."""
+        file = self._bundle.run.path / self._bundle.folder / f"exchanges/{step}.json"
+        return _read(file) if file.exists() else None
+
+    def _answer(self, messages: Sequence[Message], shape: type[BaseModel]) -> Reply:
         expected = estimated_tokens(*(each.content for each in messages))
         with self._lock:
             if self._bundle.time_left() <= 0:
@@ -54,19 +72,10 @@ class Live:
                 raise SpentError(f"Another question would have passed --agent-tokens, {self._most_tokens:,}.")
             self._underway += expected
         try:
-            reply = self._llm.complete(messages, shape, self._bundle.time_left)
+            return self._llm.complete(messages, shape, self._bundle.time_left)
         finally:
             with self._lock:
                 self._underway -= expected
-        with self._lock:
-            self.tokens, self._replies = self.tokens + reply.tokens, self._replies + 1
-            self._is_counted &= reply.is_counted
-        _store(
-            self._bundle,
-            step,
-            Exchange(start=self._bundle.sources.diff(start), messages=messages, reply=reply),
-        )
-        return reply
 
     def note(self) -> str:
         estimate = "" if self._is_counted else " (estimated, as the endpoint gave no count)"
@@ -103,10 +112,14 @@ class Replayed:
     def _exchange(self, step: str) -> Exchange:
         if step not in self._files:
             raise SpentError("The stored replies went no further.")
-        try:
-            return Exchange.model_validate_json(self._files[step].read_bytes())
-        except (OSError, ValidationError):
-            raise LlmError(f"{self._files[step]} is damaged, or from a newer Hyperloom") from None
+        return _read(self._files[step])
+
+
+def _read(file: Path) -> Exchange:
+    try:
+        return Exchange.model_validate_json(file.read_bytes())
+    except (OSError, ValidationError):
+        raise LlmError(f"{file} is damaged, or from a newer Hyperloom") from None
 
 
 def _store(bundle: Bundle, step: str, exchange: Exchange) -> None:

@@ -69,6 +69,12 @@ class Bundle:
             passed = [each for each in self.drafts if each.has_passed and each.texts != self.sources.start]
         return max(passed, key=lambda each: each.attempt.rank or 0, default=None)
 
+    def restore(self) -> None:
+        """Takes up the drafts from before an interruption."""
+        for entry in self.judge.journal.entries:
+            if entry.is_vetted and entry.attempt.backend == self.backend:
+                self._keep(Draft(self.sources.texts_of(self.run.read(entry.attempt.patch)), entry.whole))
+
     def time_left(self) -> float:
         return self.task.budget.deadline - time.monotonic()
 
@@ -93,10 +99,13 @@ class Bundle:
         if not variant.diff:
             return Draft(texts, self._as_shipped())
         draft = Draft(texts, self.judge.vet(variant, sources.objection(texts)))
+        self._keep(draft)
+        return draft
+
+    def _keep(self, draft: Draft) -> None:
         with self._lock:
             # A failure on a second look stands, and a repeat gets no second chance at a lucky time.
-            self.drafts[:] = [each for each in self.drafts if each.texts != texts] + [draft]
-        return draft
+            self.drafts[:] = [each for each in self.drafts if each.texts != draft.texts] + [draft]
 
     def overlay(self, texts: Texts) -> Overlay:
         shipped, root = self.sources.shipped, self.sources.root

@@ -46,7 +46,7 @@ def serving(bundle: Bundle, address: Path) -> Iterator[None]:
                 summary = f"edit {len(bundle.drafts) + 1}, shown to the driver"
                 draft = bundle.vet(request.texts, summary, afresh=bool(TIMING & set(request.flags)))
                 if draft.has_passed and PROFILING & set(request.flags):
-                    with bundle.workers.runner():
+                    with bundle.workers.runner(0):
                         self.send(_launching(bundle, draft, address.parent))
                         self.rfile.read()
                 else:

@@ -1,0 +1,119 @@
+"""A station: workers that share a compile cache. Many compile, and one for each GPU runs."""
+
+import contextlib
+import itertools
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
+
+from hyperloom.judge.worker import Worker
+from hyperloom.workload.gpu_lock import gpu_lock
+
+Mode = Literal["gpu", "interpret", "compile"]
+MOST_COMPILERS = 24
+"""For each GPU."""
+SHAREABLE_CASE_BYTES = 4 << 30
+"""Two runners may not both have room for a larger case."""
+
+
+def compilers_for(cores: int, gpus: int) -> int:
+    """Timing needs a core to keep each GPU's queue full."""
+    return max(1, min(cores - gpus - bool(gpus), MOST_COMPILERS * max(gpus, 1)))
+
+
+class Station:
+    def __init__(
+        self,
+        name: str,
+        new_worker: Callable[[Mode, int], Worker],
+        width: int,
+        mode: Mode,
+        locks: Sequence[str | None],
+        release: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`new_worker` takes a GPU's position among `locks`, which holds the id by which to lock each."""
+        self.name, self.width, self.runners, self._locks = name, width, len(locks), locks
+        self._release = release
+        self._new_worker, self._all, self._is_closed = new_worker, list[Worker](), False
+        self._compilers: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for _ in range(width):
+            self._compilers.put(self._new("compile", 0))
+        self._runners = [self._new(mode, gpu) for gpu in range(len(locks))]
+        self._turns = Turns(len(locks))
+
+    @contextlib.contextmanager
+    def compiler(self) -> Iterator[Worker]:
+        worker = self._compilers.get()
+        try:
+            yield worker
+        finally:
+            self._compilers.put(worker)
+
+    @contextlib.contextmanager
+    def runner(self, only: int | None = None) -> Iterator[Worker]:
+        with self._turns.taken(only) as gpu, gpu_lock(self._locks[gpu]):
+            yield self._runners[gpu]
+
+    @contextlib.contextmanager
+    def fresh_runner(self, largest_case: int) -> Iterator[Worker]:
+        """A process that has run no other variant. It starts while the GPU is still in use."""
+        gpu = self._turns.next_in_line()
+        with contextlib.closing(self._new("gpu", gpu)) as worker:
+            worker.start()
+            with self.runner(gpu) as usual:
+                if largest_case > SHAREABLE_CASE_BYTES:
+                    usual.stop()
+                try:
+                    yield worker
+                except BaseException:
+                    worker.stop()  # It may still be running something.
+                    raise
+
+    def close(self) -> None:
+        self._is_closed = True
+        for worker in self._all:
+            worker.close()
+        self._release()
+
+    def _new(self, mode: Mode, gpu: int) -> Worker:
+        if self._is_closed:
+            raise KeyboardInterrupt
+        self._all.append(worker := self._new_worker(mode, gpu))
+        return worker
+
+
+class Turns:
+    """Gives each GPU to one thread at a time, in the order of asking."""
+
+    def __init__(self, count: int) -> None:
+        self._free, self._rotation = set(range(count)), itertools.cycle(range(count))
+        self._waiting: dict[object, int | None] = {}
+        self._changed = threading.Condition()
+
+    def next_in_line(self) -> int:
+        with self._changed:
+            return next(self._rotation)
+
+    @contextlib.contextmanager
+    def taken(self, only: int | None) -> Iterator[int]:
+        with self._changed:
+            self._waiting[ticket := object()] = only
+            self._changed.wait_for(lambda: ticket in self._dealt())
+            gpu = self._dealt()[ticket]
+            del self._waiting[ticket]
+            self._free.remove(gpu)
+        try:
+            yield gpu
+        finally:
+            with self._changed:
+                self._free.add(gpu)
+                self._changed.notify_all()
+
+    def _dealt(self) -> dict[object, int]:
+        free, dealt = set(self._free), {}
+        for ticket, only in self._waiting.items():
+            if fitting := free if only is None else free & {only}:
+                dealt[ticket] = min(fitting)
+                free.remove(dealt[ticket])
+        return dealt

@@ -1,0 +1,64 @@
+"""From the kernels that were detected to those that were kept, with every loss explained."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from hyperloom.records.run import Dispatched, Skipped
+from hyperloom.records.triage import Kernel
+
+
+@dataclass(frozen=True)
+class Tally:
+    title: str
+    count: int
+    share: float | None
+
+
+@dataclass(frozen=True)
+class Stage:
+    reached: Tally
+    losses: tuple[Tally, ...]
+    """On the way from the stage before."""
+
+
+def funnel(kernels: Sequence[Kernel], is_run: bool) -> list[Stage]:
+    def unpatchable(kernel: Kernel) -> str | None:
+        if kernel.status == "unresolved":
+            return "No source was found for certain; the table has each reason."
+        return None if kernel.source else kernel.reason
+
+    def skipped(kernel: Kernel) -> str | None:
+        return kernel.skipped if isinstance(kernel, Skipped) else None
+
+    def refused(kernel: Kernel) -> str | None:
+        assert isinstance(kernel, Dispatched)
+        return (
+            None
+            if kernel.patch
+            else "its patch fails another kernel"
+            if kernel.decision == "keep"
+            else kernel.decision
+        )
+
+    gates: dict[str, Callable[[Kernel], str | None]] = {"Patchable": unpatchable}
+    gates |= {"Dispatched": skipped, "With a patch": refused} if is_run else {}
+    stages = [Stage(tally("Detected", kernels), ())]
+    for title, loss in gates.items():
+        by_loss = defaultdict(list)
+        for kernel in kernels:
+            by_loss[loss(kernel)].append(kernel)
+        kernels = by_loss.pop(None, [])
+        losses = [tally(reason or "", lost) for reason, lost in by_loss.items()]
+        stages.append(
+            Stage(
+                tally(title, kernels),
+                tuple(sorted(losses, key=lambda each: (-(each.share or 0), -each.count))),
+            )
+        )
+    return stages
+
+
+def tally(title: str, kernels: Sequence[Kernel]) -> Tally:
+    shares = [each.share for each in kernels if each.share is not None]
+    return Tally(title, len(kernels), sum(shares) if shares else None)

@@ -1,0 +1,54 @@
+"""A serving engine's own offline benchmark as the workload, from a template under configs/engines/."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hyperloom.errors import InputError
+from hyperloom.records.base import Record
+from hyperloom.settings import Settings
+from hyperloom.workload.presets import CONFIGS, find_preset, read_toml
+from hyperloom.workload.python import describe
+from hyperloom.workload.workload import Workload, command_workload
+
+DUMMY_SCOPE = "The weights are dummies, so the routing of experts, for one, is not the real model's."
+
+
+class Serving(Record):
+    framework: str
+    tp: int = 1
+    has_dummy_weights: bool = False
+
+
+class Template(Record):
+    module: str
+    arguments: tuple[str, ...]
+    dummy_weights: tuple[str, ...]
+    eager: tuple[str, ...]
+
+
+def template_named(framework: str) -> Template:
+    files = {file.stem: file for file in sorted(CONFIGS.glob("engines/*.toml"))}
+    if (name := framework.strip().lower()) not in files:
+        raise InputError(f"--framework takes {' or '.join(files)}, not {framework!r}")
+    return Template(**read_toml(files[name]))
+
+
+def engine_workload(model: str, serving: Serving, further: Sequence[str], settings: Settings) -> Workload:
+    """`further` are the user's own flags for the engine. They come last, and so prevail."""
+    template, python = template_named(serving.framework), settings.python or sys.executable
+    if not Path(model).exists() and (preset := find_preset(model)):
+        if not preset.model:
+            raise InputError(
+                f"the preset {preset.name} stands for no served model; give a model's path or id"
+            )
+        model = preset.model
+    package = template.module.partition(".")[0]
+    if not describe(python, package).package:
+        raise InputError(f"{python} has no {package}; name the engine's interpreter with --python")
+    values = {"{model}": model, "{tp}": str(serving.tp)}
+    arguments = [values.get(each, each) for each in template.arguments]
+    dummy = template.dummy_weights * serving.has_dummy_weights
+    workload = command_workload([python, "-m", template.module, *arguments, *dummy, *further], settings)
+    known = {"eager_flags": template.eager, "scope": DUMMY_SCOPE if dummy else None}
+    return workload.model_copy(update={"conditions": workload.conditions.model_copy(update=known)})

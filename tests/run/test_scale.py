@@ -1,0 +1,62 @@
+import importlib.util
+import json
+import shutil
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from hyperloom.judge.stations import Turns
+from hyperloom.targets import target_named
+from hyperloom.workload.python import only_gpu
+
+
+@pytest.mark.parametrize(
+    ("target", "variables", "expected"),
+    [
+        ("H100", {}, {"CUDA": "1"}),
+        ("H100", {"CUDA_VISIBLE_DEVICES": "5, GPU-ab12", "HIP_VISIBLE_DEVICES": "7,8"}, {"CUDA": "GPU-ab12"}),
+        ("MI355X", {"ROCR_VISIBLE_DEVICES": "4,6"}, {"HIP": "1", "CUDA": "1"}),
+        ("MI355X", {"HIP_VISIBLE_DEVICES": "2,3", "CUDA_VISIBLE_DEVICES": "0,1"}, {"HIP": "3", "CUDA": "3"}),
+        ("MI355X", {"CUDA_VISIBLE_DEVICES": "6,7"}, {"HIP": "7", "CUDA": "7"}),
+    ],
+)
+def test_a_runner_sees_one_of_the_gpus_that_the_user_left_visible(target, variables, expected):
+    found = only_gpu(1, target_named(target), variables)
+    assert found == {f"{name}_VISIBLE_DEVICES": value for name, value in expected.items()}
+
+
+def test_every_gpu_is_used_and_none_by_two_at_once():
+    turns, together, busy = Turns(3), threading.Barrier(3), [threading.Lock() for _ in range(3)]
+
+    def measure(only):
+        with turns.taken(only) as gpu:
+            assert busy[gpu].acquire(blocking=False)
+            together.wait(60) if only is None else None
+            busy[gpu].release()
+            return gpu
+
+    with ThreadPoolExecutor(12) as pool:
+        assert sorted(pool.map(measure, [None] * 12)) == [0] * 4 + [1] * 4 + [2] * 4
+        assert list(pool.map(measure, [2, 0, 2, 1] * 50)) == [2, 0, 2, 1] * 50
+
+
+def test_a_run_through_ray_needs_no_shared_files_and_survives_losing_a_worker(project):
+    # The process namespace ends Ray's daemons with the test.
+    private = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if not importlib.util.find_spec("ray") or not all(map(shutil.which, ["unshare", "ip"])):
+        pytest.skip("needs Ray, unshare and ip")
+    if subprocess.run([*private, "true"], capture_output=True).returncode:
+        pytest.skip("needs a network namespace of its own")
+    inside = [*private, sys.executable, Path(__file__).parent / "workloads/on_ray.py"]
+    options = ["--json", "--ray", "127.0.0.1:6379", "--validate", "0"]
+    program = project.program("scale(torch.randn(700).cuda())")
+    stdout, stderr = project.start("run", *options, "--", *program, inside=inside).communicate()
+    run = json.loads(stdout or pytest.fail(stderr))
+    [kernel], [warning] = run["kernels"], run["warnings"]
+    assert (kernel["decision"], kernel["checked"]) == ("unmeasured", True) and "was lost" in warning
+    assert "failed" not in {each["outcome"] for each in kernel["attempts"]}
+    assert not list(project.root.glob("runs/kernel_opt/*/logs/worker-*"))
