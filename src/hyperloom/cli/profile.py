@@ -35,7 +35,6 @@ def profile(
     from hyperloom.agents.kernel.diagnosis.ranges import read_ranges
     from hyperloom.configuration import load_settings
     from hyperloom.orchestrator.profiling import instrument_file, profile_kernel
-    from hyperloom.report.progress import TerminalProgress
     from hyperloom.targets import target_named
 
     ranges = read_ranges(regions or ())
@@ -57,7 +56,7 @@ def profile(
         python=python,
         source_roots=source_roots or None,
     )
-    with TerminalProgress() as progress:
+    with running.showing_progress() as progress:
         found = profile_kernel(tuple(command or ()), model, kernel, ranges, settings, progress)
     if as_json:
         print(found.model_dump_json(indent=2, ensure_ascii=True))

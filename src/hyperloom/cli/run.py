@@ -117,7 +117,6 @@ def run(
 
 def _resumed(context: typer.Context, folder: "RunFolder", as_json: bool) -> "Run":
     from hyperloom.orchestrator.optimise import resume
-    from hyperloom.report.progress import TerminalProgress
 
     given = {
         name
@@ -128,7 +127,7 @@ def _resumed(context: typer.Context, folder: "RunFolder", as_json: bool) -> "Run
         raise InputError(
             "--resume goes on with the run's own workload and options; it takes only --runs-dir and --json"
         )
-    with TerminalProgress() as progress:
+    with running.showing_progress() as progress:
         finished = resume(folder, progress)
     return running.show(finished, folder, as_json)
 

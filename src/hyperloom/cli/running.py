@@ -1,7 +1,10 @@
 """What `run` and `verify` share: their options, and how a run is carried out and shown."""
 
+import contextlib
 import re
 import shlex
+import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,6 +14,7 @@ from hyperloom.errors import InputError
 if TYPE_CHECKING:
     from hyperloom.orchestrator.request import Request
     from hyperloom.records.run import Run
+    from hyperloom.report.progress import TerminalProgress
     from hyperloom.settings import Settings
     from hyperloom.store.run_folder import RunFolder
 
@@ -70,11 +74,19 @@ def settings_from(
     return load_settings(validation_pairs=pairs, **plain)
 
 
-def carry_out(request: "Request", settings: "Settings", as_json: bool) -> "Run":
-    from hyperloom.orchestrator.optimise import optimise
+@contextlib.contextmanager
+def showing_progress() -> Iterator["TerminalProgress"]:
+    """Meanwhile stdout is kept clear for the result, since libraries such as Ray print there."""
     from hyperloom.report.progress import TerminalProgress
 
-    with TerminalProgress() as progress:
+    with TerminalProgress() as progress, contextlib.redirect_stdout(sys.stderr):
+        yield progress
+
+
+def carry_out(request: "Request", settings: "Settings", as_json: bool) -> "Run":
+    from hyperloom.orchestrator.optimise import optimise
+
+    with showing_progress() as progress:
         run, folder = optimise(request, settings, progress)
     return show(run, folder, as_json)
 

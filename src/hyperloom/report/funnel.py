@@ -7,6 +7,17 @@ from dataclasses import dataclass
 from hyperloom.records.run import Dispatched, Skipped
 from hyperloom.records.triage import Kernel
 
+WITHOUT_A_PATCH = {
+    "keep": "but its patch fails on another kernel",
+    "unmeasured": "and its patch fails on another kernel",
+    "within_noise": "the best variant gains less than the noise floor",
+    "slower": "the best variant is slower",
+    "inconclusive": "the judge could prove no gain",
+    "wrong": "the variant disagrees with the original",
+    "failed": "the original, the variants or the backend did not run",
+    "no_variant": "the backends had nothing better to offer",
+}
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -33,13 +44,7 @@ def funnel(kernels: Sequence[Kernel], is_run: bool) -> list[Stage]:
 
     def refused(kernel: Kernel) -> str | None:
         assert isinstance(kernel, Dispatched)
-        return (
-            None
-            if kernel.patch
-            else "its patch fails another kernel"
-            if kernel.decision == "keep"
-            else kernel.decision
-        )
+        return None if kernel.patch else f"{kernel.decision}: {WITHOUT_A_PATCH[kernel.decision]}"
 
     gates: dict[str, Callable[[Kernel], str | None]] = {"Patchable": unpatchable}
     gates |= {"Dispatched": skipped, "With a patch": refused} if is_run else {}
