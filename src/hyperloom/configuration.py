@@ -69,9 +69,10 @@ def _from_file(file: Path) -> dict[str, Any]:
         if isinstance(table, dict):
             _require_known(table, BuildCommand.model_fields, f"a [[builds]] table in {file} has the key")
             table["root"] = placed(table.get("root", "."))
-    return values | {
-        name: placed(values[name]) for name in ("source_roots", "runs_dir", "cache_dir") if name in values
-    }
+    paths = ["source_roots", "runs_dir", "cache_dir"]
+    if isinstance(values.get("python"), str) and "/" in values["python"]:
+        values["python"] = str(placed(values["python"]).absolute())
+    return values | {name: placed(values[name]) for name in paths if name in values}
 
 
 def _from_environment() -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Errors that end a command with one line and no traceback."""
 
+import errno
+import os
 from collections.abc import Sequence
 
 
@@ -22,3 +24,8 @@ class InputError(HyperloomError):
 
 class StoppedError(HyperloomError):
     """The run cannot go on for now, through no fault of a variant or a backend."""
+
+
+def is_disk_full(error: object) -> bool:
+    """By its words, since the error may be another process's."""
+    return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))

@@ -91,6 +91,13 @@ class Settings(Record):
     """A run whose stored replies stand in for the model."""
     reply_timeout_s: Seconds = 600
 
+    @field_validator("*")
+    @classmethod
+    def _fit_for_the_system(cls, value: Any) -> Any:
+        if "\\x00" in repr(value):
+            raise ValueError("it holds a null character")
+        return value
+
     @field_validator("backends")
     @classmethod
     def _each_once(cls, names: tuple[str, ...]) -> tuple[str, ...]:

@@ -89,6 +89,7 @@ def test_flags_beat_the_environment_which_beats_the_file(monkeypatch, tmp_path):
         ("noise_floor =", "cannot read hyperloom.toml"),
         ("[[builds]]\ncomand = 'make'", "did you mean command?"),
         ("[[builds]]\ncommand = 'make'\nlibraries = ['../x.so']", "builds.0.libraries"),
+        ('runs_dir = "a\\u0000b"', "null character"),
         ("builds = 3", "hyperloom.toml: builds"),
     ],
 )

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -92,6 +93,17 @@ def test_all_of_a_headers_users_are_rebuilt_and_an_error_names_the_users_line(tr
     shown = "".join(sources.excerpts(sources.start)[name])
     assert "void scale(" in shown and "kTile = 4" in shown and "clear_kernel" not in shown
     assert "`clear_kernel`" in sources.objection({name: text.replace("*out = 0", "*out = 1")})
+
+
+def test_a_build_does_not_write_through_a_linked_folder(tree, tmp_path):
+    Path("out").symlink_to(tmp_path)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    command = ["sh", "-c", f"{shlex.join(MAKE)} && cp scaling.so out"]
+    subprocess.run(command, check=True)
+    built = (tmp_path / "scaling.so").read_bytes()
+    with record(tree, LOADS["command"] + CALL, command, "out/scaling.so") as recorded:
+        assert recorded.judge("scale_kernel").confirm(tree.variant(*RIGHT, file="csrc/kernel.cpp")).checked
+    assert (tmp_path / "scaling.so").read_bytes() == built
 
 
 def test_a_stale_library_is_noticed(tree):

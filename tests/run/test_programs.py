@@ -207,3 +207,26 @@ def test_geak_v4_gets_a_hand_off_and_its_patch_is_judged(project):
     assert (done.returncode, json.loads(done.stdout)["decision"]) == (1, "wrong")
     done = project.hyperloom("verify", project.write("result.json", '{"status": "no_gain"}'), "--", *program)
     assert done.returncode == 2 and "no_gain" in done.stderr
+
+
+def test_a_joint_patch_that_is_wrong_for_one_kernel_is_offered_for_none(project, monkeypatch):
+    with (project.root / "kernels.py").open("a") as file:
+        file.write(
+            "\n\ndef either(x):\n    out, size = torch.empty_like(x), len(x)\n    if size > 100:\n"
+            "        scale_kernel[(triton.cdiv(size, 64),)](x, out, size, 2.0, BLOCK=64)\n    else:\n"
+            "        negate_kernel[(1,)](x, out, size, BLOCK=128)\n    return out\n"
+        )
+    project.write("site/mine-1.dist-info/METADATA", "Name: mine\nVersion: 1\n")
+    project.write("site/mine-1.dist-info/entry_points.txt", "[hyperloom.backends]\nmine = mine:optimise\n")
+    project.write(
+        "site/mine.py",
+        """
+        def optimise(tree):
+            text = (tree / "kernels.py").read_text().replace("x * factor", "factor * x")
+            (tree / "kernels.py").write_text(text.replace("-tl.load", "tl.load"))
+        """,
+    )
+    monkeypatch.setenv("PYTHONPATH", str(project.root / "site"), prepend=os.pathsep)
+    program = project.program("[either(torch.randn(size).cuda()) for size in (700, 700, 50)]")
+    kernels, _ = project.run("--backend", "mine,tune", "--validate", "0", "--", *program)
+    assert [(each["decision"], each["backend"]) for each in kernels.values()] == [("unmeasured", "tune")] * 2

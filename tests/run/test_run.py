@@ -102,6 +102,8 @@ def test_a_bad_workload_gets_one_message_with_its_last_output(project, code, mes
         (["--model", "demo", "--metric", "higher:tok/s"], "needs a group"),
         (["--model", "demo", "--accuracy", "no-such-test"], "cannot start the accuracy command"),
         (["--model", "demo", "--validate", "1"], "2 pairs or more"),
+        (["--model", "demo", "--validate", "0", "--accuracy", "true"], "need --validate"),
+        (["--", sys.executable, "caf\udce9.py"], "not UTF-8"),
         (["--analysis", "kernels.py"], "kernels.py"),
     ],
 )

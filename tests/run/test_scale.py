@@ -10,6 +10,9 @@ from pathlib import Path
 import pytest
 
 from hyperloom.judge.stations import Turns
+from hyperloom.judge.worker import Worker
+from hyperloom.judge.workers import free_gpus
+from hyperloom.runtime.wire import Gpu
 from hyperloom.targets import target_named
 from hyperloom.workload.python import only_gpu
 
@@ -42,6 +45,25 @@ def test_every_gpu_is_used_and_none_by_two_at_once():
     with ThreadPoolExecutor(12) as pool:
         assert sorted(pool.map(measure, [None] * 12)) == [0] * 4 + [1] * 4 + [2] * 4
         assert list(pool.map(measure, [2, 0, 2, 1] * 50)) == [2, 0, 2, 1] * 50
+
+
+def test_a_gpu_that_is_full_or_broken_is_left_out():
+    class Reporting(Worker):
+        def __init__(self, gpu):
+            self.share = float(gpu.uuid)
+
+        def exchange(self, request, limit_s):
+            fault = {"error": "no device", "kind": "RuntimeError"} if self.share < 0 else {}
+            return json.dumps({"answer": {"free_share": self.share}, "duration_s": 0} | fault)
+
+        start = stop = close = lambda self: None
+
+    def chosen(*shares):
+        gpus, warnings = [Gpu(index, str(share)) for index, share in enumerate(shares)], []
+        return [gpu.index for gpu in free_gpus(gpus, Reporting, warnings)], len(warnings)
+
+    assert chosen(0.99, 0.05, -1, 0.9) == ([0, 3], 2)
+    assert chosen(0.1, 0.3) == ([1], 1)
 
 
 def test_a_run_through_ray_needs_no_shared_files_and_survives_losing_a_worker(project):

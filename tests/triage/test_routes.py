@@ -45,7 +45,7 @@ def test_a_kernel_in_a_string_has_no_route(write, judge):
 
 def test_aiters_kernels_in_real_traces_get_their_route():
     root = Path(os.environ.get("HYPERLOOM_TEST_SOURCES", "absent"), "aiter-0.1.7")
-    traces = sorted(Path(os.environ.get("HYPERLOOM_TEST_TRACES", "absent")).rglob("*.json*"))
+    traces = sorted(Path(os.environ.get("HYPERLOOM_TEST_TRACES", "absent")).rglob("*.json.gz"))
     if not root.is_dir() or not traces:
         pytest.skip("HYPERLOOM_TEST_SOURCES holds no aiter-0.1.7, or HYPERLOOM_TEST_TRACES no trace")
     triager = Triager(Settings(source_roots=[root]))

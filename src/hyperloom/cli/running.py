@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hyperloom.errors import InputError
+from hyperloom.errors import HyperloomError, InputError
 
 if TYPE_CHECKING:
     from hyperloom.orchestrator.request import Request
@@ -61,8 +61,6 @@ def settings_from(
     from hyperloom.configuration import load_settings
     from hyperloom.targets import target_named
 
-    if pairs is not None and (pairs < 0 or pairs == 1 or (not pairs and (metric or accuracy))):
-        raise InputError("--validate takes 2 pairs or more, or 0 where there is no --metric or --accuracy")
     if target is not None:
         plain["target"] = target_named(target).name
     if noise_floor is not None:
@@ -101,6 +99,13 @@ def show(run: "Run", folder: "RunFolder", as_json: bool) -> "Run":
     else:
         print_run(run, folder.path)
     return run
+
+
+def conclude(run: "Run") -> None:
+    if run.decision in ("wrong", "failed"):
+        raise HyperloomError(f"the patch {'is wrong' if run.decision == 'wrong' else 'failed'}")
+    if run.has_failed:
+        raise HyperloomError("every dispatched kernel failed")
 
 
 def seconds(text: str) -> float:

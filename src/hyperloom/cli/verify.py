@@ -6,7 +6,6 @@ import typer
 
 from hyperloom.cli import running
 from hyperloom.cli.options import Json, RunsDir, SourceRoots
-from hyperloom.errors import HyperloomError
 
 
 def verify(
@@ -40,6 +39,4 @@ def verify(
         python=python,
     )
     workload = Request(command=tuple(command or ()), model=model)
-    run = running.carry_out(*verification(subject, workload, settings), as_json)
-    if run.decision in ("wrong", "failed"):
-        raise HyperloomError(f"the patch {'is wrong' if run.decision == 'wrong' else 'failed'}")
+    running.conclude(running.carry_out(*verification(subject, workload, settings), as_json))

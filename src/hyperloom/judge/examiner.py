@@ -8,7 +8,7 @@ from typing import Any
 
 from hyperloom.judge.baseline import shapes_of
 from hyperloom.judge.refusals import WrongError
-from hyperloom.judge.worker import Worker, WorkerError
+from hyperloom.judge.worker import NO_START, Worker, WorkerError
 from hyperloom.judge.workers import Workers
 from hyperloom.runtime.requests import (
     Change,
@@ -39,6 +39,7 @@ class Examiner:
     def __init__(self, workers: Workers, limit_s: Callable[[], float]) -> None:
         self._workers, self._limit_s = workers, limit_s
         self._seed = secrets.randbits(31)
+        self.waived: set[str] = set()
         self._accepted: dict[tuple[str, Trial], bool] = {}
 
     @property
@@ -61,7 +62,13 @@ class Examiner:
                     is_accepted = self._accepted.get((case.name, trial))
                     if is_accepted is None:
                         is_accepted = not worker.ask(Survey(case, trial), Surveyed, self._limit_s()).refusal
-                except WorkerError:
+                except WorkerError as error:
+                    if error.kind == NO_START:  # That says nothing of the input.
+                        raise
+                    if error.kind == "OutOfMemoryError":
+                        self.waived.add(
+                            f"The GPU had no room to check {shapes_of(case)} on all unseen inputs."
+                        )
                     is_accepted = False
                 self._accepted[case.name, trial] = is_accepted
         return self._accepted[case.name, trial]

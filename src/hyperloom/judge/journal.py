@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import re
 import threading
 from typing import Literal
 
@@ -12,6 +13,10 @@ from hyperloom.records.base import Record
 from hyperloom.records.judging import Attempt, Variant
 from hyperloom.store.run_folder import RunFolder
 
+FROM_OUTSIDE = re.compile(
+    r"^the worker did not start|^its process was (stopped|killed by SIG(TERM|KILL|HUP|INT))"
+)
+
 
 class Entry(Record):
     schema_version: Literal[1] = 1
@@ -20,6 +25,11 @@ class Entry(Record):
     is_vetted: bool
     attempt: Attempt
     times_us: tuple[float, ...]
+
+    @property
+    def is_final(self) -> bool:
+        """A signal to the whole job reaches the workers first, and their failure is not the variant's."""
+        return not (self.attempt.outcome == "failed" and FROM_OUTSIDE.search(self.attempt.detail))
 
     @property
     def whole(self) -> Attempt:
@@ -35,7 +45,7 @@ class Journal:
             with contextlib.suppress(ValidationError):  # It is then judged again.
                 self.entries.append(Entry.model_validate_json(file.read_bytes()))
         self._count = max((int(file.stem) for file in home.glob("[0-9]*.patch")), default=0)
-        self._earlier = {each.question: each.whole for each in self.entries}
+        self._earlier = {each.question: each.whole for each in self.entries if each.is_final}
 
     @staticmethod
     def question(variant: Variant, manner: object) -> str:

@@ -4,7 +4,6 @@ import json
 import math
 import secrets
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from hyperloom.judge.baseline import shapes_of
 from hyperloom.judge.decision import Evidence, decide
@@ -18,7 +17,16 @@ from hyperloom.judge.statistics import shuffled_blocks, speedup, typical
 from hyperloom.judge.worker import TooSlowError, Worker, WorkerError
 from hyperloom.judge.workers import Workers
 from hyperloom.patches.diff import Patched, PatchError, apply_diff
-from hyperloom.records.judging import Attempt, BaseCase, Baseline, CaseResult, Recording, Variant, Verdict
+from hyperloom.records.judging import (
+    Attempt,
+    BaseCase,
+    Baseline,
+    CaseResult,
+    Look,
+    Recording,
+    Variant,
+    Verdict,
+)
 from hyperloom.runtime.requests import Compile, Compiled, Measure, Measured, Overlay, Resources, Trial
 from hyperloom.settings import Settings
 
@@ -62,7 +70,7 @@ class Judge:
     def vet(self, variant: Variant, objection: str | None = None) -> Attempt:
         """A closer look, for free-form code: every case, and all but the held-back inputs. Thread-safe."""
 
-        def look(files: list[Patched]) -> dict[str, Any]:
+        def look(files: list[Patched]) -> Look:
             if objection:
                 raise PatchError(objection)
             if not self._workers.measured:
@@ -75,7 +83,7 @@ class Judge:
                 timed = [self._time(worker, each, ({}, overlay), THOROUGH).samples_us for each in cases]
             ratio = speedup([each.case.calls for each in cases], *zip(*timed, strict=True)).estimate
             times = tuple(typical(samples) for _, samples in timed)
-            return {"outcome": "timed", "speedup": ratio, "rank": ratio, "times_us": times}
+            return Look(outcome="timed", speedup=ratio, rank=ratio, times_us=times)
 
         return self._attempt(variant, None, look)
 
@@ -88,7 +96,7 @@ class Judge:
             files = apply_diff(variant.diff, variant.root)
             resources = self._compile(overlay_of(files), self.baseline.cases)
             if not self._workers.measured:
-                return self._unmeasured(files, resources[0])
+                return self._unmeasured(files, next(iter(resources), ()))
             return self._measured(
                 overlay_of(files), overlay_of(apply_diff(rival.diff, rival.root)) if rival else {}
             )
@@ -102,31 +110,28 @@ class Judge:
         except (UnfitError, WorkerError, PatchError) as error:
             return Verdict(decision="failed", detail=f"The variant failed: {error}")
 
-    def _attempt(
-        self, variant: Variant, manner: object, look: Callable[[list[Patched]], dict[str, Any]]
-    ) -> Attempt:
+    def _attempt(self, variant: Variant, manner: object, look: Callable[[list[Patched]], Look]) -> Attempt:
         """`manner` is None for a vetting."""
         question = self.journal.question(variant, manner)
         if known := self.journal.recall(question):
             return known
         patch = self.journal.begin(variant)
-        found: dict[str, Any]
         try:
             found = self._workers.surviving(lambda: look(apply_diff(variant.diff, variant.root)))
         except WrongError as error:
-            found = {"outcome": "wrong", "detail": str(error)}
+            found = Look(outcome="wrong", detail=str(error))
         except (UnfitError, UnprovedError) as error:
-            found = {"outcome": "dropped", "detail": str(error)}
+            found = Look(outcome="dropped", detail=str(error))
         except (WorkerError, PatchError) as error:
-            found = {"outcome": "failed", "detail": str(error)}
-        attempt = Attempt(backend=variant.backend, summary=variant.summary, patch=patch, **found)
+            found = Look(outcome="failed", detail=str(error))
+        attempt = Attempt(backend=variant.backend, summary=variant.summary, patch=patch, **dict(found))
         self.journal.finish(question, attempt, manner is None)
         self._on_attempt(attempt)
         return attempt
 
     def _screen(
         self, files: list[Patched], cases: Sequence[BaseCase], thorough: bool, to_beat: float
-    ) -> dict[str, Any]:
+    ) -> Look:
         overlay = overlay_of(files)
         resources = self._compile(overlay, cases, is_hasty=not thorough and self._workers.measured)
         if self._workers.measured:
@@ -142,14 +147,14 @@ class Judge:
                     ).estimate
                     if ratio < HOPELESS * to_beat:
                         break
-            return {"outcome": "timed", "speedup": ratio, "rank": ratio}
+            return Look(outcome="timed", speedup=ratio, rank=ratio)
         rank = sum(promise(each, self._workers.target) for each in resources) / len(resources)
         detail = needs(resources[0])
         if not thorough:
-            return {"outcome": "compiled", "detail": detail, "rank": rank}
+            return Look(outcome="compiled", detail=detail, rank=rank)
         if reason := self._interpret(files, cases):
-            return {"outcome": "compiled", "detail": f"{detail}; not checked: {reason}", "rank": rank}
-        return {"outcome": "checked", "detail": detail, "rank": rank}
+            return Look(outcome="compiled", detail=f"{detail}; not checked: {reason}", rank=rank)
+        return Look(outcome="checked", detail=detail, rank=rank)
 
     def _compile(
         self, overlay: Overlay, cases: Sequence[BaseCase], is_hasty: bool = False
@@ -230,12 +235,12 @@ class Judge:
         }
         self._save("samples.json", json.dumps(samples))
         verdict = decide(evidence, self._settings.noise_floor)
+        warnings = sorted(examiner.waived)
         if (stalled := max(each.stalled for each in timed)) > STALLED:
-            warning = (
+            warnings.append(
                 f"Something else was using the GPU: it took {stalled:.0%} of the time during a measurement."
             )
-            return verdict.model_copy(update={"warnings": (warning,)})
-        return verdict
+        return verdict.model_copy(update={"warnings": tuple(warnings)})
 
     def _unmeasured(self, files: list[Patched], resources: Sequence[Resources]) -> Verdict:
         reason, first = self._interpret(files, self.baseline.cases), self.baseline.cases[0]

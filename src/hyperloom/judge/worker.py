@@ -1,14 +1,13 @@
 """One worker process, restarted whenever it hangs or dies."""
 
 import abc
-import errno
 import json
-import os
 import socket
 import time
 from pathlib import Path
 from typing import TypeVar
 
+from hyperloom.errors import StoppedError, is_disk_full
 from hyperloom.runtime import wire
 from hyperloom.runtime.requests import Setup
 from hyperloom.workload.process import last_output
@@ -16,6 +15,7 @@ from hyperloom.workload.python import environment, only_gpu, without_secrets
 from hyperloom.workload.supervised import Supervised
 
 START_LIMIT_S = 600
+NO_START = "StartError"
 T = TypeVar("T")
 
 
@@ -42,8 +42,8 @@ class Worker(abc.ABC):
     def ask(self, request: object, answer: type[T], limit_s: float) -> T:
         reply = json.loads(self.exchange(wire.dumps([type(request).__name__, request]), limit_s))
         if "error" in reply:
-            if os.strerror(errno.ENOSPC) in reply["error"]:  # That is no fault of the variant's.
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if is_disk_full(reply["error"]):
+                raise StoppedError(f"a worker's disk is full ({reply['error']})")
             raise WorkerError(reply["error"], reply["kind"])
         self.last_duration_s = reply["duration_s"]
         return wire.build(answer, reply["answer"])
@@ -94,7 +94,7 @@ class LocalWorker(Worker):
             self._send(wire.dumps(setup), START_LIMIT_S)
         except WorkerError as error:
             cause = " ".join(last_output(self._log)[-1:]) or error
-            raise WorkerError(f"the worker did not start: {cause}") from None
+            raise WorkerError(f"the worker did not start: {cause}", NO_START) from None
 
     def exchange(self, request: str, limit_s: float) -> str:
         self.start()

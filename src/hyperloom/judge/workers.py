@@ -1,23 +1,26 @@
 """The worker processes that a run's kernels share, on this machine or on several."""
 
+import contextlib
 import dataclasses
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
 from hyperloom.errors import StoppedError
 from hyperloom.judge.stations import Mode, Station, compilers_for
-from hyperloom.judge.worker import LocalWorker, LostError, Worker
+from hyperloom.judge.worker import START_LIMIT_S, LocalWorker, LostError, Worker, WorkerError
 from hyperloom.records.run import Conditions
-from hyperloom.runtime.requests import Setup
-from hyperloom.runtime.wire import Host
+from hyperloom.runtime.requests import AskRoom, Room, Setup
+from hyperloom.runtime.wire import Gpu, Host
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 
+LEAST_FREE = 0.5
 T = TypeVar("T")
 
 
@@ -95,14 +98,33 @@ class Workers:
             return getattr(self._thread, "station", None) or idlest
 
     def _local(self, conditions: Conditions, settings: Settings, folder: RunFolder) -> Station:
-        gpus = conditions.gpus
+        def worker_on(mode: Mode, index: int | None) -> Worker:
+            setup, log = dataclasses.replace(self.setup, mode=mode), folder.logs / f"worker-{mode}.log"
+            return LocalWorker(setup, log, settings.worker_memory_mb << 20, index)
 
         def new_worker(mode: Mode, gpu: int) -> Worker:
-            setup, log = dataclasses.replace(self.setup, mode=mode), folder.logs / f"worker-{mode}.log"
-            return LocalWorker(
-                setup, log, settings.worker_memory_mb << 20, gpus[gpu].index if mode == "gpu" else None
-            )
+            return worker_on(mode, gpus[gpu].index if mode == "gpu" else None)
 
+        gpus = free_gpus(conditions.gpus, lambda gpu: worker_on("gpu", gpu.index), self.warnings)
         width = compilers_for(len(os.sched_getaffinity(0)), len(gpus))
         mode: Mode = "gpu" if self.measured else "interpret"
         return Station("here", new_worker, width, mode, [each.uuid for each in gpus] or [None])
+
+
+def free_gpus(gpus: Sequence[Gpu], new_worker: Callable[[Gpu], Worker], warnings: list[str]) -> Sequence[Gpu]:
+    """On a shared node, one that someone's server fills would fail every variant that was sent to it."""
+
+    def free_share(gpu: Gpu) -> float:
+        with contextlib.suppress(WorkerError), contextlib.closing(new_worker(gpu)) as worker:
+            return worker.ask(AskRoom(), Room, START_LIMIT_S).free_share
+        return 0
+
+    if len(gpus) < 2:
+        return gpus
+    with ThreadPoolExecutor(len(gpus)) as pool:
+        shares = dict(zip(gpus, pool.map(free_share, gpus), strict=True))
+    free = [gpu for gpu in gpus if shares[gpu] >= LEAST_FREE] or [max(gpus, key=shares.__getitem__)]
+    warnings += [
+        f"GPU {gpu.index} was left out: it is in use, or does not work." for gpu in gpus if gpu not in free
+    ]
+    return free

@@ -1,7 +1,7 @@
 """One backend's turn at one launcher. Its finalist has to beat what the backends before it left."""
 
 import contextlib
-import errno
+import dataclasses
 import time
 import traceback
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from hyperloom.agents.kernel.backends.backend import UNGUARDED, Proposal, Task
 from hyperloom.agents.kernel.backends.bundle.bundle import Bundle
 from hyperloom.agents.kernel.backends.registry import Backend
-from hyperloom.errors import StoppedError
+from hyperloom.errors import StoppedError, is_disk_full
 from hyperloom.orchestrator.branch import Confirmation, adopt, announce, confirm
 from hyperloom.orchestrator.conclusion import fate
 from hyperloom.orchestrator.facilities import Facilities
@@ -59,10 +59,7 @@ class Contests:
             bundle.restore()
             proposal = backend.generate(bundle)
         except Exception as error:  # Whatever it is, the other backends' results must survive it.
-            if isinstance(error, StoppedError) or getattr(error, "errno", None) in (
-                errno.ENOSPC,
-                errno.EDQUOT,
-            ):
+            if isinstance(error, StoppedError) or is_disk_full(error):
                 raise
             log = facilities.save(lead, f"{backend.name}/traceback.log", traceback.format_exc())
             proposal = Proposal(finalist=None, fault=f"{type(error).__name__}: {error} ({log})")
@@ -137,7 +134,7 @@ class Contests:
             facilities.save(members[0], "attempts/refused.patch", finalist.diff)
             found = [confirm(facilities, each, proposal.fallback) for each in members]
         if incumbent := _incumbent(members):
-            if loss := self._loss(members[0], found, incumbent[0]):
+            if loss := self._loss(members, found, incumbent[0]):
                 notes.append(f"Its finalist does not replace the patch from {incumbent[0].backend}. {loss}")
                 return list(members)
         elif not _tells_more(_decisive(found), members[0]):
@@ -146,12 +143,16 @@ class Contests:
         notes += [UNGUARDED] * (
             self.backends[contest.turn].writes_code and _decisive(found).decision in OFFERED
         )
-        return [adopt(facilities, *pair) for pair in zip(members, found, strict=True)]
+        return [adopt(facilities, *pair) for pair in zip(members, _with_one_fate(found), strict=True)]
 
-    def _loss(self, lead: Branch, found: Sequence[Confirmation], incumbent: Variant) -> str | None:
+    def _loss(
+        self, members: Sequence[Branch], found: Sequence[Confirmation], incumbent: Variant
+    ) -> str | None:
         verdict = _decisive(found)
         if verdict.decision == "keep":
-            duel = confirm(self.facilities, lead, found[0].finalist, incumbent).verdict
+            duel = _decisive(
+                [confirm(self.facilities, each, found[0].finalist, incumbent) for each in members]
+            )
             ratio = f" at {duel.speedup.estimate:.3f}x" if duel.speedup else ""
             return None if duel.decision == "keep" else f"Against that patch it is {duel.decision}{ratio}."
         return None if verdict.decision == "unmeasured" and verdict.checked else verdict.detail
@@ -160,6 +161,18 @@ class Contests:
 def _decisive(found: Sequence[Confirmation]) -> Verdict:
     verdicts = [each.verdict for each in found if not each.verdict.untouched] or [found[0].verdict]
     return next(each for each in verdicts if each.decision == fate([each.decision for each in verdicts]))
+
+
+def _with_one_fate(found: Sequence[Confirmation]) -> list[Confirmation]:
+    """A patch that one kernel refuses is offered by none, even once a later backend takes that kernel."""
+    verdict = _decisive(found)
+    shared = Verdict(decision=verdict.decision, detail=f"On another kernel of its launcher: {verdict.detail}")
+    return [
+        dataclasses.replace(each, verdict=shared)
+        if each.verdict.decision in OFFERED and verdict.decision not in OFFERED
+        else each
+        for each in found
+    ]
 
 
 def _tells_more(verdict: Verdict, branch: Branch) -> bool:

@@ -53,13 +53,17 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
     }
     running = {path for kernel in known.values() for path in _files(kernel)}
     chosen: dict[int, str] = {}
-    variants, warnings = {}, []
+    variants, distinct, warnings = {}, dict[tuple[str, Path], Variant](), []
     for patch in given:
         try:
             diff, root = place(patch.diff, [*roots, Path.cwd()], running)
             touched = {file.path for file in apply_diff(diff, root)}
         except (PatchError, OSError) as error:
             raise InputError(f"cannot apply {patch.name}: {error}") from None
+        # A joint patch is stored once for each of its kernels, and must still have one fate.
+        variant = distinct.setdefault(
+            (diff, root), Variant(backend="given", summary=patch.name, diff=diff, root=root)
+        )
         warnings += [
             f"{path} is not Python, C++ or JSON, so its change was not judged."
             for path in sorted(touched)
@@ -84,7 +88,7 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
             is_affected = function == patch.function if patch.function else is_near
             if is_affected and function not in chosen.values() and len(chosen) < MOST_KERNELS:
                 chosen[position] = function
-                variants[position] = Variant(backend="given", summary=patch.name, diff=diff, root=root)
+                variants[position] = variant
         if patch.function and patch.function not in chosen.values():
             warnings.append(f"The workload did not launch {patch.function}, so {patch.name} was not judged.")
     reason = (

@@ -35,9 +35,15 @@ def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[
     _require_valid(request, settings)
     backends, supplied = _prepare(request, settings)
     begun = Begun(cwd=Path.cwd(), request=request, settings=settings, workload=_workload(request, settings))
+    try:
+        stored = begun.model_dump_json(indent=2, ensure_ascii=True)
+    except ValueError:
+        raise InputError(
+            "the command, an option or the working folder has bytes that are not UTF-8"
+        ) from None
     folder = RunFolder.create(settings.runs_dir)
     with folder.held(), _stopping(folder, progress):
-        folder.write(FILE, begun.model_dump_json(indent=2, ensure_ascii=True))
+        folder.write(FILE, stored)
         return _carry_on(begun, backends, supplied, folder, progress), folder
 
 
@@ -106,6 +112,8 @@ def _require_valid(request: Request, settings: Settings) -> None:
         raise InputError(
             "nothing to run: give --model NAME, a command after --, --analysis FILE or --trace FILE"
         )
+    if (settings.accuracy or settings.metric) and not settings.validation_pairs:
+        raise InputError("--metric and --accuracy need --validate with 2 pairs or more")
     if settings.accuracy:
         require_program(settings.accuracy, request.cwd or Path.cwd(), "the accuracy command")
     for root in (*settings.source_roots, *(each.root for each in settings.builds)):

@@ -9,7 +9,7 @@ from hyperloom.agents.kernel.library_sources import texts_of
 from hyperloom.patches.diff import Patched, apply_diff, read_text
 from hyperloom.records.judging import Recording, Variant
 from hyperloom.runtime.native.includes import is_cpp
-from hyperloom.runtime.slices import Statement, outline
+from hyperloom.runtime.slices import Statement, outline, outside_the_outline
 from hyperloom.runtime.wire import Definition
 
 
@@ -20,7 +20,12 @@ def unreached(variant: Variant, recordings: Sequence[Recording]) -> list[str]:
     for file in (each for each in files if each.path.exists()):
         old, new = _statements(read_text(file.path), file.path), _statements(file.text, file.path)
         changed = [each for text, each in old.items() if text not in new]
-        changed += [each for text, each in new.items() if text not in old and not each.binds]
+        bound = {name for each in old.values() for name in each.binds}
+        changed += [
+            each for text, each in new.items() if text not in old and (not each.binds or each.binds & bound)
+        ]
+        if _main_block(read_text(file.path)) != _main_block(file.text):
+            found.append(f"the `__main__` block or a star import of {file.path.name}")
         found += [
             f"`{min(each.binds)}` in {file.path.name}"
             if each.binds
@@ -87,6 +92,13 @@ def _statements(text: str, path: Path) -> dict[str, Statement]:
     except SyntaxError:  # The judge reports that.
         return {}
     return {ast.dump(each.node): each for each in statements if not _is_docstring(each.node)}
+
+
+def _main_block(text: str) -> list[str]:
+    try:
+        return outside_the_outline(text)
+    except SyntaxError:
+        return []
 
 
 def _is_docstring(node: ast.stmt) -> bool:

@@ -1,7 +1,7 @@
 """The steps of a run before and after the kernels' branches."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from hyperloom.agents.kernel.backends.programs import handoff
@@ -118,55 +118,66 @@ class Stages:
         return validated
 
     def report(self, state: RunState) -> Run:
-        triaged, validated = state["triage"], state["validated"]
-        finished = {branch.position: branch for branch in state["branches"]}
-        offered = {name for each in candidates(state["branches"], triaged.kernels) for name in each.kernels}
-        warnings = [*triaged.warnings, *state["selection"].warnings, *state["capture"].warnings]
-        warnings += self.further_warnings()
-        if changed := state["capture"].changed_source():
-            warnings.append(f"{changed} changed during the run, so its results may not hold; verify them.")
-        kernels: list[Dispatched | Skipped] = []
-        for position, kernel in enumerate(triaged.kernels):
-            branch = finished.get(position)
-            if not branch or not branch.verdict:
-                kernels.append(self._skipped(kernel, position, state))
-            elif self.given and branch.verdict.untouched:
-                kernels.append(
-                    Skipped(
-                        **dict(kernel),
-                        skipped="the patch changes nothing that its recorded calls run on the device",
-                    )
-                )
-            else:
-                verdict = validated.dropped.get(branch.function, branch.verdict)
-                is_offered = branch.function in offered - validated.dropped.keys()
-                kernels.append(dispatched(kernel, branch, verdict, is_offered, self.folder))
-                warnings += verdict.warnings
-        judged = [kernel for kernel in kernels if isinstance(kernel, Dispatched)]
-        variants = dict.fromkeys(state["selection"].variants.values())
-        beyond = [part for each in variants for part in unjudged(each, state["branches"])]
-        warnings += [
-            f"The patch changes {part}, which no recorded call runs, so that is not proved."
-            for part in beyond
+        triaged, captured = state["triage"], state["capture"]
+        warnings = [
+            *triaged.warnings,
+            *state["selection"].warnings,
+            *captured.warnings,
+            *self.further_warnings(),
         ]
-        is_unproved = beyond or any(
-            each.function and each.function not in state["selection"].chosen.values() for each in self.given
-        )
-        decisions: list[Decision] = [each.decision for each in judged]
+        if changed := captured.changed_source():
+            warnings.append(f"{changed} changed during the run, so its results may not hold; verify them.")
+        warnings += [
+            warning for each in state["branches"] if each.verdict for warning in each.verdict.warnings
+        ]
+        kernels = tuple(self._kernels(state))
+        judged = [kernel for kernel in kernels if isinstance(kernel, Dispatched)]
         run = Run(
             id=self.folder.id,
             conditions=self.workload.conditions if self.workload else None,
             noise_floor=self.settings.noise_floor,
             duration_s=round(time.monotonic() - self.started, 1),
-            decision=fate([*decisions, "inconclusive"] if is_unproved else decisions) if self.given else None,
+            decision=self._decision_on_given(state, judged, warnings) if self.given else None,
             speedup=combined_speedup(judged) if self.given else None,
-            validation=validated.validation,
+            validation=state["validated"].validation,
             handoff=self._hand_off(triaged),
             warnings=tuple(dict.fromkeys(warnings)),
-            kernels=tuple(kernels),
+            kernels=kernels,
         )
         self.folder.write("run.json", run.model_dump_json(indent=2, ensure_ascii=True) + "\n")
         return run
+
+    def _kernels(self, state: RunState) -> Iterator[Dispatched | Skipped]:
+        kernels, dropped = state["triage"].kernels, state["validated"].dropped
+        finished = {branch.position: branch for branch in state["branches"]}
+        offered = {
+            name for each in candidates(state["branches"], kernels) for name in each.kernels
+        } - dropped.keys()
+        for position, kernel in enumerate(kernels):
+            branch = finished.get(position)
+            if not branch or not branch.verdict:
+                yield self._skipped(kernel, position, state)
+            elif self.given and branch.verdict.untouched:
+                yield Skipped(
+                    **dict(kernel),
+                    skipped="the patch changes nothing that its recorded calls run on the device",
+                )
+            else:
+                verdict = dropped.get(branch.function, branch.verdict)
+                yield dispatched(kernel, branch, verdict, branch.function in offered, self.folder)
+
+    def _decision_on_given(self, state: RunState, judged: list[Dispatched], warnings: list[str]) -> Decision:
+        selection = state["selection"]
+        variants = dict.fromkeys(selection.variants.values())
+        beyond = [part for each in variants for part in unjudged(each, state["branches"])]
+        warnings += [
+            f"The patch changes {part}, which no recorded call runs, so that is not proved."
+            for part in beyond
+        ]
+        decisions: list[Decision] = [each.decision for each in judged]
+        if beyond or any(each.function not in (None, *selection.chosen.values()) for each in self.given):
+            decisions.append("inconclusive")
+        return fate(decisions)
 
     def _hand_off(self, triaged: Triage) -> str | None:
         if not self.settings.geak_handoff:

@@ -64,10 +64,9 @@ class Variant(Record):
     """The folder that the diff's paths start from."""
 
 
-class Attempt(Record):
-    backend: str
-    summary: str
-    patch: str
+class Look(Record):
+    """What the judge saw of a variant during a search."""
+
     outcome: Literal["timed", "checked", "compiled", "dropped", "wrong", "failed"]
     detail: str = ""
     speedup: float | None = None
@@ -76,6 +75,12 @@ class Attempt(Record):
     """Higher is more promising; None for an attempt that cannot be used."""
     times_us: tuple[float, ...] = Field(default=(), exclude=True)
     """On each of the baseline's cases, for the backend that made it."""
+
+
+class Attempt(Look):
+    backend: str
+    summary: str
+    patch: str
 
 
 class Interval(Record):

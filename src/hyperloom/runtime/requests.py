@@ -109,6 +109,17 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class AskRoom:
+    """Whether the GPU is free to use."""
+
+
+@dataclass(frozen=True)
+class Room:
+    free_share: float
+    """Of its memory."""
+
+
+@dataclass(frozen=True)
 class MeasureCopy:
     size: int
 

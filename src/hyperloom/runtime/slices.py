@@ -79,6 +79,15 @@ def outline(text: str, filename: str) -> Outline:
     return Outline(tuple(statements), tuple(stars), lazy_annotations)
 
 
+def outside_the_outline(text: str) -> list[str]:
+    return [
+        ast.dump(node)
+        for node in ast.parse(text.removeprefix("\ufeff")).body
+        if (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test))
+        or (isinstance(node, ast.ImportFrom) and node.names[0].name == "*")
+    ]
+
+
 def _in_own_scope(node: ast.AST) -> Iterator[ast.AST]:
     yield node
     if not isinstance(node, SCOPES + COMPREHENSIONS):

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -16,13 +16,6 @@ HEAD_START_CYCLES = 2_000_000
 
 class CaptureError(Exception):
     """Leaves the stream and the allocator in mid-capture, so the process must end."""
-
-
-class Timer(Protocol):
-    def call(self, arm: int) -> Any:
-        """Times one call, and returns its result."""
-
-    def times_us(self) -> list[float]: ...
 
 
 class Flusher:

@@ -51,6 +51,9 @@ class Worker:
     def answer(self, request: Any) -> Any:
         if isinstance(request, requests.MeasureCopy):
             return self._copy(request.size)
+        if isinstance(request, requests.AskRoom):
+            free, total = torch.cuda.mem_get_info()
+            return requests.Room(free / total)
         entry = request.case.launch.entry
         if entry and isinstance(request, requests.Compile) and self._setup.mode == "compile":
             return self._build(entry.library, request)

@@ -17,6 +17,8 @@ STAMPING = """
 __asm__(".ident \\"{stamp}\\"");
 #endif
 """
+LARGEST_COPY = 1 << 30
+"""A larger file is data, such as weights, and gets a link."""
 FRAGMENTS = (".inc", ".inl")
 """These may be included in mid-expression, so the files that include them carry their stamp."""
 
@@ -60,13 +62,19 @@ class Mirror:
             if not self.of(path).is_symlink():
                 os.utime(self.of(path))
 
-    def _copy(self, tree: Path) -> None:
-        for file in files_under(tree):
-            copy = self.of(file)
+    def _copy(self, folder: Path, above: tuple[Path, ...] = ()) -> None:
+        """A linked folder is copied too, or the build would write through the link."""
+        above = (*above, folder.resolve())
+        for file in files_under(folder):
+            copy, target = self.of(file), file.resolve()
             copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.unlink(missing_ok=True)
-            if file.is_file():
+            if copy.is_symlink() or copy.is_file():
+                copy.unlink()
+            if file.is_file() and file.stat().st_size <= LARGEST_COPY:
                 shutil.copy2(file, copy)
-            elif file.is_symlink():
-                target = file.resolve()
-                copy.symlink_to(self.of(target) if target.is_relative_to(tree) else target)
+            elif file.is_file():
+                copy.symlink_to(target)
+            elif file.is_symlink() and target.is_relative_to(above[0]):
+                copy.symlink_to(self.of(target))
+            elif target.is_dir() and not any(each.is_relative_to(target) for each in above):
+                self._copy(file, above)

@@ -72,7 +72,7 @@ class Bundle:
     def restore(self) -> None:
         """Takes up the drafts from before an interruption."""
         for entry in self.judge.journal.entries:
-            if entry.is_vetted and entry.attempt.backend == self.backend:
+            if entry.is_vetted and entry.is_final and entry.attempt.backend == self.backend:
                 self._keep(Draft(self.sources.texts_of(self.run.read(entry.attempt.patch)), entry.whole))
 
     def time_left(self) -> float:

@@ -5,7 +5,7 @@ import contextlib
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from hyperloom.runtime.slices import Statement, outline
+from hyperloom.runtime.slices import Statement, outline, outside_the_outline
 
 ALWAYS_IMPORTABLE = frozenset({"torch", "triton", *sys.stdlib_module_names})
 Import = ast.Import | ast.ImportFrom
@@ -39,7 +39,7 @@ def objections(
     except (ValueError, RecursionError, MemoryError) as error:
         yield f"{file} is no Python: {error}"
         return
-    if _outside_the_outline(before) != _outside_the_outline(after):
+    if outside_the_outline(before) != outside_the_outline(after):
         yield f"it changes the `__main__` block or a star import of {file}"
     old, new = (_by_code(outline(text, file).statements) for text in (before, after))
     inside = _by_code(within)
@@ -100,15 +100,6 @@ def _by_code(statements: Iterable[Statement]) -> dict[str, Statement]:
         for each in statements
         if not (isinstance(each.node, ast.Expr) and isinstance(each.node.value, ast.Constant))
     }
-
-
-def _outside_the_outline(text: str) -> list[str]:
-    return [
-        ast.dump(node)
-        for node in ast.parse(text.removeprefix("\ufeff")).body
-        if (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test))
-        or (isinstance(node, ast.ImportFrom) and node.names[0].name == "*")
-    ]
 
 
 def _packages(statements: Iterable[Statement]) -> set[str]:

@@ -15,6 +15,7 @@ from hyperloom.agents.kernel.backends.bundle.bundle import Bundle
 from hyperloom.agents.kernel.backends.programs.desk import serving
 from hyperloom.agents.kernel.backends.programs.git import GitError, create, git
 from hyperloom.endpoint import NO_KEY
+from hyperloom.errors import is_disk_full
 from hyperloom.patches.diff import read_text
 from hyperloom.workload.process import last_output
 from hyperloom.workload.python import SECRET
@@ -143,6 +144,8 @@ class Workspace:
         try:
             yield
         except (GitError, OSError, UnicodeDecodeError) as error:
+            if is_disk_full(error):
+                raise
             self.notes.append(f"Could not take {what}: {getattr(error, 'strerror', None) or error}.")
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from hyperloom.agents.kernel.backends.backend import UNGUARDED, Proposal, Screen, Task
@@ -13,73 +14,88 @@ from hyperloom.agents.kernel.backends.tune.search import neighbours
 from hyperloom.agents.kernel.library_sources import texts_of
 from hyperloom.patches.diff import make_diff, patch_root
 from hyperloom.records.judging import Attempt, Variant
+from hyperloom.runtime.wire import Library
 
 FINALISTS = 3
 
 
 def tune_cpp(task: Task, screen: Screen) -> Proposal:
-    cases, launch = task.baseline.cases, task.baseline.cases[0].case.launch
+    launch = task.baseline.cases[0].case.launch
     assert launch.entry
     root, texts = patch_root(Path(launch.kernel.path), task.source_roots), texts_of(launch)
-    settings = [
-        each
-        for each in settings_of(texts, launch.kernel.path, launch.kernel.function)
-        if Path(each.place[0]).is_relative_to(root)
-    ]
+    found = settings_of(texts, launch.kernel.path, launch.kernel.function)
+    settings = [each for each in found if Path(each.place[0]).is_relative_to(root)]
     if not settings:
-        return Proposal(
-            finalist=None, notes=("It has no size constant of its own, launch bounds or loop to tune.",)
-        )
-    knobs = tuple(each.knob for each in settings)
-    group = Group((), cases, knobs, tuple((each.knob.name, each.shipped) for each in settings))
-    notes = [f"Knobs: {', '.join(knob.name for knob in knobs)}."]
-
-    def attempt(config: Config, thorough: bool = False) -> Attempt:
-        if (
-            not thorough and time.monotonic() > task.budget.deadline
-        ):  # It has waited for the tree's one mirror.
-            return Attempt(backend="tune", summary="", patch="", outcome="failed")
-        return screen(_variant(config, settings, texts, root), cases, thorough=thorough)
-
-    if task.baseline.method is None:
-        finalist = None
-        for config in neighbours(group.shipped, knobs):
-            if time.monotonic() > task.budget.deadline:
-                break
-            # What nothing has checked is offered only if it cannot change a result.
-            is_safe = all(each.keeps_results for each, _ in _changed(config, settings))
-            if is_safe or not launch.entry.library.has_device_code:
-                found = attempt(config, thorough=True)
-                if found.outcome == "checked" or (is_safe and found.outcome == "compiled"):
-                    finalist = config
-                    break
-    else:
-        search = group.search(tuple)
-        with ThreadPoolExecutor(1 if launch.entry.library.tree else task.budget.width) as pool:
-            if not explore(search, attempt, task.budget, group.recoverable, pool):
-                notes.append("The budget ran out before the search ended; a larger --budget may find more.")
-        ranks = {config: attempt(config, thorough=True).rank for config in search.leaders[:FINALISTS]}
-        finalist = max(
-            (each for each in ranks if ranks[each]), key=lambda each: ranks[each] or 0, default=None
-        )
-    if finalist is None:
-        return Proposal(finalist=None, notes=notes)
-    return Proposal(finalist=_variant(finalist, settings, texts, root), notes=(*notes, UNGUARDED))
-
-
-def _changed(config: Config, settings: Sequence[Setting]) -> list[tuple[Setting, int]]:
-    return [(each, value) for each, (_, value) in zip(settings, config, strict=True) if value != each.shipped]
-
-
-def _variant(config: Config, settings: Sequence[Setting], texts: Mapping[str, str], root: Path) -> Variant:
-    changed, edited = _changed(config, settings), dict[str, str]()
-    for setting, value in sorted(changed, key=lambda pair: pair[0].place, reverse=True):
-        path, start, end = setting.place
-        text = edited.get(path, texts[path])
-        edited[path] = text[:start] + setting.spelling.format(value) + text[end:]
-    return Variant(
-        backend="tune",
-        summary=", ".join(f"{setting.knob.name}={value}" for setting, value in changed),
-        diff="".join(make_diff(root, Path(path), texts[path], text) for path, text in sorted(edited.items())),
-        root=root,
+        return Proposal(finalist=None, notes=("It has no size constant of its own, launch bounds or loop.",))
+    tuner = CppTuner(task, screen, launch.entry.library, settings, texts, root)
+    best, is_complete = tuner.untimed() if task.baseline.method is None else tuner.timed()
+    notes = [f"Knobs: {', '.join(each.knob.name for each in settings)}."]
+    notes += ["The budget ran out before the search ended; a larger --budget may find more."] * (
+        not is_complete
     )
+    return Proposal(finalist=tuner.variant(best) if best else None, notes=notes + [UNGUARDED] * bool(best))
+
+
+@dataclass(frozen=True)
+class CppTuner:
+    task: Task
+    screen: Screen
+    library: Library
+    settings: Sequence[Setting]
+    texts: Mapping[str, str]
+    root: Path
+
+    def timed(self) -> tuple[Config | None, bool]:
+        """The best config, and whether the search reached its end."""
+        group, budget = self._group, self.task.budget
+
+        def attempt(config: Config) -> Attempt:
+            if self._is_late:  # It has been waiting for the tree's one mirror.
+                return Attempt(backend="tune", summary="", patch="", outcome="failed")
+            return self.screen(self.variant(config), group.cases)
+
+        search = group.search(tuple)
+        with ThreadPoolExecutor(1 if self.library.tree else budget.width) as pool:
+            is_complete = explore(search, attempt, budget, group.recoverable, pool)
+        ranks = {
+            config: rank for config in search.leaders[:FINALISTS] if (rank := self._examine(config).rank)
+        }
+        return max(ranks, key=ranks.__getitem__, default=None), is_complete
+
+    def untimed(self) -> tuple[Config | None, bool]:
+        """One move. What nothing has checked is offered only if it cannot change a result."""
+        for config in neighbours(self._group.shipped, self._group.knobs):
+            if self._is_late:
+                return None, False
+            is_safe = all(each.keeps_results for each, _ in self._changed(config))
+            if is_safe or not self.library.has_device_code:
+                outcome = self._examine(config).outcome
+                if outcome == "checked" or (is_safe and outcome == "compiled"):
+                    return config, True
+        return None, True
+
+    def variant(self, config: Config) -> Variant:
+        changed, edited = self._changed(config), dict[str, str]()
+        for setting, value in sorted(changed, key=lambda pair: pair[0].place, reverse=True):
+            path, start, end = setting.place
+            text = edited.get(path, self.texts[path])
+            edited[path] = text[:start] + setting.spelling.format(value) + text[end:]
+        diffs = (make_diff(self.root, Path(path), self.texts[path], edited[path]) for path in sorted(edited))
+        summary = ", ".join(f"{setting.knob.name}={value}" for setting, value in changed)
+        return Variant(backend="tune", summary=summary, diff="".join(diffs), root=self.root)
+
+    @property
+    def _group(self) -> Group:
+        shipped = tuple((each.knob.name, each.shipped) for each in self.settings)
+        return Group((), self.task.baseline.cases, tuple(each.knob for each in self.settings), shipped)
+
+    @property
+    def _is_late(self) -> bool:
+        return time.monotonic() > self.task.budget.deadline
+
+    def _examine(self, config: Config) -> Attempt:
+        return self.screen(self.variant(config), self.task.baseline.cases, thorough=True)
+
+    def _changed(self, config: Config) -> list[tuple[Setting, int]]:
+        pairs = zip(self.settings, config, strict=True)
+        return [(each, value) for each, (_, value) in pairs if value != each.shipped]
