@@ -126,7 +126,7 @@ def test_a_file_for_all_widths_is_copied_and_not_changed(recorded):
 @pytest.mark.parametrize(
     ("call", "search", "reason"),
     [
-        (("nearest",), {"winner": "FOLD_0"}, "needs the rewrite FOLD_0"),
+        (("nearest",), {"winner": "BYPASS_L1"}, "needs the rewrite BYPASS_L1"),
         (("nearest",), {"file_speedup": 1.5}, "did not bring the same gain"),
         (("nearest", 40, 24), {"method": None}, "there is no GPU here"),
         (("nearest_or_by_size",), {}, "would also replace the default"),

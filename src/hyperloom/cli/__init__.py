@@ -1,5 +1,7 @@
 """The command line. Commands import their heavy parts when called, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -35,6 +37,8 @@ def hyperloom() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # By default, collections take a third of the imports' time.
+    atexit.register(gc.freeze)
     try:
         app(prog_name="hyperloom")
     except HyperloomError as error:

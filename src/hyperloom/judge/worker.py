@@ -86,7 +86,7 @@ class LocalWorker(Worker):
         self._channel, theirs = socket.socketpair()
         self._reader = self._channel.makefile("rb")
         with theirs:
-            command = [setup.host.python, "-m", "hyperloom.runtime.worker", str(theirs.fileno())]
+            command = [setup.host.python, "-m", "hyperloom.runtime.start_worker", str(theirs.fileno())]
             self._process = Supervised(
                 command, variables, self._log, Path(setup.scratch), [theirs.fileno()], self._memory_bytes
             )

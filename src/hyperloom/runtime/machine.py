@@ -1,6 +1,8 @@
 """Run as a program: prints which torch, Triton and GPU this interpreter has."""
 
+import gc
 import importlib.util
+import os
 import sys
 
 from hyperloom.runtime import wire
@@ -34,4 +36,6 @@ def describe(package: str | None) -> wire.Machine:
 
 
 if __name__ == "__main__":
-    print("\n" + wire.dumps(describe(next(iter(sys.argv[1:]), None))))
+    gc.disable()
+    print("\n" + wire.dumps(describe(next(iter(sys.argv[1:]), None))), flush=True)
+    os._exit(0)  # Taking torch apart would take another second.

@@ -1,5 +1,6 @@
 """Starts in every Python process of a workload, and stays idle until torch or Triton is imported."""
 
+import contextlib
 import importlib.util
 import os
 import sys
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from hyperloom.runtime import overlay, wire
 from hyperloom.runtime.exits import Saver
+from hyperloom.runtime.importing import quickly
 from hyperloom.runtime.native.lender import Lender
 from hyperloom.runtime.native.routes import ROUTES
 
@@ -29,14 +31,14 @@ def install(plan_file: Path) -> None:
     probe = None if plan.task == "run" and plan.execution == "gpu" else Probe(plan, plan_file.parent)
     lender = Lender(plan, probe.watcher if probe else None, on_patched)
     hooks = {name: hook for route in ROUTES.values() for name, hook in route.hooks(lender).items()}
-    sys.meta_path.insert(
-        0, AfterImport(hooks | ({"torch": probe.on_torch, "triton": probe.on_triton} if probe else {}))
-    )
+    hooks |= {"torch": probe.on_torch, "triton": probe.on_triton} if probe else {}
+    sys.meta_path.insert(0, AfterImport(hooks, may_hurry=plan.execution != "gpu"))
 
 
 class AfterImport:
-    def __init__(self, callbacks: dict[str, Callable[[Any], None]]) -> None:
-        self._callbacks = callbacks
+    def __init__(self, callbacks: dict[str, Callable[[Any], None]], may_hurry: bool) -> None:
+        """A workload that is timed keeps its garbage collector as it is."""
+        self._callbacks, self._may_hurry = callbacks, may_hurry
         self._searching = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -51,7 +53,8 @@ class AfterImport:
             execute = spec.loader.exec_module
 
             def execute_then_call(module: ModuleType) -> None:
-                execute(module)
+                with quickly() if name == "torch" and self._may_hurry else contextlib.nullcontext():
+                    execute(module)
                 self._callbacks.pop(name, lambda _: None)(module)
 
             vars(spec.loader)["exec_module"] = execute_then_call

@@ -179,7 +179,3 @@ def main(channel_fd: int) -> None:
             except Exception as error:
                 traceback.print_exc()
                 send(error=_one_line(error), kind=type(error).__name__, fatal=not worker.survives(error))
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]))
