@@ -188,7 +188,9 @@ def test_kernels_that_share_a_launcher_go_together(install, project):
 
 def test_geak_v4_gets_a_hand_off_and_its_patch_is_judged(project):
     program = project.program(PROGRAM)
-    _, folder = project.run("--geak-handoff", "/models/m", "--budget", "0.001", "--", *program)
+    event = {"ph": "X", "cat": "kernel", "name": "scale_kernel", "pid": 0, "tid": 7, "ts": 0, "dur": 9}
+    trace = project.write("trace.json", json.dumps({"traceEvents": [event]}))
+    _, folder = project.run("--geak-handoff", "/models/m", "--trace", trace, "--source-root", ".")
     handoff = json.loads((folder / "geak-v4/handoff.json").read_text())
     assert (handoff["schema_version"], handoff["model_path"], handoff["gpu_type"]) == (
         2,

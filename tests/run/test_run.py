@@ -53,7 +53,9 @@ def test_the_demo_leaves_checked_unmeasured_patches_that_apply(project, tmp_path
 
 def test_a_report_supplies_the_hot_list_and_the_workload_shows_the_source(project):
     report = project.write("analysis.md", REPORT)
-    kernels, _ = project.run("--analysis", report, "--", *project.program("scale(torch.randn(200).cuda())"))
+    kernels, _ = project.run(
+        "--analysis", report, "--validate", "0", "--", *project.program("scale(torch.randn(200).cuda())")
+    )
     scale = kernels["scale_kernel"]
     assert (scale["decision"], scale["calls"], scale["method"]) == ("unmeasured", 12, "observed")
     assert kernels["hipGraphLaunch"]["kind"] == "runtime_api"

@@ -42,9 +42,8 @@ class Worker:
         else:
             pretend_torch(setup.target)
             pretend_triton(setup.target)
-        if setup.mode != "interpret":
-            # Triton hashes itself on first use, which takes a second. Now is before anyone waits for it.
-            getattr(triton.runtime.cache, "triton_key", str)()
+        # Triton would hash all of itself, for a second. This cache is the run's own, and meets no other build.
+        triton.runtime.cache.triton_key = lambda: triton.__version__
         watch(self._witness)
         torch.set_grad_enabled(False)
 
