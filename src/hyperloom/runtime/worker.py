@@ -42,7 +42,7 @@ class Worker:
         else:
             pretend_torch(setup.target)
             pretend_triton(setup.target)
-        # Triton would hash all of itself, for a second. This cache is the run's own, and meets no other build.
+        # Triton hashes all of itself, for a second. This cache is the run's own, and needs no such key.
         triton.runtime.cache.triton_key = lambda: triton.__version__
         watch(self._witness)
         torch.set_grad_enabled(False)
