@@ -42,6 +42,12 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU")
+    if (
+        item.get_closest_marker("slow")
+        and len(os.sched_getaffinity(0)) < 4
+        and not item.config.option.markexpr
+    ):
+        pytest.skip("slow on fewer than 4 cores; `scripts/test -m slow` runs it")
 
 
 @dataclass

@@ -71,6 +71,7 @@ def test_each_route_builds_a_variant_apart_and_runs_it(tree, route):
     assert files_of(tree) == before
 
 
+@pytest.mark.slow
 def test_aiters_wheel_keeps_its_sources_under_aiter_meta(tree):
     shutil.move("csrc", tree.write("aiter_meta/__init__.py", "").parent)
     with record(tree, LOADS["aiter_jit"] + CALL, None, file="aiter_meta/csrc/kernel.cpp") as recorded:
@@ -95,6 +96,7 @@ def test_all_of_a_headers_users_are_rebuilt_and_an_error_names_the_users_line(tr
     assert "`clear_kernel`" in sources.objection({name: text.replace("*out = 0", "*out = 1")})
 
 
+@pytest.mark.slow
 def test_a_build_does_not_write_through_a_linked_folder(tree, tmp_path):
     Path("out").symlink_to(tmp_path)
     (tmp_path / "loop").symlink_to(tmp_path)
@@ -129,6 +131,7 @@ def test_an_operator_is_judged_beside_its_original_and_its_output_is_poisoned(tr
     assert idle.decision == "wrong" and "it is nan" in idle.detail
 
 
+@pytest.mark.slow
 def test_a_run_tunes_validates_applies_and_reverts_and_verify_names_what_it_cannot_prove(tree):
     subprocess.run(MAKE, check=True)
     tree.write("hyperloom.toml", f"[[builds]]\ncommand = {json.dumps(MAKE)}\nlibraries = ['scaling.so']\n")
@@ -150,7 +153,10 @@ def test_a_run_tunes_validates_applies_and_reverts_and_verify_names_what_it_cann
     assert run["decision"] == "inconclusive" and "`clear_kernel` in kernel.cpp" in run["warnings"][-1]
 
 
-@pytest.mark.parametrize(("target", "compilers"), [("MI355X", ("hipcc", *CLANGS[:-1])), ("H100", ("nvcc",))])
+@pytest.mark.parametrize(
+    ("target", "compilers"),
+    [("MI355X", ("hipcc", *CLANGS[:-1])), pytest.param("H100", ("nvcc",), marks=pytest.mark.slow)],
+)
 def test_without_a_gpu_device_code_is_compiled_and_not_checked(project, target, compilers):
     if not any(map(shutil.which, compilers)):
         pytest.skip(f"needs {compilers[0]}" + " or clang 20" * (target == "MI355X"))
