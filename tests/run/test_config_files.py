@@ -277,3 +277,15 @@ def test_a_real_block_fp8_gemm_reads_its_new_file(project, source, file, launche
         subprocess.run(
             ["git", "apply", "--check"], input=proposal.finalist.diff.encode(), cwd=root, check=True
         )
+
+
+def test_a_winner_with_a_rewrite_comes_with_the_best_config_that_has_none(recorded, tmp_path):
+    def screen(variant, cases, thorough=False, to_beat=0):
+        ratio = (2 if "BYPASS_L1" in variant.summary else 1) * (1.5 if "BLOCK_M=32" in variant.summary else 1)
+        return Attempt(backend="tune", summary="", patch="", outcome="timed", speedup=ratio, rank=ratio)
+
+    baseline = Baseline(cases=[BaseCase(case=case_of(recorded, "nearest"), time_us=10)], method="graph")
+    target, tunings = recorded.conditions.target, TuningDatabase.under(tmp_path)
+    proposal = tune(Task(baseline, target, (), 0.02, Budget(math.inf, 1), "", tunings), screen)
+    assert "BYPASS_L1" in proposal.finalist.summary
+    assert "BLOCK_M=32" in proposal.fallback.summary and "BYPASS_L1" not in proposal.fallback.summary
