@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from hyperloom.records.run import Dispatched, Run
 from hyperloom.report.summary import COLUMNS, headline, row, speedup_text
 from hyperloom.store.run_folder import RunFolder
-from hyperloom.text import counted, printable, shorten
+from hyperloom.text import counted, fence_for, printable, shorten
 
 MOST_OTHERS, LONGEST_DIFF = 10, 4000
 
@@ -58,7 +58,7 @@ def _section(kernel: Dispatched, folder: RunFolder) -> Iterator[str]:
         )
     if kernel.patch:
         diff = folder.read(kernel.patch).rstrip("\n")
-        fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", diff))])
+        fence = fence_for(diff)
         yield _text(f"The patch is {kernel.patch}, for git apply or patch -p1 in {kernel.patch_root}.")
         if len(diff) <= LONGEST_DIFF:
             yield f"{fence}diff\n{diff}\n{fence}"

@@ -67,7 +67,7 @@ def outline(text: str, filename: str) -> Outline:
                 single = copy.copy(node)
                 single.names = [alias]
                 nodes.append(single)
-        elif not (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)):
+        elif not _is_main_block(node):
             nodes.append(node)
     # A call on an imported name, such as `torch.manual_seed(0)`, is the program's doing and no definition.
     imported = {
@@ -83,9 +83,12 @@ def outside_the_outline(text: str) -> list[str]:
     return [
         ast.dump(node)
         for node in ast.parse(text.removeprefix("\ufeff")).body
-        if (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test))
-        or (isinstance(node, ast.ImportFrom) and node.names[0].name == "*")
+        if _is_main_block(node) or (isinstance(node, ast.ImportFrom) and node.names[0].name == "*")
     ]
+
+
+def _is_main_block(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
 
 
 def _in_own_scope(node: ast.AST) -> Iterator[ast.AST]:

@@ -11,7 +11,7 @@ from hyperloom.agents.kernel.backends.bundle.bundle import Bundle
 from hyperloom.agents.kernel.backends.bundle.sources import Texts
 from hyperloom.records.judging import Attempt
 from hyperloom.runtime.wire import Case, Launch
-from hyperloom.text import shorten
+from hyperloom.text import fence_for, shorten
 
 PROMPTS = Path(__file__).parents[1] / "prompts"
 NOTES_BY_ARCH = {"gfx942": "cdna3.md", "gfx950": "cdna4.md", "sm_90": "hopper.md"}
@@ -73,7 +73,7 @@ def _sizes(case: Case) -> str:
 
 
 def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    fence = fence_for(text)
     return f"{fence}\n{text.rstrip()}\n{fence}".replace("\r\n", "\n")
 
 
