@@ -16,7 +16,8 @@ PROGRAM = (
 
 def stop_at(project, pattern, *arguments, number=signal.SIGKILL):
     """Once the run has a file of this pattern."""
-    process = project.start("run", *arguments)
+    # A shell's background job ignores SIGINT, and the run would inherit that.
+    process = project.start("run", *arguments, inside=["env", "--default-signal=INT"])
     while not any(project.root.glob(f"runs/kernel_opt/*/{pattern}")):
         assert process.poll() is None, process.communicate()
         time.sleep(0.01)
