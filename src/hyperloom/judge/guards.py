@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from hyperloom.patches.diff import Patched, lines_of
 from hyperloom.runtime.requests import Overlay
+from hyperloom.runtime.syntax import parse_text
 
 Forced = tuple[tuple[ast.expr, bool], ...]
 
@@ -16,7 +17,7 @@ def overlay_of(files: Sequence[Patched]) -> Overlay:
 def forced_overlays(files: Sequence[Patched]) -> Iterator[Overlay]:
     """One overlay for each innermost `if` that the patch adds to host code."""
     for file in (each for each in files if each.path.suffix == ".py"):
-        for forced in _ways(ast.parse(file.text.removeprefix("\ufeff")), file.added_lines, ()):
+        for forced in _ways(parse_text(file.text), file.added_lines, ()):
             lines = [line.encode() for line in lines_of(file.text)]
             for test, value in sorted(forced, key=lambda each: -each[0].lineno):
                 first, last = test.lineno - 1, (test.end_lineno or 0) - 1

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from hyperloom.runtime.syntax import parse_text
+
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -57,7 +59,7 @@ class Outline:
 def outline(text: str, filename: str) -> Outline:
     nodes: list[ast.stmt] = []
     stars, lazy_annotations = [], False
-    for node in ast.parse(text.removeprefix("\ufeff"), filename).body:
+    for node in parse_text(text, filename).body:
         if isinstance(node, ast.ImportFrom) and node.module == "__future__":
             lazy_annotations |= any(alias.name == "annotations" for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
@@ -82,7 +84,7 @@ def outline(text: str, filename: str) -> Outline:
 def outside_the_outline(text: str) -> list[str]:
     return [
         ast.dump(node)
-        for node in ast.parse(text.removeprefix("\ufeff")).body
+        for node in parse_text(text).body
         if _is_main_block(node) or (isinstance(node, ast.ImportFrom) and node.names[0].name == "*")
     ]
 

@@ -6,13 +6,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from hyperloom.runtime.syntax import parse_text
+
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @functools.lru_cache(maxsize=32)
 def parse(text: str) -> ast.Module:
     """The tree is shared, so nothing may change it."""
-    return ast.parse(text.removeprefix("\ufeff"))
+    return parse_text(text)
 
 
 def names_in(node: ast.AST, context: type[ast.expr_context] = ast.Load) -> set[str]:

@@ -2,12 +2,12 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from hyperloom.agents.kernel.sources.cpp_parser import parse_cpp
 from hyperloom.agents.kernel.sources.definitions import Contents, Definition
+from hyperloom.runtime.syntax import parse_text
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _MAY_DEFINE = re.compile(r"(?:@|= ?)[\w.]*jit\b|import[^\n]*\bjit as|flydsl|__global__")
@@ -15,12 +15,10 @@ _MAX_INDIRECTION = 4
 
 
 def parse_module(text: str) -> ast.Module | None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Other people's invalid escapes are not ours to report.
-        try:
-            return ast.parse(text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
+    try:
+        return parse_text(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
 
 
 def statements(body: Iterable[ast.AST]) -> Iterator[ast.AST]:

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from hyperloom.agents.kernel.backends.tune.knobs import Knob
 from hyperloom.agents.kernel.backends.tune.usage import division
 from hyperloom.agents.kernel.launch_site import LaunchSite, names_in, same
+from hyperloom.runtime.syntax import parse_expression
 from hyperloom.runtime.wire import Case
 
 
@@ -71,7 +72,7 @@ def row_counts(site: LaunchSite, cases: Sequence[Case]) -> list[ast.expr]:
     first = next((site.arguments.get(name) for name in cases[0].launch.tensors), None)
     if not isinstance(first, ast.Name):
         return []
-    rows, elements = (ast.parse(f"{first.id}.{query}", mode="eval").body for query in ("shape[0]", "numel()"))
+    rows, elements = (parse_expression(f"{first.id}.{query}") for query in ("shape[0]", "numel()"))
 
     def values(node: ast.expr) -> list[int | None]:
         return [evaluate(node, case) for case in cases]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hyperloom.agents.kernel.backends.tune.editor import Editor
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Regrid
 from hyperloom.agents.kernel.launch_site import LaunchSite, names_taken, unused_name
+from hyperloom.runtime.syntax import parse_expression
 from hyperloom.runtime.wire import Launch, Wrapper
 
 
@@ -44,7 +45,7 @@ class Relaunch:
     def _regridding(self, kernel: str, regrids: dict[str, Regrid]) -> list[str]:
         site, editor = self.site, self.editor
         old, new = self._fresh("shipped_grid"), self._fresh("tuned_grid")
-        lines = [f"{old} = {new} = {ast.unparse(ast.parse(f'({editor.swap(site.grid, new)})'))}"]
+        lines = [f"{old} = {new} = {ast.unparse(parse_expression(editor.swap(site.grid, new)))}"]
         is_function = self.launch.has_grid_function
         grid, config = (f"{old}(meta)", "meta") if is_function else (old, self.tuned)
         for knob, regrid in regrids.items():

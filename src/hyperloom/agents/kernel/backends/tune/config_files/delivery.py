@@ -21,6 +21,7 @@ from hyperloom.agents.kernel.backends.tune.knobs import Config, in_use
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
 from hyperloom.agents.kernel.launch_site import names_in
 from hyperloom.patches.diff import make_diff, read_text
+from hyperloom.runtime.syntax import parse_expression
 from hyperloom.runtime.wire import Case
 
 RANGE_TERM = re.compile(r"(\d+) < (.+) <= (\d+)")
@@ -86,7 +87,7 @@ def _require_shippable(path: Path, root: Path, task: Task) -> None:
 def _admitted(guard: Guard, case: Case, tokens: int) -> range:
     """The token counts to which the launcher's patch would give the config."""
     ranges = [
-        (int(found[1]), evaluate(ast.parse(found[2], mode="eval").body, case) or 0, int(found[3]))
+        (int(found[1]), evaluate(parse_expression(found[2]), case) or 0, int(found[3]))
         for found in filter(None, map(RANGE_TERM.fullmatch, guard))
     ]
     direct = [each for each in ranges if each[1] == tokens]

@@ -1,6 +1,5 @@
 """Mechanical changes to a kernel's source. Each is made to a copy, so the shipped kernel stays as it is."""
 
-import ast
 from collections.abc import Sequence
 
 from hyperloom.agents.kernel.backends.tune.rewrites import (
@@ -16,6 +15,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites import (
 )
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError, Draft, Rewrite, Subject
 from hyperloom.agents.kernel.launch_site import names_taken
+from hyperloom.runtime.syntax import parse_text
 
 # In the order of application. Those that read a program's id as the source meant it come first.
 OFFERS = (
@@ -37,7 +37,7 @@ def rewrites_for(subject: Subject) -> list[Rewrite]:
     found = []
     for rewrite in (each for offer in OFFERS for each in offer(subject)):
         try:
-            ast.parse(rewritten(subject, [rewrite], "trial"))
+            parse_text(rewritten(subject, [rewrite], "trial"))
         except (DeclinedError, SyntaxError):
             continue
         found += [rewrite] * (rewrite.knob.name not in names_taken(subject.kernel))

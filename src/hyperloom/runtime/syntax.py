@@ -1,0 +1,32 @@
+"""The one way to parse Python source."""
+
+import ast
+import gc
+import threading
+import warnings
+
+_ONE_AT_A_TIME = threading.RLock()
+
+
+def parse_text(text: str, filename: str = "<unknown>") -> ast.Module:
+    """Safe on any thread, which `ast.parse` is not.
+
+    Some releases of CPython 3.11 count a tree's depth in state that all threads share. A collection
+    in mid-parse runs finalizers, those let another thread parse, and the first then raises SystemError.
+    """
+    with _ONE_AT_A_TIME, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Other people's invalid escapes are not ours to report.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return ast.parse(text.removeprefix("\ufeff"), filename)  # noqa: TID251
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+def parse_expression(text: str) -> ast.expr:
+    match parse_text(f"({text})").body:
+        case [ast.Expr(value)]:
+            return value
+    raise SyntaxError(f"{text!r} is not one expression")
