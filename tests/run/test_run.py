@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from hyperloom.orchestrator.graph import checkpointer
+from hyperloom.orchestrator.checkpoints import checkpointer
 
 CHECKOUT = Path(__file__).parents[2]
 REPORT = """

@@ -12,7 +12,7 @@ import pytest
 from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.budget import Budget
 from hyperloom.agents.kernel.backends.tune import tune
-from hyperloom.orchestrator.graph import checkpointer
+from hyperloom.orchestrator.checkpoints import checkpointer
 from hyperloom.orchestrator.state import Contest
 from hyperloom.records.judging import Attempt, BaseCase, Baseline, CaseResult, Verdict
 from hyperloom.records.run import Conditions

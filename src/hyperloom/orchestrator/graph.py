@@ -5,20 +5,17 @@ import sqlite3
 from typing import Any
 
 import langsmith
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 
 from hyperloom.errors import InputError
 from hyperloom.orchestrator.branch import begin
+from hyperloom.orchestrator.checkpoints import checkpointer
 from hyperloom.orchestrator.contest import Contests
 from hyperloom.orchestrator.stages import Stages
-from hyperloom.orchestrator.state import CHECKPOINTED, Branches, ContestState, RunState
+from hyperloom.orchestrator.state import Branches, ContestState, RunState
 from hyperloom.records.run import Run
 
-FORMAT = 1
-"""Of the checkpoints, which name the nodes, and the modules and fields of the CHECKPOINTED records."""
 CONCURRENCY = 256
 """Above any fan-out. With fewer threads than branches, LangGraph does not checkpoint the finished ones."""
 
@@ -66,16 +63,10 @@ def run_graph(stages: Stages, contests: Contests) -> Any:
     return graph
 
 
-def checkpointer(connection: sqlite3.Connection) -> SqliteSaver:
-    allowed = [(kind.__module__, kind.__name__) for kind in CHECKPOINTED]
-    return SqliteSaver(connection, serde=JsonPlusSerializer(allowed_msgpack_modules=allowed))
-
-
 def execute(stages: Stages, contests: Contests) -> Run:
     connection = sqlite3.connect(stages.folder.path / "checkpoints.sqlite", check_same_thread=False)
     # A LANGSMITH_TRACING left in the environment would upload the user's source.
     with contextlib.closing(connection), langsmith.tracing_context(enabled=False):
-        _require_format(connection)
         graph = run_graph(stages, contests).compile(checkpointer=checkpointer(connection))
         config = {"configurable": {"thread_id": stages.folder.id}, "max_concurrency": CONCURRENCY}
         saved = _saved_state(graph, config)
@@ -87,21 +78,11 @@ def execute(stages: Stages, contests: Contests) -> Run:
         return run
 
 
-def _require_format(connection: sqlite3.Connection) -> None:
-    try:
-        [(version,)] = connection.execute("PRAGMA user_version")
-    except sqlite3.DatabaseError as error:
-        raise InputError(f"the run's checkpoints cannot be read ({error}); start anew") from None
-    if version not in (0, FORMAT):
-        raise InputError("the run was begun by a newer Hyperloom; upgrade to resume it")
-    connection.execute(f"PRAGMA user_version = {FORMAT}")
-
-
 def _saved_state(graph: Any, config: object) -> dict[str, Any]:
     """Empty until the first step has ended."""
     try:
         saved = dict(graph.get_state(config).values)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, KeyError) as error:
         raise InputError(
             f"the run's checkpoints cannot be read ({type(error).__name__}); start anew"
         ) from None

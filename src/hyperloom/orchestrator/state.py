@@ -67,6 +67,3 @@ class RunState(Branches, total=False):
     turn: int
     validated: Validated
     run: Run
-
-
-CHECKPOINTED = (Branch, Capture, Contest, Profile, Run, Selection, Triage, Validated)
