@@ -1,6 +1,5 @@
 """Where settings come from: flags over the environment over a TOML file over the defaults."""
 
-import codecs
 import difflib
 import os
 import sys
@@ -12,6 +11,7 @@ from pydantic import ValidationError
 
 from hyperloom.errors import InputError
 from hyperloom.settings import BuildCommand, Settings
+from hyperloom.text import read_saved
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -48,16 +48,22 @@ def config_file() -> Path | None:
     return Path(named) if named else Path(FILE) if Path(FILE).exists() else None
 
 
-def _from_file(file: Path) -> dict[str, Any]:
+def read_toml(file: Path) -> dict[str, Any]:
     try:
-        with file.open("rb") as stream:
-            data = stream.read(LARGEST_FILE + 1)
-        if len(data) > LARGEST_FILE:
-            raise ValueError(f"it is over {LARGEST_FILE >> 20} MiB")
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        values: dict[str, Any] = tomllib.loads(data.decode("utf-16" if is_wide else "utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}") from None
+        values: dict[str, Any] = tomllib.loads(read_saved(file, LARGEST_FILE))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"cannot read {file}: {error}") from None
+    return values
+
+
+def require_source_roots(settings: Settings) -> None:
+    for root in (*settings.source_roots, *(each.root for each in settings.builds)):
+        if not root.is_dir():
+            raise InputError(f"the source root {root} is not a folder")
+
+
+def _from_file(file: Path) -> dict[str, Any]:
+    values = read_toml(file)
 
     def placed(value: Any) -> Any:
         if isinstance(value, list):

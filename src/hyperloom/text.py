@@ -1,6 +1,24 @@
-"""Text from users' files, made fit to show."""
+"""Text from users' files: read as it was saved, and made fit to show."""
 
+import codecs
 import re
+from pathlib import Path
+
+
+def read_saved(path: Path, limit: int) -> str:
+    """Raises ValueError, with the cause, for a file that cannot be had whole."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    if len(data) > limit:
+        raise ValueError(f"it is larger than {limit >> 20} MiB")
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is neither UTF-8 nor UTF-16 text") from None
 
 
 def printable(text: str) -> str:

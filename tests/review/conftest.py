@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -17,15 +15,6 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for name in [each for each in os.environ if each.startswith(("OPENAI_", "HYPERLOOM_"))]:
         monkeypatch.delenv(name)
-
-
-@pytest.fixture
-def hyperloom():
-    def run(*arguments):
-        command = [sys.executable, "-m", "hyperloom", *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, timeout=300)
-
-    return run
 
 
 @pytest.fixture

@@ -3,8 +3,6 @@
 import gzip
 import json
 import os
-import subprocess
-import sys
 import textwrap
 
 import pytest
@@ -64,15 +62,6 @@ def judge(root):
         return triage(profile, Settings(source_roots=[root])).kernels[0]
 
     return judge
-
-
-@pytest.fixture
-def hyperloom():
-    def run(*arguments):
-        command = [sys.executable, "-m", "hyperloom", *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, timeout=120)
-
-    return run
 
 
 @pytest.fixture

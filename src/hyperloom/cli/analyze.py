@@ -49,4 +49,4 @@ def analyze(
             html.write_text(triage_page(result, path.name), "utf-8")
         except OSError as error:
             raise InputError(f"cannot write {html}: {error.strerror}") from None
-    print(result.model_dump_json(indent=2, ensure_ascii=True) if as_json else render_triage(result))
+    print(result.as_json() if as_json else render_triage(result))

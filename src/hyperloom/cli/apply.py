@@ -41,6 +41,4 @@ def revert(run: Run, dry_run: DryRun = False, runs_dir: RunsDir = None, as_json:
 
 def _print(shipment: "Shipment", verb: str, as_json: bool) -> None:
     lines = [*(f"{verb} {file}" for file in shipment.files), *shipment.notes]
-    print(
-        shipment.model_dump_json(indent=2, ensure_ascii=True) if as_json else "\n".join(map(printable, lines))
-    )
+    print(shipment.as_json() if as_json else "\n".join(map(printable, lines)))

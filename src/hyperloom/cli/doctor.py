@@ -24,7 +24,7 @@ def doctor(
         load_settings(python=python, source_roots=source_roots or None, llm_model=llm_model), ask_model
     )
     if as_json:
-        print(found.model_dump_json(indent=2, ensure_ascii=True))
+        print(found.as_json())
     else:
         rows = [(each.name, "yes" if each.is_ready else "no", each.detail) for each in found.checks]
         print_table(("Check", "Ready", "Found, or the fix"), rows)

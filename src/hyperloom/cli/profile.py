@@ -59,7 +59,7 @@ def profile(
     with running.showing_progress() as progress:
         found = profile_kernel(tuple(command or ()), model, kernel, ranges, settings, progress)
     if as_json:
-        print(found.model_dump_json(indent=2, ensure_ascii=True))
+        print(found.as_json())
     else:
         print("\n\n".join(map(describe, found.cases)))
         _warn(found.warnings)

@@ -27,4 +27,4 @@ def replay(
         source_roots=source_roots or None, llm_resolve=llm_resolve or None, llm_model=llm_model
     )
     result = replay_runs(paths, settings)
-    print(result.model_dump_json(indent=2, ensure_ascii=True) if as_json else render_replay(result))
+    print(result.as_json() if as_json else render_replay(result))

@@ -32,7 +32,7 @@ def report(
     elif not folders:
         found = views.listing(RunFolder.all_under(home := runs_dir_from(runs_dir)))
         if as_json:
-            print(found.model_dump_json(indent=2, ensure_ascii=True))
+            print(found.as_json())
         elif found.runs:
             views.print_listing(found)
         else:
@@ -44,8 +44,6 @@ def report(
         print(folder.read("run.json"), end="") if as_json else print_run(run, folder.path)
     elif len(folders) == 2:
         pair = [each.load() for each in folders]
-        print(
-            views.compare(*pair).model_dump_json(indent=2, ensure_ascii=True)
-        ) if as_json else views.print_comparison(*pair)
+        print(views.compare(*pair).as_json()) if as_json else views.print_comparison(*pair)
     else:
         raise InputError("report shows one run or compares two")

@@ -38,7 +38,7 @@ class Entry(Record):
 
 class Journal:
     def __init__(self, run: RunFolder, folder: str) -> None:
-        self._run, self._folder, self._lock = run, f"{folder}/attempts".lstrip("/"), threading.Lock()
+        self._run, self._folder, self._lock = run, f"{folder}/attempts", threading.Lock()
         self.entries: list[Entry] = []
         home = run.path / self._folder
         for file in sorted(home.glob("[0-9]*.json")):

@@ -117,6 +117,7 @@ class Contests:
             workers=workers,
             run=facilities.folder,
             folder=f"{lead.folder}/{backend.name}",
+            original=lead.diagnosis,
         )
 
     def _challenge(self, contest: Contest, finalist: Variant, notes: list[str]) -> list[Branch]:

@@ -1,6 +1,7 @@
 """What the kernels of a run share: the workers, the search's time, and the run's folder."""
 
 import dataclasses
+import functools
 import shutil
 import tempfile
 import threading
@@ -38,6 +39,7 @@ class Facilities:
         self._workers: Workers | None = None
         self._is_closed = False
         self._budgets: dict[str, Budget] = {}
+        self._journals: dict[str, Journal] = {}
         self.tunings = TuningDatabase.under(self.settings.runs_dir)
 
     def close(self) -> None:
@@ -74,24 +76,23 @@ class Facilities:
             return self._budgets.setdefault(backend.name, Budget(time.monotonic() + backend.seconds, width))
 
     def judge(self, branch: Branch, save: Callable[[str, str], str] | None = None) -> Judge:
+        with self._lock:
+            if branch.folder not in self._journals:
+                self._journals[branch.folder] = Journal(self.folder, branch.folder)
+            journal = self._journals[branch.folder]
+
         def show(attempt: Attempt) -> None:
-            own = [each for each in judge.attempts if each.backend == attempt.backend]
+            own = [each.attempt for each in journal.entries if each.attempt.backend == attempt.backend]
             best = max(each.speedup or 0 for each in own)
             lead = f", best so far {best:.2f}x on one shape (unconfirmed)" if best else ""
             tally = counted(len(own), "attempt")
             self.progress.tick(branch.function, f"{attempt.backend}: {tally}{lead}")
 
         assert branch.baseline
-        judge = Judge(
-            branch.recording,
-            branch.baseline,
-            self.workers(branch),
-            self.settings,
-            save or (lambda name, text: self.save(branch, name, text)),
-            Journal(self.folder, branch.folder),
-            show,
+        save = save or functools.partial(self.save, branch)
+        return Judge(
+            branch.recording, branch.baseline, self.workers(branch), self.settings, save, journal, show
         )
-        return judge
 
     def save(self, branch: Branch, name: str, text: str) -> str:
         return self.folder.write(f"{branch.folder}/{name}", text)

@@ -11,6 +11,7 @@ from typing import Any
 
 from hyperloom.agents.kernel.backends import registry
 from hyperloom.agents.kernel.intake import read_inputs
+from hyperloom.configuration import require_source_roots
 from hyperloom.errors import HyperloomError, InputError, StoppedError
 from hyperloom.orchestrator.contest import Contests
 from hyperloom.orchestrator.facilities import Facilities
@@ -36,7 +37,7 @@ def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[
     backends, supplied = _prepare(request, settings)
     begun = Begun(cwd=Path.cwd(), request=request, settings=settings, workload=_workload(request, settings))
     try:
-        stored = begun.model_dump_json(indent=2, ensure_ascii=True)
+        stored = begun.as_json()
     except ValueError:
         raise InputError(
             "the command, an option or the working folder has bytes that are not UTF-8"
@@ -116,9 +117,7 @@ def _require_valid(request: Request, settings: Settings) -> None:
         raise InputError("--metric and --accuracy need --validate with 2 pairs or more")
     if settings.accuracy:
         require_program(settings.accuracy, request.cwd or Path.cwd(), "the accuracy command")
-    for root in (*settings.source_roots, *(each.root for each in settings.builds)):
-        if not root.is_dir():
-            raise InputError(f"the source root {root} is not a folder")
+    require_source_roots(settings)
 
 
 @contextlib.contextmanager

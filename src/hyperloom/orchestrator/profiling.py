@@ -10,6 +10,7 @@ from hyperloom.agents.kernel.diagnosis.diagnoser import RangeError, diagnose
 from hyperloom.agents.kernel.diagnosis.instrument import Instrumented, instrument
 from hyperloom.agents.kernel.diagnosis.ir import IrError
 from hyperloom.agents.kernel.intake.files import os_errors_as_input_errors, read_text
+from hyperloom.configuration import require_source_roots
 from hyperloom.errors import HyperloomError, InputError
 from hyperloom.judge.baseline import establish
 from hyperloom.judge.workers import Workers
@@ -79,9 +80,7 @@ def profile_kernel(
 def _workload(command: Sequence[str], model: str | None, settings: Settings) -> Workload:
     if bool(command) == (model is not None):
         raise InputError("give one of --model NAME, a command after --, and --ttgir FILE")
-    for root in settings.source_roots:
-        if not root.is_dir():
-            raise InputError(f"the source root {root} is not a folder")
+    require_source_roots(settings)
     return command_workload(command, settings) if model is None else preset_workload(model, settings)
 
 

@@ -9,7 +9,7 @@ from hyperloom.agents.kernel.library_sources import texts_of
 from hyperloom.patches.diff import Patched, apply_diff, read_text
 from hyperloom.records.judging import Recording, Variant
 from hyperloom.runtime.native.includes import is_cpp
-from hyperloom.runtime.slices import Statement, outline, outside_the_outline
+from hyperloom.runtime.slices import Statement, by_code, closure, outline, outside_the_outline
 from hyperloom.runtime.wire import Definition
 
 
@@ -31,8 +31,7 @@ def unreached(variant: Variant, recordings: Sequence[Recording]) -> list[str]:
             if each.binds
             else f"line {each.node.lineno} of {file.path.name}"
             for each in changed
-            if not (each.binds | each.fills) & reached
-            and not isinstance(each.node, ast.Import | ast.ImportFrom)
+            if not each.names & reached and not isinstance(each.node, ast.Import | ast.ImportFrom)
         ]
     unread = _json_files(variant) - _looked_up(recordings)
     return [
@@ -48,7 +47,7 @@ def is_reached(variant: Variant, recording: Recording) -> bool:
     for file in files:
         old = _statements(read_text(file.path), file.path) if file.path.exists() else {}
         new = _statements(file.text, file.path)
-        if any((each.binds | each.fills) & names for text, each in new.items() if text not in old):
+        if any(each.names & names for text, each in new.items() if text not in old):
             return True
     built = _built_from([recording])
     return bool(_json_files(variant) & _looked_up([recording])) or any(
@@ -88,10 +87,9 @@ def _python_files(variant: Variant) -> list[Patched]:
 
 def _statements(text: str, path: Path) -> dict[str, Statement]:
     try:
-        statements = outline(text, str(path)).statements
+        return by_code(outline(text, str(path)).statements)
     except SyntaxError:  # The judge reports that.
         return {}
-    return {ast.dump(each.node): each for each in statements if not _is_docstring(each.node)}
 
 
 def _main_block(text: str) -> list[str]:
@@ -99,10 +97,6 @@ def _main_block(text: str) -> list[str]:
         return outside_the_outline(text)
     except SyntaxError:
         return []
-
-
-def _is_docstring(node: ast.stmt) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 def _reached_names(files: Sequence[Patched], recordings: Iterable[Recording]) -> set[str]:
@@ -119,11 +113,5 @@ def _reached_names(files: Sequence[Patched], recordings: Iterable[Recording]) ->
         for path in paths
         if path.is_file() and not is_cpp(path)
     ]
-    pending = [each for text, path in texts for each in _statements(text, path).values()]
-    while needed := [each for each in pending if (each.binds | each.fills) & names]:
-        pending = [each for each in pending if each not in needed]
-        for statement in needed:
-            nodes = list(ast.walk(statement.node))
-            names |= statement.reads | {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-            names |= {node.name for node in nodes if isinstance(node, ast.alias)}
-    return names
+    statements = (each for text, path in texts for each in _statements(text, path).values())
+    return closure(names, statements, with_attributes=True)

@@ -144,7 +144,7 @@ class Stages:
             warnings=tuple(dict.fromkeys(warnings)),
             kernels=kernels,
         )
-        self.folder.write("run.json", run.model_dump_json(indent=2, ensure_ascii=True) + "\n")
+        self.folder.write("run.json", run.as_json() + "\n")
         return run
 
     def _kernels(self, state: RunState) -> Iterator[Dispatched | Skipped]:

@@ -1,6 +1,5 @@
 """Patches that others wrote: read as they were saved, placed in a tree, and restated as our own kind."""
 
-import codecs
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -17,6 +16,7 @@ from hyperloom.patches.diff import (
     original_lines,
     parse_diff,
 )
+from hyperloom.text import read_saved
 
 LARGEST_PATCH = 16 << 20
 UNSUPPORTED = re.compile(
@@ -26,16 +26,9 @@ UNSUPPORTED = re.compile(
 
 def read_patch(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_PATCH + 1)
-        if len(data) > LARGEST_PATCH:
-            raise PatchError(f"it is larger than {LARGEST_PATCH >> 20} MB")
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-    except OSError as error:
-        raise PatchError(error.strerror) from None
-    except UnicodeDecodeError:
-        raise PatchError("it is neither UTF-8 nor UTF-16 text") from None
+        text = read_saved(path, LARGEST_PATCH)
+    except ValueError as error:
+        raise PatchError(str(error)) from None
     text = re.sub(r"\r+\n", "\n", re.sub(r"\x1b\[[\d;]*m", "", text))
     if UNSUPPORTED.search(text) or any(file.new_name == NO_FILE for file in parse_diff(text)):
         raise PatchError("it renames, copies or deletes a file, or changes a binary one; take that part out")

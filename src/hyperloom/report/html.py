@@ -12,8 +12,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from hyperloom.agents.kernel.diagnosis.description import describe, line_label
-from hyperloom.records.diagnosis import RegionCycles
+from hyperloom.agents.kernel.diagnosis.description import describe, flattened, line_label
 from hyperloom.records.judging import Attempt
 from hyperloom.records.run import Dispatched, Run, Skipped
 from hyperloom.records.triage import Kernel, Triage
@@ -92,14 +91,6 @@ def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
         yield kind, line.rstrip("\r").expandtabs(4)
 
 
-def _regions(region: RegionCycles, depth: int = 0) -> Iterator[tuple[int, str, str, float]]:
-    yield depth, region.name, line_label(region.lines), region.cycles
-    if region.entries and region.parts:
-        for part in region.parts:
-            yield from _regions(part, depth + 1)
-        yield depth + 1, "(the rest)", "", region.remainder
-
-
 def _as_text(value: Any) -> Any:
     """Control characters are spelled out, as one could reorder what a reviewer reads."""
     return printable(value) if type(value) is str else value
@@ -124,7 +115,8 @@ def _environment() -> jinja2.Environment:
         "fate": _fate,
         "refusals": _refusals,
         "diff_lines": _diff_lines,
-        "regions": _regions,
+        "flattened": flattened,
+        "line_label": line_label,
         "describe": describe,
         "decision": decision_text,
         "speedup": speedup_text,

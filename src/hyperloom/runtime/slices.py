@@ -3,7 +3,7 @@
 import ast
 import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from hyperloom.runtime.syntax import parse_text
@@ -19,9 +19,22 @@ class Statement:
     fills: frozenset[str]
     """Names whose object it changes, as `TABLE[key] = value` and `CONFIGS.append(config)` do."""
 
+    @property
+    def names(self) -> frozenset[str]:
+        return self.binds | self.fills
+
     @functools.cached_property
     def reads(self) -> frozenset[str]:
         return frozenset(_reads(self.node))
+
+    @functools.cached_property
+    def attributes(self) -> frozenset[str]:
+        return frozenset(node.attr for node in ast.walk(self.node) if isinstance(node, ast.Attribute))
+
+    @functools.cached_property
+    def imports(self) -> frozenset[str]:
+        """As the other file calls them."""
+        return frozenset(node.name for node in ast.walk(self.node) if isinstance(node, ast.alias))
 
     @functools.cached_property
     def imports_triton_language(self) -> bool:
@@ -48,7 +61,7 @@ class Outline:
         while pending:
             wanted = pending.pop()
             for statement in self.statements:
-                if statement not in chosen and (wanted in statement.binds or wanted in statement.fills):
+                if statement not in chosen and wanted in statement.names:
                     chosen.add(statement)
                     pending += statement.reads - names
                     names |= statement.reads
@@ -79,6 +92,25 @@ def outline(text: str, filename: str) -> Outline:
         Statement(node, frozenset(_binds(node)), frozenset(_fills(node)) - imported) for node in nodes
     ]
     return Outline(tuple(statements), tuple(stars), lazy_annotations)
+
+
+def closure(names: Iterable[str], statements: Iterable[Statement], with_attributes: bool = False) -> set[str]:
+    """All that `names` need, by name alone, so that the statements may come from several files."""
+    found, pending = set(names), set(statements)
+    while needed := {each for each in pending if each.names & found}:
+        pending -= needed
+        for each in needed:
+            found.update(each.reads, each.imports, each.attributes if with_attributes else ())
+    return found
+
+
+def by_code(statements: Iterable[Statement]) -> dict[str, Statement]:
+    """Under keys that comments and layout do not change, and without docstrings."""
+    return {
+        ast.dump(each.node): each
+        for each in statements
+        if not (isinstance(each.node, ast.Expr) and isinstance(each.node.value, ast.Constant))
+    }
 
 
 def outside_the_outline(text: str) -> list[str]:

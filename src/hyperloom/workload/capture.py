@@ -1,14 +1,14 @@
 """The second run of a workload: real calls to the hot kernels' launchers."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hyperloom.patches.diff import digest
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Recording
 from hyperloom.runtime.native.includes import graph_of
-from hyperloom.runtime.wire import Case, Definition, Execution, Findings, Host, Plan, Tally
+from hyperloom.runtime.wire import Case, Definition, Execution, Findings, Host, Library, Plan, Tally
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.process import Observed, observe
@@ -77,25 +77,23 @@ def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, fo
         )
     _prune(folder.blobs, list(recordings.values()))
     warnings = full.warnings + (small.warnings if small else ())
-    sources = {
-        str(path): digest(path)
-        for each in recordings.values()
-        for case in each.cases
-        for path in sources_of(case)
-    }
+    paths = sources_of(case for each in recordings.values() for case in each.cases)
+    sources = {str(path): digest(path) for path in paths}
     return Capture(
         recordings=recordings, missed=missed, host=_host(full.processes), warnings=warnings, sources=sources
     )
 
 
-def sources_of(case: Case) -> set[Path]:
-    launch = case.launch
-    if launch.entry:
-        return set(graph_of(launch.entry.library))
-    paths = [each.path for each in (launch.kernel, *launch.helpers)] + [case.site.path] * (
-        case.level == "launcher"
-    )
-    return set(map(Path, paths))
+def sources_of(cases: Iterable[Case]) -> set[Path]:
+    paths, libraries = set[Path](), list[Library]()
+    for case in cases:
+        launch = case.launch
+        if not launch.entry:
+            paths.update(Path(each.path) for each in (launch.kernel, *launch.helpers))
+            paths.update([Path(case.site.path)] * (case.level == "launcher"))
+        elif launch.entry.library not in libraries:
+            libraries.append(launch.entry.library)
+    return paths.union(*map(graph_of, libraries))
 
 
 def _busiest(processes: Sequence[Findings], function: str) -> Findings:

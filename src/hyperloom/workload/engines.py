@@ -4,10 +4,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from hyperloom.configuration import read_toml
 from hyperloom.errors import InputError
 from hyperloom.records.base import Record
 from hyperloom.settings import Settings
-from hyperloom.workload.presets import CONFIGS, find_preset, read_toml
+from hyperloom.workload.presets import CONFIGS, find_preset
 from hyperloom.workload.python import describe
 from hyperloom.workload.workload import Workload, command_workload
 
@@ -44,11 +45,13 @@ def engine_workload(model: str, serving: Serving, further: Sequence[str], settin
             )
         model = preset.model
     package = template.module.partition(".")[0]
-    if not describe(python, package).package:
+    machine = describe(python, package)
+    if not machine.package:
         raise InputError(f"{python} has no {package}; name the engine's interpreter with --python")
     values = {"{model}": model, "{tp}": str(serving.tp)}
     arguments = [values.get(each, each) for each in template.arguments]
     dummy = template.dummy_weights * serving.has_dummy_weights
-    workload = command_workload([python, "-m", template.module, *arguments, *dummy, *further], settings)
-    known = {"eager_flags": template.eager, "scope": DUMMY_SCOPE if dummy else None}
+    command = [python, "-m", template.module, *arguments, *dummy, *further]
+    workload = command_workload(command, settings, eager_flags=template.eager, machine=machine)
+    known = {"scope": DUMMY_SCOPE if dummy else None}
     return workload.model_copy(update={"conditions": workload.conditions.model_copy(update=known)})

@@ -1,17 +1,11 @@
 """The workloads that `--model` names: a TOML file and a script under configs/."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from hyperloom.configuration import read_toml
 from hyperloom.errors import InputError
 from hyperloom.records.base import Record
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 _PACKAGE = Path(__file__).parents[1]
 _CHECKOUT = _PACKAGE.parents[1]
@@ -32,11 +26,6 @@ class Preset(Record):
     model: str | None = None
     """The served model that it stands for."""
     framework: Framework | None = None
-
-
-def read_toml(file: Path) -> dict[str, Any]:
-    fields: dict[str, Any] = tomllib.loads(file.read_text())
-    return fields
 
 
 def find_preset(name: str) -> Preset | None:

@@ -28,11 +28,15 @@ class Workload(Record):
 
 
 def command_workload(
-    command: Sequence[str], settings: Settings, cwd: Path | None = None, eager_flags: tuple[str, ...] = ()
+    command: Sequence[str],
+    settings: Settings,
+    cwd: Path | None = None,
+    eager_flags: tuple[str, ...] = (),
+    machine: Machine | None = None,
 ) -> Workload:
     cwd = cwd or Path.cwd()
     located = [require_program(command, cwd, "the workload"), *command[1:]]
-    machine = describe(settings.python or python_of(located), None)
+    machine = machine or describe(settings.python or python_of(located), None)
     conditions = _conditions(shlex.join(command), machine, settings)
     return Workload(
         command=tuple(command),

@@ -122,7 +122,7 @@ class Link:
                     while part := file.read(PART_BYTES):
                         self.call("store", {f"tensors/{blob}": part})
                 self._blobs.add(blob)
-            if not self.call("has", {str(path): digest(path) for path in sources_of(case)}):
+            if not self.call("has", {str(path): digest(path) for path in sources_of([case])}):
                 for folder in folders_of(case):
                     self._send(folder, bool(case.launch.entry and case.launch.entry.library.tree))
             self._cases.add(case.name)

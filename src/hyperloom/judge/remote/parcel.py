@@ -17,7 +17,7 @@ def folders_of(case: Case) -> set[Path]:
     if case.launch.entry and case.launch.entry.library.tree:
         return {Path(case.launch.entry.library.tree)}
     found = set()
-    for path in sources_of(case):
+    for path in sources_of([case]):
         root = path.parent if is_cpp(path) else import_root(path)
         found.add(root if path.parent == root else root / path.relative_to(root).parts[0])
     return {folder for folder in found if not found & set(folder.parents)}

@@ -4,6 +4,8 @@ import threading
 import time
 from dataclasses import dataclass, field
 
+RAN_OUT = "the budget ran out before the search ended; a larger --budget may find more"
+
 
 @dataclass(eq=False)
 class Claim:

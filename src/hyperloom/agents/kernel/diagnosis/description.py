@@ -23,7 +23,7 @@ def describe(diagnosis: Diagnosis) -> str:
         lines.append(f"... and {counted(len(hidden), 'more launch')}")
     if cycles := diagnosis.cycles:
         lines.append(f"Cycles in a program of {cycles.function} (the first warp, mean over the programs):")
-        lines += _region(cycles.kernel, cycles.kernel.cycles, 1)
+        lines += (_region(each, depth + 1, cycles.kernel.cycles) for depth, each in flattened(cycles.kernel))
     lines += [f"Note: {note}" for note in diagnosis.notes]
     return "\n".join(map(printable, lines))
 
@@ -32,6 +32,16 @@ def line_label(lines: Lines | None) -> str:
     if lines is None:
         return ""
     return f"{lines.file}:{lines.first}" + f"-{lines.last}" * (lines.last != lines.first)
+
+
+def flattened(region: RegionCycles, depth: int = 0) -> Iterator[tuple[int, RegionCycles]]:
+    """Each region with its depth, and after its parts what they leave."""
+    yield depth, region
+    if region.entries and region.parts:
+        for part in region.parts:
+            yield from flattened(part, depth + 1)
+        rest = region.remainder
+        yield depth + 1, RegionCycles(name="(the rest)", lines=None, cycles=rest, entries=1, remainder=rest)
 
 
 def _roofline(roofline: Roofline, time_us: float | None) -> Iterator[str]:
@@ -74,16 +84,10 @@ def _footprint(footprint: Footprint, target: Target) -> Iterator[str]:
     yield f"  Matrix instructions: {', '.join(instructions) or 'none'}"
 
 
-def _region(region: RegionCycles, whole: float, depth: int) -> Iterator[str]:
-    def row(name: str, depth: int, cycles: float, remark: str = "") -> str:
-        return f"{'  ' * depth + name:<32} {cycles:>12,.0f} {cycles / (whole or 1):>6.1%}  {remark}".rstrip()
-
+def _region(region: RegionCycles, depth: int, whole: float) -> str:
+    name, share = "  " * depth + region.name, region.cycles / (whole or 1)
     entries = f" (entered {region.entries:.4g} times)" * (region.entries != 1)
-    yield row(region.name, depth, region.cycles, line_label(region.lines) + entries)
-    if region.entries and region.parts:
-        for part in region.parts:
-            yield from _region(part, whole, depth + 1)
-        yield row("(the rest)", depth + 1, region.remainder)
+    return f"{name:<32} {region.cycles:>12,.0f} {share:>6.1%}  {line_label(region.lines)}{entries}".rstrip()
 
 
 def _scaled(number: float, unit: str) -> str:

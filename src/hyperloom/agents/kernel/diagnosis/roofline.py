@@ -1,5 +1,6 @@
 """A call's bytes and FLOPs against the target's data sheet."""
 
+import functools
 import math
 import re
 from collections import Counter
@@ -19,8 +20,17 @@ _HOLDERS = ("<tuple>", "<list>", "<TensorDescriptor>", "<TensorWrapper>")
 
 def roofline(builds: Sequence[Build], target: Target, notes: list[str]) -> Roofline:
     """Adds to `notes` why a figure is unknown."""
-    flops = _sum([_count(each, flops_of, "FLOPs", notes) for each in builds])
-    requested = [_count(each, bytes_of, "Requested bytes", notes) for each in builds]
+    parsed = functools.cache(parse)
+
+    def count(build: Build, cost: Cost, what: str) -> Counter[str] | None:
+        try:
+            return total(parsed(build.ttir).kernel, build.launch, cost)
+        except (UncountableError, IrError) as error:
+            notes.append(f"{what} of {build.launch.kernel.function} are unknown: {error}.")
+            return None
+
+    flops = _sum([count(each, flops_of, "FLOPs") for each in builds])
+    requested = [count(each, bytes_of, "Requested bytes") for each in builds]
     sizes = [_moved(build.launch, asked, notes) for build, asked in zip(builds, requested, strict=True)]
     moved = None if None in sizes else sum(filter(None, sizes))
     memory_us = compute_us = None
@@ -33,7 +43,7 @@ def roofline(builds: Sequence[Build], target: Target, notes: list[str]) -> Roofl
                 f"The data sheet of {target.name} has no peak for {', '.join(sorted(lacking))} dots."
             )
         elif flops is not None:
-            compute_us = sum(count / peaks.teraflops[kind] / 1e6 for kind, count in flops.items())
+            compute_us = sum(done / peaks.teraflops[kind] / 1e6 for kind, done in flops.items())
     bound: Literal["memory", "compute"] | None = None
     if memory_us is not None and compute_us is not None:
         bound = "compute" if compute_us > memory_us else "memory"
@@ -46,14 +56,6 @@ def roofline(builds: Sequence[Build], target: Target, notes: list[str]) -> Roofl
         compute_us=compute_us,
         bound=bound,
     )
-
-
-def _count(build: Build, cost: Cost, what: str, notes: list[str]) -> Counter[str] | None:
-    try:
-        return total(parse(build.ttir).kernel, build.launch, cost)
-    except (UncountableError, IrError) as error:
-        notes.append(f"{what} of {build.launch.kernel.function} are unknown: {error}.")
-        return None
 
 
 def _sum(counts: Sequence[Counter[str] | None]) -> Counter[str] | None:

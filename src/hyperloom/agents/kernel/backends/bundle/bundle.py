@@ -13,7 +13,8 @@ from hyperloom.agents.kernel.backends.bundle.sources import Sources, Texts
 from hyperloom.agents.kernel.diagnosis import describe, diagnose
 from hyperloom.judge.judge import Judge
 from hyperloom.judge.workers import Workers
-from hyperloom.records.judging import Attempt, Variant, Verdict
+from hyperloom.records.diagnosis import Diagnosis
+from hyperloom.records.judging import Attempt, BaseCase, Variant, Verdict
 from hyperloom.records.triage import Kernel
 from hyperloom.runtime.requests import Overlay
 from hyperloom.store.run_folder import RunFolder
@@ -48,6 +49,8 @@ class Bundle:
     run: RunFolder
     folder: str
     """The backend's own, inside the run."""
+    original: Diagnosis | None = None
+    """Of the shipped code on the heaviest case, which the run has made already."""
     drafts: list[Draft] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -117,12 +120,13 @@ class Bundle:
         known = next((each.attempt.times_us for each in self.drafts if each.texts == texts), ())
         if self.start and texts == self.sources.start:
             known = tuple(each.variant_us for each in self.start[1].cases if each.variant_us)
-        return {
-            each.case.name: describe(
-                diagnose(each, overlay, self.workers, time_us=known[number] if known else None)
-            )
-            for number, each in enumerate(cases)
-        }
+
+        def diagnosed(number: int, base: BaseCase) -> Diagnosis:
+            if self.original and not (number or overlay):
+                return self.original
+            return diagnose(base, overlay, self.workers, time_us=known[number] if known else None)
+
+        return {each.case.name: describe(diagnosed(number, each)) for number, each in enumerate(cases)}
 
     def proposal(self, *notes: str, tokens: int = 0, fault: str | None = None) -> Proposal:
         """The best draft, unless it is plainly behind the patch to beat."""

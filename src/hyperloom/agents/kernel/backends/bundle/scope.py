@@ -5,7 +5,7 @@ import contextlib
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from hyperloom.runtime.slices import Statement, outline, outside_the_outline
+from hyperloom.runtime.slices import Statement, by_code, closure, outline, outside_the_outline
 
 ALWAYS_IMPORTABLE = frozenset({"torch", "triton", *sys.stdlib_module_names})
 Import = ast.Import | ast.ImportFrom
@@ -13,11 +13,10 @@ Import = ast.Import | ast.ImportFrom
 
 def reached(texts: Mapping[str, str], names: Iterable[str]) -> dict[str, list[Statement]]:
     """Each file's top-level statements that `names` need, followed by name across the files."""
-    outlines, wanted = {file: outline(text, file) for file, text in texts.items()}, set(names)
-    everything = [statement for each in outlines.values() for statement in each.statements]
-    wanted = _closure(wanted, everything)
+    outlines = {file: outline(text, file) for file, text in texts.items()}
+    wanted = closure(names, (statement for each in outlines.values() for statement in each.statements))
     return {
-        file: [statement for statement in each.statements if _names(statement) & wanted]
+        file: [statement for statement in each.statements if statement.names & wanted]
         for file, each in outlines.items()
     }
 
@@ -41,23 +40,23 @@ def objections(
         return
     if outside_the_outline(before) != outside_the_outline(after):
         yield f"it changes the `__main__` block or a star import of {file}"
-    old, new = (_by_code(outline(text, file).statements) for text in (before, after))
-    inside = _by_code(within)
+    old, new = (by_code(outline(text, file).statements) for text in (before, after))
+    inside = by_code(within)
     gone = {code: each for code, each in old.items() if code not in new}
     added = [each for code, each in new.items() if code not in old]
     for statement in [each for code, each in gone.items() if code not in inside]:
         yield f"it changes {_title(statement)} in {file}, which the judged calls do not run"
     for statement in added:
-        if not _names(statement):
+        if not statement.names:
             yield f"it adds {_title(statement)} to {file}, which would run on import"
         for package in _packages([statement]) - _packages(old.values()) - ALWAYS_IMPORTABLE:
             yield f"it imports {package}, which {file} does not use and the workload may lack"
     others = [each for code, each in old.items() if code not in inside]
-    shared = _closure(
-        {name for each in others for name in each.reads | _names(each)},
+    shared = closure(
+        {name for each in others for name in each.reads | each.names},
         [each for each in inside.values() if not each.binds & set(entries)],
     )
-    changed = {name for each in (*gone.values(), *added) for name in _names(each)}
+    changed = {name for each in (*gone.values(), *added) for name in each.names}
     # A new body that passes under the old launch has kept its contract with other launchers too.
     kept = set() if is_relaunched else {name for name, _ in _signatures(gone.values()) & _signatures(added)}
     for name in sorted(changed & shared - set(entries) - kept):
@@ -70,7 +69,7 @@ def bound_names(file: str, text: str) -> set[str]:
 
 def code_of(file: str, text: str, names: Collection[str]) -> set[str]:
     with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):  # `objections` says so.
-        return set(_by_code(each for each in outline(text, file).statements if each.binds & set(names)))
+        return set(by_code(each for each in outline(text, file).statements if each.binds & set(names)))
     return set()
 
 
@@ -78,27 +77,6 @@ def _signatures(statements: Iterable[Statement]) -> set[tuple[str, str]]:
     functions = (each.node for each in statements if isinstance(each.node, ast.FunctionDef))
     return {
         (each.name, ast.dump(ast.Tuple([*each.decorator_list])) + ast.dump(each.args)) for each in functions
-    }
-
-
-def _names(statement: Statement) -> frozenset[str]:
-    return statement.binds | statement.fills
-
-
-def _closure(names: set[str], statements: list[Statement]) -> set[str]:
-    while needed := [each for each in statements if _names(each) & names]:
-        statements = [each for each in statements if each not in needed]
-        for statement in needed:
-            aliases = (node.name for node in ast.walk(statement.node) if isinstance(node, ast.alias))
-            names = names.union(statement.reads, aliases)
-    return names
-
-
-def _by_code(statements: Iterable[Statement]) -> dict[str, Statement]:
-    return {
-        ast.dump(each.node): each
-        for each in statements
-        if not (isinstance(each.node, ast.Expr) and isinstance(each.node.value, ast.Constant))
     }
 
 
@@ -112,4 +90,4 @@ def _packages(statements: Iterable[Statement]) -> set[str]:
 
 
 def _title(statement: Statement) -> str:
-    return f"`{min(_names(statement), default=ast.unparse(statement.node)[:60])}`"
+    return f"`{min(statement.names, default=ast.unparse(statement.node)[:60])}`"

@@ -88,7 +88,6 @@ class Sources:
 
     def objection(self, texts: Texts) -> str | None:
         """Why these texts cannot be judged, if they cannot."""
-        within = self._reached(self.start)
         changed = [each for each in self.editable if texts[each] != self.start[each]]
         is_relaunched = any(
             code_of(name, texts[name], self.entries) != code_of(name, self.start[name], self.entries)
@@ -96,13 +95,17 @@ class Sources:
         )
         for name in changed:
             against = objections(
-                name, self.start[name], texts[name], within[name], self.entries, is_relaunched
+                name, self.start[name], texts[name], self._within[name], self.entries, is_relaunched
             )
             if found := next(against, None):
                 return found
             if lost := bound_names(name, self.shipped.get(name, "")) - bound_names(name, texts[name]):
                 return f"it removes `{min(lost)}` from {name}, which other files may import"
         return None
+
+    @functools.cached_property
+    def _within(self) -> dict[str, list[Statement]]:
+        return self._reached(self.start)
 
     def _reached(self, texts: Texts) -> dict[str, list[Statement]]:
         return reached({name: texts[name] for name in self.editable}, self.entries | self.kernels)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.backend import Proposal, Screen, Task
-from hyperloom.agents.kernel.backends.budget import Claim
+from hyperloom.agents.kernel.backends.budget import RAN_OUT, Claim
 from hyperloom.agents.kernel.backends.tune.config_files.delivery import as_config_files
 from hyperloom.agents.kernel.backends.tune.cpp.tuner import tune_cpp
 from hyperloom.agents.kernel.backends.tune.forms import Branch, Form, form_for
@@ -32,7 +32,6 @@ CASES_PER_GROUP = 2
 FINALISTS = 3
 ALIKE = 0.95
 """Two timings of one config agree this well."""
-RAN_OUT = "the budget ran out before the search ended; a larger --budget may find more"
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hyperloom.agents.kernel.backends.backend import UNGUARDED, Proposal, Screen, Task
+from hyperloom.agents.kernel.backends.budget import RAN_OUT
 from hyperloom.agents.kernel.backends.tune.cpp.knobs import Setting, settings_of
 from hyperloom.agents.kernel.backends.tune.group import Group, explore
 from hyperloom.agents.kernel.backends.tune.knobs import Config
@@ -30,9 +31,7 @@ def tune_cpp(task: Task, screen: Screen) -> Proposal:
     tuner = CppTuner(task, screen, launch.entry.library, settings, texts, root)
     best, is_complete = tuner.untimed() if task.baseline.method is None else tuner.timed()
     notes = [f"Knobs: {', '.join(each.knob.name for each in settings)}."]
-    notes += ["The budget ran out before the search ended; a larger --budget may find more."] * (
-        not is_complete
-    )
+    notes += [f"{RAN_OUT.capitalize()}."] * (not is_complete)
     return Proposal(finalist=tuner.variant(best) if best else None, notes=notes + [UNGUARDED] * bool(best))
 
 
