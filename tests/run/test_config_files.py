@@ -242,7 +242,7 @@ def test_verify_judges_a_json_patch(project):
 
 
 @pytest.mark.parametrize(
-    ("source", "file", "launcher", "arguments", "kernel"),
+    ("source", "file", "launcher", "arguments", "kernel", "group"),
     [
         (
             "sglang-1.0.1",
@@ -250,6 +250,7 @@ def test_verify_judges_a_json_patch(project):
             "w8a8_block_fp8_matmul_triton",
             "[128, 128], torch.bfloat16",
             "_w8a8_block_fp8_matmul",
+            16,
         ),
         (
             "aiter-0.1.7",
@@ -257,10 +258,11 @@ def test_verify_judges_a_json_patch(project):
             "gemm_a8w8_blockscale",
             "torch.bfloat16",
             "_gemm_a8w8_blockscale_kernel",
+            2,
         ),
     ],
 )
-def test_a_real_block_fp8_gemm_reads_its_new_file(project, source, file, launcher, arguments, kernel):
+def test_a_real_block_fp8_gemm_reads_its_new_file(project, source, file, launcher, arguments, kernel, group):
     root = Path(os.environ.get("HYPERLOOM_TEST_SOURCES", "absent"), source).resolve()
     if not root.is_dir():
         pytest.skip(f"HYPERLOOM_TEST_SOURCES does not name a folder with {source}")
@@ -270,9 +272,9 @@ def test_a_real_block_fp8_gemm_reads_its_new_file(project, source, file, launche
         load({str(root / file)!r}, {launcher!r})(a, b, torch.rand(70, 3), torch.rand(2, 3), {arguments})
     """
     with contextlib.closing(project.record(program, kernel)) as recorded:
-        proposal = propose(recorded, recorded.cases(kernel), "GROUP_SIZE_M=2,", roots=(root,))
+        proposal = propose(recorded, recorded.cases(kernel), f"GROUP_SIZE_M={group},", roots=(root,))
         name, table = only_file(proposal.finalist)
-        assert "N=256" in name and any(each["GROUP_SIZE_M"] == 2 for each in table.values())
+        assert "N=256" in name and any(each["GROUP_SIZE_M"] == group for each in table.values())
         assert confirm(recorded, proposal.finalist, recorded.cases(kernel)).checked
         subprocess.run(
             ["git", "apply", "--check"], input=proposal.finalist.diff.encode(), cwd=root, check=True

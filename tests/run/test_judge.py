@@ -48,6 +48,14 @@ def recorded(new_project):
             row = tl.load(rows_ptr)
             tl.store(out_ptr, tl.load(x_ptr + row, row >= 0, 0.0) * (row + 1))
 
+        @triton.jit
+        def double_kernel(x_ptr, unused_stride):
+            tl.assume(unused_stride > 0)
+            tl.store(x_ptr, tl.load(x_ptr) * 2)
+
+        def double(x):
+            double_kernel[(1,)](x, 0)
+
         def gather(x, rows):
             gather_kernel[(1,)](x, rows, out := x.new_empty(1))
             return out
@@ -62,10 +70,10 @@ def recorded(new_project):
         scale(torch.randn(200))
         for rows in ([8, 1, 2], [4, 0, 7]):
             accumulate(torch.randn(9, 80)[:, :70], torch.randn(3, 80)[:, :70], torch.tensor(rows))
-        gather(torch.randn(4), torch.tensor([-1]))
+        gather(torch.randn(4), torch.tensor([-1])), double(torch.randn(1))
         tanh(torch.randn(64)), broken(torch.zeros(2)), square(torch.randn(48, 16).half())
     """
-    kernels = ["scale", "accumulate", "gather", "tanh", "broken", "square"]
+    kernels = ["scale", "accumulate", "gather", "double", "tanh", "broken", "square"]
     with contextlib.closing(project.record(program, *(f"{each}_kernel" for each in kernels))) as recorded:
         yield recorded
 
@@ -104,6 +112,13 @@ def test_arguments_written_in_place_are_compared(recorded):
     assert skipped.decision == "wrong" and "tensor argument 1 differs" in skipped.detail
     spilled = confirm(recorded, "accumulate_kernel", "+ x, columns < width)", "+ x, columns < width + 2)")
     assert spilled.decision == "wrong" and "beside its tensor arguments" in spilled.detail
+
+
+def test_only_a_false_assumption_that_the_variant_adds_counts_against_it(recorded):
+    assert confirm(recorded, "double_kernel", "x_ptr) * 2", "x_ptr) * 2.0", file="odd.py").checked
+    added = "unused_stride > 0)\n    tl.assume(unused_stride == 7)"
+    verdict = confirm(recorded, "double_kernel", "unused_stride > 0)", added, file="odd.py")
+    assert verdict.decision == "wrong" and "`tl.assume(unused_stride == 7)`" in verdict.detail
 
 
 def test_a_guard_that_is_false_on_the_cases_proves_nothing_unless_forced(recorded):

@@ -15,7 +15,7 @@ import torch
 import triton.language as tl
 from triton.runtime import interpreter as stock
 
-from hyperloom.runtime import externs
+from hyperloom.runtime import assumptions, externs
 
 NARROW = {
     "bf16": torch.bfloat16,
@@ -41,6 +41,8 @@ def correct() -> None:
     for name in ARITHMETIC:
         if hasattr(builder, name):
             setattr(builder, name, _in_float32(getattr(builder, name)))
+    builder.binary_op = _with_one_bit_truths(builder.binary_op)
+    builder.create_assume = lambda self, condition: assumptions.assume(condition)
     cast, dot, atomic = builder.cast_impl, builder.create_dot, builder.create_atomic_rmw
 
     def cast_impl(self: Any, value: Any, to: Any) -> Any:
@@ -130,6 +132,16 @@ def _in_float32(operation: Callable[..., Any]) -> Callable[..., Any]:
             return operation(self, first, *rest)
         result = operation(self, _widen(first), *map(_widen, rest))
         return result if result.data.dtype == bool else _narrow(result.data, first.dtype.scalar)
+
+    return corrected
+
+
+def _with_one_bit_truths(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """A comparison keeps its operands' type. Broadcast, it then turns into numbers, and is no mask."""
+
+    def corrected(*arguments: Any) -> Any:
+        result = operation(*arguments)
+        return stock.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
 
     return corrected
 

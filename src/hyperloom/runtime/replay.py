@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from hyperloom.runtime import blobs, integrity
+from hyperloom.runtime import assumptions, blobs, integrity
 from hyperloom.runtime.arguments import rebuild, tensors_in
 from hyperloom.runtime.buffers import POISON, Arena, is_poison, poisoning_natively
 from hyperloom.runtime.compare import mismatch
@@ -118,6 +118,8 @@ class Replay:
             refusal = self._refusal(reference, trial)
         elif trial.kind in ("recorded", "random"):
             blind = reference.blindness(self._idle(reference, trial))
+        if first.work.false_assumptions:
+            refusal = refusal or _assumed_beyond(self.reference(Trial()).first, first)
         tensors = {each.data_ptr(): each for each in reference.inputs.tensors(first.storages)}
         tensors |= {each.data_ptr(): each for each in tensors_in(first.result)}
         launched = sum(
@@ -131,7 +133,8 @@ class Replay:
         with integrity.watching():
             actual = self._run(self.load(overlay), reference.inputs, trial)
         changes = [actual.work.change_from(each.work) for each in (reference.first, reference.again)]
-        return Checked(reference.mismatch(actual), "none" if "none" in changes else changes[0])
+        fault = _assumed_beyond(reference.first, actual) or reference.mismatch(actual)
+        return Checked(fault, "none" if "none" in changes else changes[0])
 
     def _idle(self, reference: Reference, trial: Trial) -> Outcome | None:
         """The original without its Triton launches, unless it might index with what they left unwritten."""
@@ -179,6 +182,7 @@ class Replay:
         storages = [arena.allocate(len(each), each.device, inputs.fence) for each in inputs.storages]
         call = self.bind(function, inputs.arguments, storages, handling)
         results = []
+        assumptions.take_false()  # A call that raised may have left some.
         # A refilled trial is a second call on the same tensors, which exposes whatever the first one cached.
         for contents in [self.recorded, inputs] if trial.kind == "refilled" else [inputs]:
             for storage, content in zip(storages, contents.storages, strict=True):
@@ -192,9 +196,14 @@ class Replay:
             old if torch.equal(old, new) else new for old, new in zip(inputs.storages, storages, strict=True)
         ]
         reused = _addresses(results[:-1]) & _addresses(results[-1]) - _addresses(storages)
-        return Outcome(
-            results[-1], after, Work(self._witness.launches, arena.operations), arena.overrun(), bool(reused)
-        )
+        work = Work(self._witness.launches, arena.operations, assumptions.take_false())
+        return Outcome(results[-1], after, work, arena.overrun(), bool(reused))
+
+
+def _assumed_beyond(usual: Outcome, other: Outcome) -> str | None:
+    """The compiler may make anything of a false assumption, whatever the interpreter computed."""
+    lines = other.work.false_assumptions - usual.work.false_assumptions
+    return f"it assumes what is false, in `{min(lines)}`" if lines else None
 
 
 def _addresses(value: Any) -> set[int]:

@@ -22,6 +22,7 @@ class Work:
     launches: list[tuple[str, Launch]]
     """Each with its kernel's text."""
     operations: list[str]
+    false_assumptions: frozenset[str]
 
     def change_from(self, original: "Work") -> Change:
         if self._code() != original._code():

@@ -27,6 +27,8 @@ def apply(x_ptr, out_ptr, what: tl.constexpr):
         y = x.to(tl.bfloat16, fp_downcast_rounding="rtz")
     elif what == "library":
         y = libdevice.round(x * 2.0) + libdevice.pow(exp(x), 2.0)
+    elif what == "scalar mask":
+        y = tl.load(x_ptr + places, (tl.program_id(0) >= 0) & (tl.max(x) > 0) & (places < 100), other=0.0)
     elif what == "atomic":
         tl.store(out_ptr + places, x)
         tl.atomic_add(out_ptr + places, x * 2, places < 100)
@@ -89,6 +91,7 @@ errors = {
     "sum": elementwise("sum", x, x.float().sum().bfloat16().expand(256)),
     "max": elementwise("max", x, x.max().expand(256)),
     "library": elementwise("library", wide, (wide * 2).round() + wide.exp() ** 2),
+    "scalar mask": elementwise("scalar mask", x, torch.where(torch.arange(256) < 100, x, 0)),
     "atomic": elementwise("atomic", x, torch.where(torch.arange(256) < 100, x + x * 2, x)),
     "bf16 dot": dot("plain", matrices.bfloat16(), matrices.bfloat16().float()),
     "e4m3 dot": dot("plain", matrices.to(e4m3), matrices.to(e4m3).float()),
