@@ -9,8 +9,10 @@ import pytest
 import torch
 
 from hyperloom.agents.kernel.backends.tune import tune
-from hyperloom.agents.kernel.backends.tune.forms import form_for
+from hyperloom.agents.kernel.backends.tune.forms import Branch, form_for
 from hyperloom.agents.kernel.backends.tune.kernel_source import KernelSource
+from hyperloom.agents.kernel.backends.tune.knobs import shipped_config
+from hyperloom.records.judging import Variant
 
 PROGRAM = """
     from treacherous import *
@@ -19,8 +21,10 @@ PROGRAM = """
     for launcher in (plainly, with_a_sibling, with_a_follower, rounded_down, hooked):
         launcher(torch.randn(64))
     with_an_early_return(torch.randn(64), torch.randn(64))
+    tested_early(torch.randn(3, 128), 97, {"STEP": 16})
+    tested_on_another_size(torch.randn(3, 128), 96, {"STEP": 16})
 """
-KERNELS = ("optional_kernel", "floored_kernel", "fill_kernel", "hooked_kernel")
+KERNELS = ("optional_kernel", "floored_kernel", "fill_kernel", "hooked_kernel", "row_sums_kernel")
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +35,13 @@ def recorded(new_project):
         yield recorded
 
 
-def tuning(recorded, launcher):
+def form_of(recorded, launcher):
     [case] = [case for kernel in KERNELS for case in recorded.cases(kernel) if case.site.function == launcher]
-    form = form_for([case], KernelSource.of(case.launch), recorded.conditions.target)
+    return form_for([case], KernelSource.of(case.launch), recorded.conditions.target), case
+
+
+def tuning(recorded, launcher):
+    form, case = form_of(recorded, launcher)
     return [knob.name for knob in form.knobs if knob.is_tile], form.guard(case)
 
 
@@ -60,7 +68,8 @@ def test_a_guard_turns_other_calls_away_without_raising(recorded, change, is_adm
 
 
 @pytest.mark.parametrize(
-    "launcher", ["optional", "with_a_sibling", "with_a_follower", "with_an_early_return"]
+    "launcher",
+    ["optional", "with_a_sibling", "with_a_follower", "with_an_early_return", "tested_on_another_size"],
 )
 def test_a_tile_is_fixed_if_it_must_cover_its_data_or_others_depend_on_it(recorded, launcher):
     assert tuning(recorded, "plainly")[0] == ["BLOCK"] and tuning(recorded, launcher)[0] == []
@@ -72,6 +81,16 @@ def test_a_tile_is_fixed_if_it_must_cover_its_data_or_others_depend_on_it(record
 )
 def test_a_size_is_pinned_where_the_last_tile_would_be_lost_or_overrun(recorded, launcher, term):
     assert term in tuning(recorded, launcher)[1]
+
+
+def test_a_tile_that_the_launcher_has_tested_stays_among_the_divisors(recorded):
+    form, case = form_of(recorded, "tested_early")
+    assert [knob.values for knob in form.knobs if knob.is_tile] == [(1, 2, 4, 8, 16, 32)]
+    assert "used - 1 == 96" in form.guard(case)
+    config = dict(shipped_config(form.knobs, case.launch, recorded.conditions.target)) | {"STEP": 32}
+    diff = form.diff([Branch(form.guard(case), tuple(config.items()), case)], root := recorded.project.root)
+    variant = Variant(backend="tune", summary="", diff=diff, root=root)
+    assert recorded.judge("row_sums_kernel").confirm(variant).checked
 
 
 def test_a_pointer_that_a_branch_moves_is_widened_before_the_branch(recorded):

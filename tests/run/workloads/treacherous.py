@@ -82,3 +82,29 @@ def hooked_kernel(x_ptr):
 
 def hooked(x):
     hooked_kernel[(3,)](x)
+
+
+@triton.jit
+def row_sums_kernel(x_ptr, out_ptr, length, stride, IS_EVEN: tl.constexpr, STEP: tl.constexpr):
+    total = tl.zeros((STEP,), tl.float32)
+    for start in range(0, length, STEP):
+        columns = start + tl.arange(0, STEP)
+        places = x_ptr + tl.program_id(0) * stride + columns
+        total += tl.load(places) if IS_EVEN else tl.load(places, columns < length, 0.0)
+    tl.store(out_ptr + tl.program_id(0), tl.sum(total))
+
+
+def tested_early(x, used, config):
+    out, length = x.new_empty(len(x)), used - 1
+    is_even = length % config["STEP"] == 0
+    if len(x):
+        row_sums_kernel[(len(x),)](x, out, used - 1, x.stride(0), is_even, **config)
+    return out
+
+
+def tested_on_another_size(x, used, config):
+    out = x.new_empty(len(x))
+    is_even = x.shape[1] % config["STEP"] == 0
+    if len(x):
+        row_sums_kernel[(len(x),)](x, out, used, x.stride(0), is_even, **config)
+    return out

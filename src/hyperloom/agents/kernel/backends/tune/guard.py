@@ -68,6 +68,7 @@ def pinned_names(cases: Sequence[Case], knobs: Sequence[Knob], usage: Usage) -> 
     launch = cases[0].launch
     free = {knob.name for knob in knobs}.union(*(wrapper.supplies for wrapper in launch.wrappers))
     unmasked = {size for size, step in usage.tiling if step in free and size not in usage.compared}
+    unmasked.update(*(knob.tested_sizes for knob in knobs))
     keys = {key for wrapper in launch.wrappers for key in wrapper.keys}
 
     def is_width(name: str, case: Case) -> bool:
@@ -136,7 +137,9 @@ def terms_at(
         is_masked = usage.masked >= set(tiles) & usage.shaping and bool(
             named & usage.compared if named else usage.compared
         )
-        ranges.append(_range(extent, exact=bool(tiles) and (not is_masked or is_rounded_down(site, extent))))
+        is_tested = any(named.intersection(knob.tested_sizes) for knob in knobs)
+        is_exact = is_tested or (bool(tiles) and (not is_masked or is_rounded_down(site, extent)))
+        ranges.append(_range(extent, is_exact))
     variables = {passed.id for passed in pinned.values() if isinstance(passed, ast.Name)}
     pins = [
         _pin(passed, name)

@@ -1,6 +1,7 @@
 """Finds what may be varied about a launch."""
 
 import ast
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,6 +36,8 @@ class Knob:
     """1 if a higher value needs more registers or shared memory, and -1 if fewer."""
     least_gain: float = 1.01
     """What it must bring to be worth switching on."""
+    tested_sizes: tuple[str, ...] = ()
+    """The parameters that the launcher has tested against the shipped tile, which the guard must pin."""
 
 
 def option_knobs(usage: Usage, target: Target) -> list[Knob]:
@@ -63,6 +66,8 @@ def tile_knobs(site: LaunchSite, launches: Sequence[Launch], usage: Usage, may_s
         if not is_tile or type(value) is not int or value < 1 or value.bit_count() != 1:
             continue
         uses = tuple(use for use in _uses(site, name) if use[1] not in never_run)
+        tested = _tested_too_early(site, launch, uses)
+        uses = tuple(use for use in uses if use[1] not in tested)
         in_grid = _is_in_grid(site, name)
         # Otherwise the tile has to cover its data, and a smaller one passes only while the data is short.
         is_free = in_grid or _steps_a_loop(name, usage, launch) or ORDER_NAME.fullmatch(name)
@@ -76,10 +81,11 @@ def tile_knobs(site: LaunchSite, launches: Sequence[Launch], usage: Usage, may_s
             continue
         if any(node is taken for _, node in uses for knob in knobs for _, taken in knob.uses):
             continue  # One value feeds two parameters, and the first has claimed it.
-        values = tuple(
-            1 << power for power in range((MOST_SPLITS if is_split else LARGEST_TILE).bit_length())
-        )
-        knobs.append(Knob(name, values, True, uses, load=int(name in usage.shaping)))
+        sizes = tuple(tested.values())
+        powers = (1 << power for power in range((MOST_SPLITS if is_split else LARGEST_TILE).bit_length()))
+        common = math.gcd(*(int(each.scalars.get(size) or 1) for each in launches for size in sizes))
+        values = tuple(each for each in powers if common % each == 0)
+        knobs.append(Knob(name, values, True, uses, load=int(name in usage.shaping), tested_sizes=sizes))
     return knobs
 
 
@@ -103,6 +109,30 @@ def _steps_a_loop(tile: str, usage: Usage, launch: Launch) -> bool:
     """Without a mask, only through sizes that the guard can pin."""
     sizes = {size for size, step in usage.tiling if step == tile}
     return bool(sizes) and (tile in usage.masked or sizes - {"tl"} <= set(launch.parameters))
+
+
+def _tested_too_early(
+    site: LaunchSite, launch: Launch, uses: Sequence[tuple[int, ast.expr]]
+) -> dict[ast.expr, str]:
+    """Each `size % tile == 0` that comes before a patch may choose, with the parameter that gets `size`.
+
+    Such a use cannot follow the tuned tile. It need not, if that tile too divides the size.
+    """
+    sizes = {
+        name: site.definition(passed)
+        for name, passed in site.arguments.items()
+        if type(launch.scalars.get(name)) is int and "stride" not in f"{name} {ast.unparse(passed)}".lower()
+    }
+    found: dict[ast.expr, str] = {}
+    for index, use in (each for each in uses if each[0] < site.point_of_no_return):
+        for node in (node for part in site.steps[index].parts for node in ast.walk(part)):
+            match node:
+                case ast.Compare(
+                    ast.BinOp(left, ast.Mod(), tile), [ast.Eq() | ast.NotEq()], [ast.Constant(0)]
+                ) if tile is use and site.is_settled(left, index):
+                    size = site.definition(left)
+                    found.update((use, name) for name, passed in sizes.items() if same(passed, size))
+    return found
 
 
 def _never_run(site: LaunchSite, launches: Sequence[Launch]) -> set[ast.AST]:

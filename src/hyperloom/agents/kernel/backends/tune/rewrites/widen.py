@@ -18,21 +18,35 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     Rewrite,
     Subject,
     argument,
+    calls_in,
 )
 from hyperloom.agents.kernel.backends.tune.usage import called
 from hyperloom.agents.kernel.launch_site import names_in
 
+WIDTHS = (2, 4, 8, 16, 32, 64, 128)
+USUAL_TILE, LARGEST_TILE = 1 << 12, 1 << 15
+"""In elements. A larger tile takes long to compile, and then spills."""
+
 
 def offer(subject: Subject) -> Iterator[Rewrite]:
     if programs.can_renumber(subject) and elementwise.has_only_vectors(subject):
+        row = _longest_row(subject)
+        widths = [each for each in WIDTHS if each <= 4 or each * row <= LARGEST_TILE]
+        first = max(each for each in WIDTHS[:3] if each == 2 or each * row <= USUAL_TILE)
         for axis in programs.used_axes(subject):
             name, count = f"WIDEN_{axis}", programs.count_parameter(subject, axis)
             yield Rewrite(
-                Knob(name, (0, 2, 4, 8, 16, 32, 64, 128), first=8, family=GRID, load=1),
+                Knob(name, (0, *widths), first=first, family=GRID, load=1),
                 functools.partial(_widened, axis=axis, width=name, count=count),
                 Regrid(axis, "triton.cdiv({programs}, {knob})", count),
                 programs.has_many_programs(subject) and subject.launch.grid[axis] >= 4,
             )
+
+
+def _longest_row(subject: Subject) -> int:
+    names = (name for call in calls_in(subject.kernel, "arange") for name in names_in(call))
+    sizes = (subject.launch.constexprs.get(name) for name in names)
+    return max((each for each in sizes if isinstance(each, int)), default=1)
 
 
 def _widened(draft: Draft, axis: int, width: str, count: str) -> Draft:
