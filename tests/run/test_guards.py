@@ -23,8 +23,18 @@ PROGRAM = """
     with_an_early_return(torch.randn(64), torch.randn(64))
     tested_early(torch.randn(3, 128), 97, {"STEP": 16})
     tested_on_another_size(torch.randn(3, 128), 96, {"STEP": 16})
+    before_a_return(torch.randn(64))
+    helped(torch.randn(64), 50, 32)
+    with_a_drawn_flag(torch.randn(64), [False])
 """
-KERNELS = ("optional_kernel", "floored_kernel", "fill_kernel", "hooked_kernel", "row_sums_kernel")
+KERNELS = (
+    "optional_kernel",
+    "floored_kernel",
+    "fill_kernel",
+    "hooked_kernel",
+    "row_sums_kernel",
+    "helped_kernel",
+)
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +48,14 @@ def recorded(new_project):
 def form_of(recorded, launcher):
     [case] = [case for kernel in KERNELS for case in recorded.cases(kernel) if case.site.function == launcher]
     return form_for([case], KernelSource.of(case.launch), recorded.conditions.target), case
+
+
+def is_checked(recorded, launcher, **changes):
+    (form, case), root = form_of(recorded, launcher), recorded.project.root
+    config = dict(shipped_config(form.knobs, case.launch, recorded.conditions.target)) | changes
+    diff = form.diff([Branch(form.guard(case), tuple(config.items()), case)], root)
+    variant = Variant(backend="tune", summary="", diff=diff, root=root)
+    return recorded.judge(case.launch.kernel.function).confirm(variant).checked
 
 
 def tuning(recorded, launcher):
@@ -87,10 +105,22 @@ def test_a_tile_that_the_launcher_has_tested_stays_among_the_divisors(recorded):
     form, case = form_of(recorded, "tested_early")
     assert [knob.values for knob in form.knobs if knob.is_tile] == [(1, 2, 4, 8, 16, 32)]
     assert "used - 1 == 96" in form.guard(case)
-    config = dict(shipped_config(form.knobs, case.launch, recorded.conditions.target)) | {"STEP": 32}
-    diff = form.diff([Branch(form.guard(case), tuple(config.items()), case)], root := recorded.project.root)
-    variant = Variant(backend="tune", summary="", diff=diff, root=root)
-    assert recorded.judge("row_sums_kernel").confirm(variant).checked
+    assert is_checked(recorded, "tested_early", STEP=32)
+
+
+def test_a_launch_past_a_return_does_not_fix_the_tile(recorded):
+    assert tuning(recorded, "before_a_return")[0] == ["BLOCK"]
+
+
+def test_a_tile_that_steps_a_device_functions_loop_is_free_and_pins_an_unmasked_size(recorded):
+    tiles, guard = tuning(recorded, "helped")
+    assert tiles == ["STEP", "LEAP"] and "whole == 32" in guard and "masked == 50" not in guard
+    assert is_checked(recorded, "helped", STEP=32, LEAP=16)
+
+
+def test_a_flag_that_is_set_after_the_tile_is_foreseen_only_if_that_changes_nothing(recorded):
+    assert "not (sign is not None)" in tuning(recorded, "helped")[1]
+    assert tuning(recorded, "with_a_drawn_flag")[0] == ["LEAP"]
 
 
 def test_a_pointer_that_a_branch_moves_is_widened_before_the_branch(recorded):

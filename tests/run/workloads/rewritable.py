@@ -31,6 +31,7 @@ def quantise_kernel(
     row = tl.program_id(axis=0)
     if IS_LONG:
         row = row.to(tl.int64)
+    tl.assume(row >= 0)
     x_ptr += row * width
     columns = tl.arange(0, BLOCK)
     x = tl.load(x_ptr + columns, mask=columns < width, other=0.0)
@@ -51,6 +52,7 @@ def blend_kernel(x_ptr, weight_ptr, out_ptr, skipped, width, BLOCK: tl.constexpr
     token, head = tl.program_id(0), tl.program_id(1)
     if head == skipped:
         return
+    tl.assume(width > 0)
     row = token * tl.num_programs(1) + head
     weight = tl.load(weight_ptr + row)
     weight = 1.0 if weight < 0 else weight

@@ -108,3 +108,53 @@ def tested_on_another_size(x, used, config):
     if len(x):
         row_sums_kernel[(len(x),)](x, out, used, x.stride(0), is_even, **config)
     return out
+
+
+def before_a_return(x):
+    if len(x) > 8:
+        BLOCK = 16
+        fill_kernel[(triton.cdiv(len(x), BLOCK),)](x, len(x), BLOCK=BLOCK)
+        return
+    BLOCK = 8
+    floored_kernel[(1,)](x, 1, BLOCK)
+
+
+@triton.jit
+def sum_span(x_ptr, size, WIDTH: tl.constexpr):
+    total = tl.zeros((WIDTH,), tl.float32)
+    for start in range(0, size, WIDTH):
+        columns = start + tl.arange(0, WIDTH)
+        total += tl.load(x_ptr + columns, columns < size, 0.0)
+    return tl.sum(total)
+
+
+@triton.jit
+def sum_whole_steps(x_ptr, size, WIDTH: tl.constexpr):
+    total = tl.zeros((WIDTH,), tl.float32)
+    for start in range(0, size, WIDTH):
+        total += tl.load(x_ptr + start + tl.arange(0, WIDTH))
+    return tl.sum(total)
+
+
+@triton.jit
+def helped_kernel(
+    x_ptr, out_ptr, masked, whole, STEP: tl.constexpr, LEAP: tl.constexpr, NEGATE: tl.constexpr
+):
+    total = sum_span(x_ptr, masked, STEP) + sum_whole_steps(x_ptr, whole, WIDTH=LEAP)
+    tl.store(out_ptr + tl.program_id(0), -total if NEGATE else total)
+
+
+def helped(x, masked, whole, sign=None):
+    step, out = 16, x.new_empty(1)
+    warps = max(1, step // 16)
+    negate = sign is not None
+    helped_kernel[(1,)](x, out, masked, whole, step, 8, negate, num_warps=warps)
+    return out
+
+
+def with_a_drawn_flag(x, signs):
+    step, out = 16, x.new_empty(1)
+    warps = max(1, step // 16)
+    negate = next(iter(signs))
+    helped_kernel[(1,)](x, out, 50, 32, step, 8, negate, num_warps=warps)
+    return out

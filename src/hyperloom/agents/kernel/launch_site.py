@@ -127,7 +127,23 @@ class LaunchSite:
             node for node in ast.walk(self.function) if isinstance(node, ast.If | ast.For | ast.While)
         )
         later = [node for node in branches if node.lineno > self.call.lineno]
-        return any(map(is_changed, [*others, *later]))
+        return any(map(is_changed, {*others, *later} - self._bypassed))
+
+    @functools.cached_property
+    def _bypassed(self) -> set[ast.AST]:
+        """What a call that makes this launch never runs: other arms of its `if`s, and all past a return."""
+        enclosing = [step.statement for step in self.steps if step.statement not in step.parts]
+        if not all(isinstance(each, ast.If | ast.With) for each in enclosing):
+            return set()
+        found = set[ast.AST]()
+        for branch in (each for each in enclosing if isinstance(each, ast.If)):
+            is_first = any(self.call in ast.walk(each) for each in branch.body)
+            own, other = (branch.body, branch.orelse) if is_first else (branch.orelse, branch.body)
+            found.update(*map(ast.walk, other))
+            if isinstance(own[-1], ast.Return):
+                end = branch.end_lineno or 0
+                found.update(each for each in ast.walk(self.function) if getattr(each, "lineno", 0) > end)
+        return found
 
     def feeding(self, node: ast.AST) -> list[ast.AST]:
         """`node`, and the earlier statements that its value comes from."""

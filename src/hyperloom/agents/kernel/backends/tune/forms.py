@@ -5,7 +5,7 @@ import contextlib
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +13,7 @@ from hyperloom.agents.kernel.backends.tune.choice import Choice, choosing, comme
 from hyperloom.agents.kernel.backends.tune.copies import Copies, can_copy, import_of
 from hyperloom.agents.kernel.backends.tune.editor import Editor
 from hyperloom.agents.kernel.backends.tune.epilogue import can_split
+from hyperloom.agents.kernel.backends.tune.foresight import foreseen
 from hyperloom.agents.kernel.backends.tune.guard import (
     Guard,
     Term,
@@ -89,9 +90,8 @@ def form_for(cases: Sequence[Case], source: KernelSource, target: Target) -> For
                     terms is not None
                     and position >= site.point_of_no_return
                     and all(Editor(text).starts_its_line(site.steps[each].statement) for each in [*steps, -1])
-                    and all(site.is_settled(term.subject, position) for term in terms if term.is_essential)
+                    and (settled := _readable(terms, site, position)) is not None
                 ):
-                    settled = [term for term in terms if site.is_settled(term.subject, position)]
                     return InLauncher(
                         Path(case.site.path), text, source, knobs, site, settled, position, target
                     )
@@ -101,6 +101,19 @@ def form_for(cases: Sequence[Case], source: KernelSource, target: Target) -> For
         if source.kernel.decorator_list
         else None
     )
+
+
+def _readable(terms: Sequence[Term], site: LaunchSite, position: int) -> list[Term] | None:
+    """The terms as a guard at this position can read them. None if it cannot read an essential one."""
+    found = []
+    for term in terms:
+        if term.is_essential:
+            if not (subject := foreseen(site, term.subject, position)):
+                return None
+            found.append(replace(term, subject=subject))
+        elif site.is_settled(term.subject, position):
+            found.append(term)
+    return found
 
 
 @dataclass(frozen=True)

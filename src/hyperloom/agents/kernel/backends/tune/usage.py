@@ -1,7 +1,7 @@
-"""How a kernel's body uses its parameters."""
+"""How a kernel uses its parameters, in its body and in its device functions."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.launch_site import Function, names_in
@@ -9,6 +9,8 @@ from hyperloom.agents.kernel.launch_site import Function, names_in
 Test = Callable[[ast.AST], bool]
 SHAPING_CALLS = {"arange", "zeros", "full", "make_block_ptr", "make_tensor_descriptor"}
 STEPPING_CALLS = {"cdiv", "range", "static_range"}
+UNNAMED = "<unnamed>"
+"""A size that a device function works out for itself."""
 
 
 @dataclass(frozen=True)
@@ -96,11 +98,21 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
     functions = {helper.name for helper in helpers}
     handed_on = {name for node in nodes if called(node) in functions for name in names_in(node)}
     reached = nodes + [node for helper in helpers for node in ast.walk(helper)]
+    masked = {name for name in shaping if _is_masked(name, kernel, nodes)}
+    for helper in (each for each in helpers if any(called(node) == each.name for node in nodes)):
+        inner = usage_of(helper, [each for each in helpers if each is not helper])
+        for given in _bindings(helper, nodes):
+            shaping.update(given[name] for name in inner.shaping & given.keys())
+            masked.update(given[name] for name in inner.masked & given.keys())
+            compared.update(given[name] for name in inner.compared & given.keys())
+            tiling.update(
+                (given.get(size, UNNAMED), given[step]) for size, step in inner.tiling if step in given
+            )
     return Usage(
         frozenset(shaping),
         frozenset(tiling),
         frozenset(compared),
-        frozenset(name for name in shaping if _is_masked(name, kernel, nodes)),
+        frozenset(masked),
         frozenset(
             name
             for node in nodes
@@ -113,6 +125,17 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
         may_loop=any(isinstance(node, ast.For | ast.While) for node in reached),
         has_product=any(called(node) in ("dot", "dot_scaled") for node in reached),
     )
+
+
+def _bindings(helper: Function, nodes: list[ast.AST]) -> Iterator[dict[str, str]]:
+    """For each call of a device function, its parameters that are given a plain name."""
+    parameters = [each.arg for each in helper.args.args]
+    for call in (node for node in nodes if isinstance(node, ast.Call) and called(node) == helper.name):
+        pairs = [
+            *zip(parameters, call.args, strict=False),
+            *((each.arg, each.value) for each in call.keywords),
+        ]
+        yield {name: passed.id for name, passed in pairs if name and isinstance(passed, ast.Name)}
 
 
 def _is_masked(tile: str, kernel: Function, nodes: list[ast.AST]) -> bool:

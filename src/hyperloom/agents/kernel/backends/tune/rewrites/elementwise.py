@@ -15,6 +15,8 @@ REDUCTIONS = frozenset({"sum", "max", "min", "argmax", "argmin", "xor_sum"})
 WRITES = frozenset({"store", "atomic_add", "atomic_max", "atomic_min", "atomic_or", "atomic_and"})
 UNIFORM = frozenset({"arange", "zeros", "full", "range", "static_range", "program_id", "num_programs"})
 """Their arguments are the same in every lane."""
+REMARKS = frozenset({"assume", "gdc_wait", "gdc_launch_dependents"})
+"""They compute nothing."""
 
 
 def is_elementwise(call: ast.Call, subject: Subject) -> bool:
@@ -34,7 +36,8 @@ def has_only_vectors(subject: Subject) -> bool:
         if called(call) in ("zeros", "full"):
             shape = argument(call, 0, "shape")
             return isinstance(shape, ast.List | ast.Tuple) and len(shape.elts) <= 1
-        return called(call) in {"load", *UNIFORM, *WRITES, *REDUCTIONS} or is_elementwise(call, subject)
+        known = {"load", *UNIFORM, *WRITES, *REDUCTIONS, *REMARKS}
+        return called(call) in known or is_elementwise(call, subject)
 
     is_flat = not any(isinstance(node, ast.Subscript | ast.While) for node in _nodes(subject.kernel))
     # A tile that a heuristic sizes is not pinned, and could become too large to widen or too small to split.

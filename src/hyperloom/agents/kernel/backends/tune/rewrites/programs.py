@@ -15,7 +15,7 @@ from hyperloom.agents.kernel.backends.tune.usage import called
 from hyperloom.agents.kernel.launch_site import names_taken, unused_name
 
 QUERIES = ("program_id", "num_programs")
-WAITING = ("atomic_cas", "atomic_xchg", "gdc_launch_dependents")
+WAITING = ("atomic_cas", "atomic_xchg")
 BUSY_PROGRAMS_PER_UNIT = 8
 
 

@@ -97,6 +97,10 @@ class _Walk:
                     wide |= other
                 case ast.For():
                     self._loop(statement, wide, edit)
+                case ast.Expr(value) if called(value) == "assume":
+                    # It takes only a scalar, and need not hold for the programs that have returned.
+                    if edit and (self._has_returned or self._is_wide(value, wide)):
+                        self._editor.replace(value, "pass")
                 case ast.Assign() | ast.AugAssign() | ast.AnnAssign() | ast.Expr():
                     self._assign(statement, wide, edit)
                 case ast.Return() | ast.Pass():
