@@ -96,3 +96,21 @@ def test_analyze_writes_the_same_page(browser, hyperloom, tmp_path):
     assert hyperloom("analyze", "trace.json", "--html", "page.html").returncode == 0
     browser.get((tmp_path / "page.html").as_uri())
     assert names(browser) == ["<script>"] and "0 of 1 kernel" in browser.find_element(By.TAG_NAME, "h1").text
+
+
+def test_regions_are_shown_with_what_their_parts_leave(store, opened):
+    folder = store("a")
+    run = json.loads((folder / "run.json").read_text())
+    lines = {"file": "kernels.py", "first": 3, "last": 9}
+    loop = {"name": "loop", "lines": lines, "cycles": 1500, "entries": 1, "remainder": 1500}
+    whole = loop | {"name": "kernel", "cycles": 2000, "remainder": 500, "parts": [loop]}
+    run["kernels"][0]["diagnosis"] = {
+        "function": "hot_kernel",
+        "shapes": "",
+        "target": run["conditions"]["target"],
+        "cycles": {"function": "hot_kernel", "kernel": whole},
+    }
+    (folder / "run.json").write_text(json.dumps(run))
+    regions = opened(folder).find_element(By.CLASS_NAME, "regions")
+    assert regions.text.split("\n") == ["kernel", "2,000", "loop", "1,500", "(the rest)", "500"]
+    assert regions.find_element(By.XPATH, "span[text()='loop']").get_attribute("title") == "kernels.py:3-9"

@@ -1,5 +1,6 @@
 import ast
 import gc
+import multiprocessing
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,6 +28,20 @@ def test_threads_parse_at_once_while_garbage_is_collected():
 
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(parse_at, [0, 3, 7, 12] * 15)) == {300}
+
+
+def test_a_child_that_is_forked_while_others_parse_can_parse():
+    def fork_and_parse():
+        child = multiprocessing.get_context("fork").Process(target=parse_text, args=["x"])
+        child.start()
+        child.join(20)
+        child.kill()
+        return child.exitcode
+
+    with ThreadPoolExecutor(2) as pool:
+        parses = [pool.submit(parse_text, "x = [a, b]\n" * 5000) for _ in range(10)]
+        assert all(fork_and_parse() == 0 for _ in range(3))
+        assert all(each.result().body for each in parses)
 
 
 def test_collection_goes_on_after_a_syntax_error():

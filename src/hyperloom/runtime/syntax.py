@@ -2,10 +2,17 @@
 
 import ast
 import gc
+import os
 import threading
 import warnings
 
 _ONE_AT_A_TIME = threading.RLock()
+# A child forked in the middle of another thread's parse would find the lock taken for good.
+os.register_at_fork(
+    before=_ONE_AT_A_TIME.acquire,
+    after_in_parent=_ONE_AT_A_TIME.release,
+    after_in_child=_ONE_AT_A_TIME.release,
+)
 
 
 def parse_text(text: str, filename: str = "<unknown>") -> ast.Module:
