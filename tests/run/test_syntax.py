@@ -1,6 +1,7 @@
 import ast
 import gc
 import multiprocessing
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -30,18 +31,23 @@ def test_threads_parse_at_once_while_garbage_is_collected():
         assert set(pool.map(parse_at, [0, 3, 7, 12] * 15)) == {300}
 
 
-def test_a_child_that_is_forked_while_others_parse_can_parse():
-    def fork_and_parse():
-        child = multiprocessing.get_context("fork").Process(target=parse_text, args=["x"])
-        child.start()
-        child.join(20)
-        child.kill()
-        return child.exitcode
+def test_a_child_that_is_forked_in_the_middle_of_a_parse_can_parse():
+    has_begun = threading.Event()
 
-    with ThreadPoolExecutor(2) as pool:
-        parses = [pool.submit(parse_text, "x = [a, b]\n" * 5000) for _ in range(10)]
-        assert all(fork_and_parse() == 0 for _ in range(3))
-        assert all(each.result().body for each in parses)
+    class SlowText(str):
+        def removeprefix(self, prefix):
+            has_begun.set()
+            time.sleep(0.3)
+            return str(self)
+
+    child = multiprocessing.get_context("fork").Process(target=parse_text, args=["x"])
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(parse_text, SlowText("x"))
+        assert has_begun.wait(20)
+        child.start()
+    child.join(20)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_collection_goes_on_after_a_syntax_error():
