@@ -128,7 +128,11 @@ class Recorded:
 
     def tuned(self, function, target=None, **changes):
         """The tuner's patch for the shipped config with these changes."""
-        [case], form, root = self.cases(function), self.form(function, target), self.project.root
+        [case] = self.cases(function)
+        return self.tuned_on(case, self.form(function, target), target, **changes)
+
+    def tuned_on(self, case, form, target=None, **changes):
+        root = self.project.root
         knobs = [*form.knobs, *(each.knob for each in form.rewrites(case))]
         config = dict(shipped_config(knobs, case.launch, target or self.conditions.target))
         assert changes.keys() <= config.keys()

@@ -9,10 +9,8 @@ import pytest
 import torch
 
 from hyperloom.agents.kernel.backends.tune import tune
-from hyperloom.agents.kernel.backends.tune.forms import Branch, form_for
+from hyperloom.agents.kernel.backends.tune.forms import form_for
 from hyperloom.agents.kernel.backends.tune.kernel_source import KernelSource
-from hyperloom.agents.kernel.backends.tune.knobs import shipped_config
-from hyperloom.records.judging import Variant
 
 PROGRAM = """
     from treacherous import *
@@ -51,10 +49,8 @@ def form_of(recorded, launcher):
 
 
 def is_checked(recorded, launcher, **changes):
-    (form, case), root = form_of(recorded, launcher), recorded.project.root
-    config = dict(shipped_config(form.knobs, case.launch, recorded.conditions.target)) | changes
-    diff = form.diff([Branch(form.guard(case), tuple(config.items()), case)], root)
-    variant = Variant(backend="tune", summary="", diff=diff, root=root)
+    form, case = form_of(recorded, launcher)
+    variant = recorded.tuned_on(case, form, **changes)
     return recorded.judge(case.launch.kernel.function).confirm(variant).checked
 
 

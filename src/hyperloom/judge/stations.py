@@ -5,12 +5,11 @@ import itertools
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
 
 from hyperloom.judge.worker import Worker
+from hyperloom.runtime.requests import Mode
 from hyperloom.workload.gpu_lock import gpu_lock
 
-Mode = Literal["gpu", "interpret", "compile"]
 MOST_COMPILERS = 24
 """For each GPU."""
 SHAREABLE_CASE_BYTES = 4 << 30

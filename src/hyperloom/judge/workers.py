@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from hyperloom.errors import StoppedError
-from hyperloom.judge.stations import Mode, Station, compilers_for
+from hyperloom.judge.stations import Station, compilers_for
 from hyperloom.judge.worker import START_LIMIT_S, LocalWorker, LostError, Worker, WorkerError
 from hyperloom.records.run import Conditions
-from hyperloom.runtime.requests import AskRoom, Room, Setup
+from hyperloom.runtime.requests import AskRoom, Mode, Room, Setup
 from hyperloom.runtime.wire import Gpu, Host
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder

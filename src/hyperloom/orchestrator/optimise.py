@@ -71,9 +71,8 @@ def _prepare(request: Request, settings: Settings) -> tuple[list[registry.Backen
         from hyperloom.judge.remote.cluster import connect
 
         connect(settings.ray)
-    return backends, read_inputs(
-        request.analysis, request.trace
-    ) if request.analysis or request.trace else None
+    is_supplied = request.analysis or request.trace
+    return backends, read_inputs(request.analysis, request.trace) if is_supplied else None
 
 
 def _workload(request: Request, settings: Settings) -> Workload | None:

@@ -18,13 +18,14 @@ def unreached(variant: Variant, recordings: Sequence[Recording]) -> list[str]:
     files = _python_files(variant)
     reached, found = _reached_names(files, recordings), []
     for file in (each for each in files if each.path.exists()):
-        old, new = _statements(read_text(file.path), file.path), _statements(file.text, file.path)
+        shipped = read_text(file.path)
+        old, new = _statements(shipped, file.path), _statements(file.text, file.path)
         changed = [each for text, each in old.items() if text not in new]
         bound = {name for each in old.values() for name in each.binds}
         changed += [
             each for text, each in new.items() if text not in old and (not each.binds or each.binds & bound)
         ]
-        if _main_block(read_text(file.path)) != _main_block(file.text):
+        if _main_block(shipped) != _main_block(file.text):
             found.append(f"the `__main__` block or a star import of {file.path.name}")
         found += [
             f"`{min(each.binds)}` in {file.path.name}"

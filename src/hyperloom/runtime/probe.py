@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from hyperloom.runtime import overlay, wire
 from hyperloom.runtime.exits import Saver
-from hyperloom.runtime.importing import quickly
+from hyperloom.runtime.garbage import quickly
 from hyperloom.runtime.native.lender import Lender
 from hyperloom.runtime.native.routes import ROUTES
 

@@ -7,6 +7,7 @@ from hyperloom.runtime.wire import Case, Host, Launch, Target
 
 Overlay = dict[str, str]
 """The patched text of each changed file, by path. Empty for the original."""
+Mode = Literal["gpu", "interpret", "compile"]
 Method = Literal["graph", "activity"]
 Change = Literal["code", "options", "none"]
 """How what a variant ran differed from what the original did."""
@@ -14,7 +15,7 @@ Change = Literal["code", "options", "none"]
 
 @dataclass(frozen=True)
 class Setup:
-    mode: Literal["gpu", "interpret", "compile"]
+    mode: Mode
     target: Target
     host: Host
     blobs: str

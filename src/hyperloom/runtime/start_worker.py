@@ -2,7 +2,7 @@
 
 import sys
 
-from hyperloom.runtime.importing import quickly
+from hyperloom.runtime.garbage import quickly
 
 if __name__ == "__main__":
     with quickly():

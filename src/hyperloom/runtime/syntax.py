@@ -1,10 +1,11 @@
 """The one way to parse Python source."""
 
 import ast
-import gc
 import os
 import threading
 import warnings
+
+from hyperloom.runtime.garbage import uncollected
 
 _ONE_AT_A_TIME = threading.RLock()
 # A child forked in the middle of another thread's parse would find the lock taken for good.
@@ -21,15 +22,9 @@ def parse_text(text: str, filename: str = "<unknown>") -> ast.Module:
     Some releases of CPython 3.11 count a tree's depth in state that all threads share. A collection
     in mid-parse runs finalizers, those let another thread parse, and the first then raises SystemError.
     """
-    with _ONE_AT_A_TIME, warnings.catch_warnings():
+    with _ONE_AT_A_TIME, uncollected(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Other people's invalid escapes are not ours to report.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return ast.parse(text.removeprefix("\ufeff"), filename)  # noqa: TID251
-        finally:
-            if was_collecting:
-                gc.enable()
+        return ast.parse(text.removeprefix("\ufeff"), filename)  # noqa: TID251
 
 
 def parse_expression(text: str) -> ast.expr:

@@ -53,6 +53,16 @@ def launches_in(node: ast.AST) -> Iterator[tuple[ast.Call, ast.Subscript]]:
             yield call, call.func
 
 
+def arguments_of(call: ast.Call, parameters: Sequence[str]) -> dict[str, ast.expr]:
+    """By parameter. What comes through `*` or `**` is missing."""
+    arguments = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    for name, argument in zip(parameters, call.args, strict=False):
+        if isinstance(argument, ast.Starred):
+            break
+        arguments[name] = argument
+    return arguments
+
+
 def function_at(tree: ast.AST, name: str, line: int) -> Function | None:
     functions = (node for node in ast.walk(tree) if isinstance(node, Function) and node.name == name)
     return next((each for each in functions if each.lineno <= line <= (each.end_lineno or 0)), None)
@@ -192,11 +202,7 @@ def find_launch(tree: ast.Module, function: str, line: int, parameters: Sequence
     if not launcher or len(here) != 1:
         return None
     [(call, index)] = here
-    arguments = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
-    for name, argument in zip(parameters, call.args, strict=False):
-        if isinstance(argument, ast.Starred):
-            break
-        arguments[name] = argument
+    arguments = arguments_of(call, parameters)
     return LaunchSite(launcher, call, index.value, index.slice, tuple(_steps(launcher.body, call)), arguments)
 
 

@@ -14,11 +14,11 @@ from typing import Any
 from hyperloom.errors import InputError
 from hyperloom.judge.remote.node import Greeting, Node
 from hyperloom.judge.remote.parcel import contents, folders_of
-from hyperloom.judge.stations import Mode, Station, compilers_for
+from hyperloom.judge.stations import Station, compilers_for
 from hyperloom.judge.worker import START_LIMIT_S, LostError, Worker
 from hyperloom.patches.diff import digest
 from hyperloom.runtime import wire
-from hyperloom.runtime.requests import Setup
+from hyperloom.runtime.requests import Mode, Setup
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.capture import sources_of

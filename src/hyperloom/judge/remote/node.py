@@ -12,7 +12,7 @@ from pathlib import Path
 from hyperloom.errors import InputError
 from hyperloom.judge.worker import LocalWorker
 from hyperloom.patches.diff import digest
-from hyperloom.runtime.requests import Setup
+from hyperloom.runtime.requests import Mode, Setup
 from hyperloom.workload.gpu_lock import gpu_lock
 from hyperloom.workload.python import describe
 
@@ -63,11 +63,11 @@ class Node:
                 file.write(data)
 
     def exchange(
-        self, number: int, mode: str, path: list[str], cwd: str, request: str, limit_s: float
+        self, number: int, mode: Mode, path: list[str], cwd: str, request: str, limit_s: float
     ) -> str:
         if number not in self._workers:
             host = dataclasses.replace(self._setup.host, path=(*path, *sys.path), cwd=cwd)
-            setup = dataclasses.replace(self._setup, mode=mode, host=host)  # type: ignore[arg-type]
+            setup = dataclasses.replace(self._setup, mode=mode, host=host)
             self._workers[number] = LocalWorker(setup, self._home / f"{mode}.log", self._memory_bytes)
         with gpu_lock(self._gpu if mode == "gpu" else None):
             return self._workers[number].exchange(request, limit_s)

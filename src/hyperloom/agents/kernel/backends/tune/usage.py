@@ -1,10 +1,10 @@
 """How a kernel uses its parameters, in its body and in its device functions."""
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.launch_site import Function, names_in
+from hyperloom.agents.kernel.launch_site import Function, arguments_of, names_in
 
 Test = Callable[[ast.AST], bool]
 SHAPING_CALLS = {"arange", "zeros", "full", "make_block_ptr", "make_tensor_descriptor"}
@@ -96,12 +96,17 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
                     laid_out |= {other.id} if names_in(one) & indices else set()
     is_persistent = any(called(node) == "num_programs" for node in nodes)
     functions = {helper.name for helper in helpers}
-    handed_on = {name for node in nodes if called(node) in functions for name in names_in(node)}
+    calls = [node for node in nodes if isinstance(node, ast.Call) and called(node) in functions]
+    handed_on = {name for call in calls for name in names_in(call)}
     reached = nodes + [node for helper in helpers for node in ast.walk(helper)]
     masked = {name for name in shaping if _is_masked(name, kernel, nodes)}
-    for helper in (each for each in helpers if any(called(node) == each.name for node in nodes)):
+    for helper in helpers:
+        if not (own := [call for call in calls if called(call) == helper.name]):
+            continue
         inner = usage_of(helper, [each for each in helpers if each is not helper])
-        for given in _bindings(helper, nodes):
+        for call in own:
+            passed = arguments_of(call, [each.arg for each in helper.args.args])
+            given = {name: each.id for name, each in passed.items() if isinstance(each, ast.Name)}
             shaping.update(given[name] for name in inner.shaping & given.keys())
             masked.update(given[name] for name in inner.masked & given.keys())
             compared.update(given[name] for name in inner.compared & given.keys())
@@ -125,17 +130,6 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
         may_loop=any(isinstance(node, ast.For | ast.While) for node in reached),
         has_product=any(called(node) in ("dot", "dot_scaled") for node in reached),
     )
-
-
-def _bindings(helper: Function, nodes: list[ast.AST]) -> Iterator[dict[str, str]]:
-    """For each call of a device function, its parameters that are given a plain name."""
-    parameters = [each.arg for each in helper.args.args]
-    for call in (node for node in nodes if isinstance(node, ast.Call) and called(node) == helper.name):
-        pairs = [
-            *zip(parameters, call.args, strict=False),
-            *((each.arg, each.value) for each in call.keywords),
-        ]
-        yield {name: passed.id for name, passed in pairs if name and isinstance(passed, ast.Name)}
 
 
 def _is_masked(tile: str, kernel: Function, nodes: list[ast.AST]) -> bool:
