@@ -89,6 +89,26 @@ def test_the_tolerance_follows_the_dtype_and_the_originals_own_spread():
     assert "throughout" in mismatch(narrow, narrow, (exact * 1.012).bfloat16(), "x")
 
 
+def test_rounding_has_a_tail_but_a_fault_cannot_hide_in_it():
+    torch.manual_seed(0)
+    x, cos, y, sin = torch.randn(4, 4096, 1024).bfloat16()
+    rounded, fused = x * cos - y * sin, (x.float() * cos - y.float() * sin).bfloat16()
+    allowed = 2**-6 * (rounded.abs() + rounded.float().square().mean(-1, keepdim=True).sqrt())
+    assert ((fused - rounded).abs() > allowed).any()
+    assert not mismatch(rounded, rounded, fused, "x")
+
+    def spoiled(where, by):
+        copy = rounded.clone()
+        copy[where] += by * allowed[where]
+        return mismatch(rounded, rounded, copy, "x")
+
+    assert "1 of" in spoiled((-1, -1), 6)
+    assert "1 of" in spoiled((-1, -1), torch.nan)
+    assert "4096 of" in spoiled((..., -1), 3)
+    exact = rounded.float()
+    assert mismatch(exact, exact, exact + 2e-4 * (exact == exact.max()) * (exact + 1.5), "x")
+
+
 def test_integers_are_exact_unless_the_original_varies():
     slots = torch.arange(100)
     assert mismatch(slots, slots, slots.flip(0), "x")

@@ -34,6 +34,8 @@ QUICK, THOROUGH, CONFIRMING = (2, 3), (10, 3), (30, 3)
 """Blocks, and repeats in each. Fixed beforehand: sampling until a result looks good would find one."""
 SLOWER_THAN_ORIGINAL = 8
 """A step may take this many times as long as it took the original, on top of the patience setting."""
+SHORT_CALL_US, SHORT_CALL_GRAPHS = 50, 5
+"""Two graphs of one call differ by up to 0.3 us, which is more than the floor of a short one."""
 STALLED = 0.2
 HOPELESS = 0.7
 TOLERABLE_SPILLS = 128
@@ -204,7 +206,9 @@ class Judge:
     ) -> Measured:
         blocks, repeats = effort
         order, method = shuffled_blocks(len(arms), blocks), self.baseline.method or "graph"
-        request = Measure(base.case, arms, order, repeats, method, audit=effort == CONFIRMING, seed=seed)
+        is_final = effort == CONFIRMING
+        graphs = SHORT_CALL_GRAPHS if is_final and (base.time_us or 0) < SHORT_CALL_US else 1
+        request = Measure(base.case, arms, order, repeats, method, is_final, seed, graphs)
         expected_s = len(arms) * blocks * repeats * (base.time_us or 0) / 1e6
         try:
             measured = worker.ask(request, Measured, self._running_limit + self._limit(expected_s))

@@ -40,6 +40,11 @@ class Station:
             self._compilers.put(self._new("compile", 0))
         self._runners = [self._new(mode, gpu) for gpu in range(len(locks))]
         self._turns = Turns(len(locks))
+        self._spares: queue.SimpleQueue[tuple[int, Worker]] = queue.SimpleQueue()
+        if mode == "gpu":
+            for runner in self._runners:
+                runner.start_ahead()
+            self._spares.put(self._spare())
 
     @contextlib.contextmanager
     def compiler(self) -> Iterator[Worker]:
@@ -56,9 +61,12 @@ class Station:
 
     @contextlib.contextmanager
     def fresh_runner(self, largest_case: int) -> Iterator[Worker]:
-        """A process that has run no other variant. It starts while the GPU is still in use."""
-        gpu = self._turns.next_in_line()
-        with contextlib.closing(self._new("gpu", gpu)) as worker:
+        """A process that has run nothing yet. It starts while the GPU is still in use."""
+        try:
+            gpu, worker = self._spares.get_nowait()
+        except queue.Empty:
+            gpu, worker = self._spare()
+        with contextlib.closing(worker):
             worker.start()
             with self.runner(gpu) as usual:
                 if largest_case > SHAREABLE_CASE_BYTES:
@@ -68,12 +76,20 @@ class Station:
                 except BaseException:
                     worker.stop()  # It may still be running something.
                     raise
+        if self._spares.empty():  # Not sooner, as its start would disturb this one's measurement.
+            self._spares.put(self._spare())
 
     def close(self) -> None:
         self._is_closed = True
         for worker in self._all:
             worker.close()
         self._release()
+
+    def _spare(self) -> tuple[int, Worker]:
+        gpu = self._turns.next_in_line()
+        worker = self._new("gpu", gpu)
+        worker.start_ahead()
+        return gpu, worker
 
     def _new(self, mode: Mode, gpu: int) -> Worker:
         if self._is_closed:

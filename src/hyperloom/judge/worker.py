@@ -1,8 +1,10 @@
 """One worker process, restarted whenever it hangs or dies."""
 
 import abc
+import contextlib
 import json
 import socket
+import threading
 import time
 from pathlib import Path
 from typing import TypeVar
@@ -48,6 +50,15 @@ class Worker(abc.ABC):
         self.last_duration_s = reply["duration_s"]
         return wire.build(answer, reply["answer"])
 
+    def start_ahead(self) -> None:
+        """In the background. If that fails, the first request starts it again, and says why."""
+
+        def start() -> None:
+            with contextlib.suppress(WorkerError, OSError, KeyboardInterrupt):
+                self.start()
+
+        threading.Thread(target=start, daemon=True).start()
+
     @abc.abstractmethod
     def exchange(self, request: str, limit_s: float) -> str:
         """JSON both ways."""
@@ -68,13 +79,17 @@ class LocalWorker(Worker):
         """`gpu` is an index among the visible ones."""
         self._setup, self._log, self._memory_bytes, self._gpu = setup, log, memory_bytes, gpu
         self._process: Supervised | None = None
-        self._is_closed = False
+        self._is_closed, self._starting = False, threading.Lock()
 
     def start(self) -> None:
+        with self._starting:
+            if not self._process and not self._is_closed:
+                self._start()
         if self._is_closed:
+            self.stop()
             raise KeyboardInterrupt
-        if self._process:
-            return
+
+    def _start(self) -> None:
         setup = self._setup
         variables = without_secrets(environment(gpu=setup.mode == "gpu", interpret=setup.mode == "interpret"))
         if self._gpu is not None:

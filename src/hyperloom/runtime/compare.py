@@ -14,6 +14,8 @@ TOLERANCE = MappingProxyType(
 SPREAD_FACTOR = 4
 LENIENCY, LENIENT_SHARE = 16, 0.01
 """Extreme inputs magnify honest rounding. There the tolerance is this much wider, and this share may miss."""
+TAIL, TAIL_SHARE = 4, 0.001
+"""Rounding to 16 bits inside a kernel has a tail, where large terms cancel. This share may be so far out."""
 PART_ELEMENTS = 1 << 25
 TILE = 16
 
@@ -26,6 +28,9 @@ class Leeway:
 
     def tolerance(self, dtype: Any) -> float:
         return max(TOLERANCE.get(dtype, TOLERANCE[torch.float32]), TOLERANCE.get(self.rounds_to, 0) / 2)
+
+    def has_tail(self, dtype: Any) -> bool:
+        return dtype.itemsize == 2 or (dtype.itemsize > 2 and self.rounds_to is not None)
 
 
 USUAL = Leeway()
@@ -150,10 +155,13 @@ def _outside_tolerance(want: Any, repeat: Any, got: Any, dtype: Any, leeway: Lee
         subnormal = torch.finfo(dtype).tiny * (torch.finfo(dtype).eps if dtype == torch.float16 else 1)
         allowed = leeway.tolerance(dtype) * (size + rms) + subnormal
     spread = (want - repeat).abs().nan_to_num(0, 0, 0).max()
-    close = (got - want).abs() <= allowed * (LENIENCY if leeway.is_lenient else 1) + SPREAD_FACTOR * spread
+    excess = (got - want).abs() - SPREAD_FACTOR * spread
     if leeway.is_lenient:
-        return ~close & finite & (size < torch.finfo(dtype).max / 2)
-    return ~close.where(finite, (got == want) | (got.isnan() & want.isnan()))
+        return ~(excess <= LENIENCY * allowed) & finite & (size < torch.finfo(dtype).max / 2)
+    bad = ~(excess <= allowed).where(finite, (got == want) | (got.isnan() & want.isnan()))
+    if leeway.has_tail(dtype) and 0 < bad.sum() <= TAIL_SHARE * bad.numel():
+        return bad & ~(finite & (excess <= TAIL * allowed))
+    return bad
 
 
 def _drift(want: Any, repeat: Any, got: Any, dtype: Any, leeway: Leeway) -> float:

@@ -97,6 +97,8 @@ class Measure:
     """Compares the outputs of the timed calls, and times the host. The arms are original, again, variant."""
     seed: int | None = None
     """Gives each round other values."""
+    graphs: int = 1
+    """How many graphs of each arm take turns."""
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,11 @@ class Rounds:
             restore = functools.partial(self._restore, None)
             if request.method == "graph" and not replay.case.launch.is_triton and len(arms) == 1:
                 self._require_captured(GraphTimer(arms, restore, self._flusher))
-            timer = (GraphTimer if request.method == "graph" else ActivityTimer)(arms, restore, self._flusher)
+            timer = (
+                GraphTimer(arms, restore, self._flusher, request.graphs)
+                if request.method == "graph"
+                else ActivityTimer(arms, restore, self._flusher)
+            )
             rounds = [
                 (number, block) for number, block in enumerate(request.blocks) for _ in range(request.repeats)
             ]

@@ -41,14 +41,14 @@ class Flusher:
 class GraphTimer:
     """Replaying a graph leaves the host's launch overhead out, as a serving engine does."""
 
-    def __init__(self, arms: Sequence[Action], restore: Action, flusher: Flusher) -> None:
+    def __init__(self, arms: Sequence[Action], restore: Action, flusher: Flusher, graphs: int = 1) -> None:
         self._flusher = flusher
         self._events: list[tuple[Any, Any]] = []
-        self._graphs = [self._capture(arm, restore) for arm in arms]
+        self._graphs = [itertools.cycle(self._graphs_of(arm, restore, graphs)) for arm in arms]
 
     def call(self, arm: int) -> Any:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        graph, result = self._graphs[arm]
+        graph, result = next(self._graphs[arm])
         if torch.cuda.current_stream().query():
             # With work queued ahead, a delay on the host cannot fall between the two events.
             torch.cuda._sleep(HEAD_START_CYCLES)
@@ -63,14 +63,18 @@ class GraphTimer:
         torch.cuda.synchronize()
         return [start.elapsed_time(end) * 1000 for start, end in self._events]
 
-    def _capture(self, arm: Action, restore: Action) -> tuple[Any, Any]:
+    def _graphs_of(self, arm: Action, restore: Action, count: int) -> list[tuple[Any, Any]]:
         restore()
         arm()
+        pool = torch.cuda.graph_pool_handle()  # They run in turn, so one workspace serves them all.
+        return [self._capture(arm, restore, pool) for _ in range(count)]
+
+    def _capture(self, arm: Action, restore: Action, pool: Any) -> tuple[Any, Any]:
         restore()
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(self._flusher.stream):
-            graph.capture_begin()
+            graph.capture_begin(pool)
             try:
                 result = arm()
                 graph.capture_end()
