@@ -10,12 +10,18 @@ from pathlib import Path
 
 import pytest
 
-from hyperloom.agents.kernel.diagnosis.cycles import NoCyclesError, tally
+from hyperloom.agents.kernel.diagnosis.cycles import (
+    MOST_EVENTS,
+    MOST_EVENTS_IN_A_RUN,
+    NoCyclesError,
+    require_few_events,
+    tally,
+)
 from hyperloom.agents.kernel.diagnosis.instrument import instrument
 from hyperloom.agents.kernel.diagnosis.ir import IrError
 from hyperloom.agents.kernel.diagnosis.ranges import read_ranges
 from hyperloom.errors import InputError
-from hyperloom.runtime.requests import Resources, Scope, Traced
+from hyperloom.runtime.requests import Build, Resources, Scope, Traced
 
 WORKLOADS = Path(__file__).parent / "workloads"
 
@@ -103,6 +109,20 @@ def test_time_outside_the_regions_is_found_by_subtraction(ttgir):
         tally(instrumented, traced(1, 2000, 200, 1400, 300, 100))
 
 
+def test_a_run_leaves_a_grid_of_many_programs_to_the_profile_command(ttgir):
+    text = ttgir["tile_kernel"]
+    instrumented = instrument(text)
+
+    def refusal(events):
+        resources = Resources(0, 0, 0, 4, events // len(instrumented.pairs))
+        with pytest.raises(NoCyclesError) as caught:
+            require_few_events(Build(None, resources, {}, "", text), instrumented, MOST_EVENTS_IN_A_RUN)
+        return str(caught.value)
+
+    assert "hyperloom profile" in refusal(MOST_EVENTS)
+    assert "hyperloom profile" not in refusal(2 * MOST_EVENTS)
+
+
 def test_the_command_prints_instrumented_ir_and_refuses_other_files(ttgir, project):
     text = ttgir["tile_kernel"]
     done = project.hyperloom("profile", "--ttgir", project.write("k.ttgir", text))
@@ -143,3 +163,14 @@ def test_a_persistent_matmuls_regions_add_up_to_its_cycles(project):
     inner = [each for path, each in walk(kernel) if "/loop/epilogue/" in path]
     assert [each["name"] for each in inner] == ["masking", "reduction", "store"]
     assert all(each["cycles"] > 0 and each["entries"] > 6 for each in inner)
+
+
+@pytest.mark.gpu
+def test_a_large_output_that_is_used_again_has_regions(project):
+    program = project.program("""
+        x, out = torch.randn(2, 1 << 23, device="cuda")
+        for _ in range(4):
+            scale_kernel[(len(x) // 4096,)](x, out, len(x), 2.0, BLOCK=4096)
+    """)
+    [case] = json.loads(project.hyperloom("profile", "--json", "--", *program, gpu=True).stdout)["cases"]
+    assert case["cycles"], case["notes"]

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from hyperloom.agents.kernel.diagnosis.cycles import MOST_EVENTS
 from hyperloom.agents.kernel.diagnosis.diagnoser import RangeError, diagnose
 from hyperloom.agents.kernel.diagnosis.instrument import Instrumented, instrument
 from hyperloom.agents.kernel.diagnosis.ir import IrError
@@ -107,6 +108,7 @@ def _diagnose(
     if len(baseline.cases) > len(shown):
         notes += (f"These are the {len(shown)} heaviest of {len(baseline.cases)} cases.",)
     try:
-        return tuple(diagnose(each, {}, workers, ranges=ranges) for each in shown), notes
+        found = [diagnose(each, {}, workers, ranges=ranges, most_events=MOST_EVENTS) for each in shown]
+        return tuple(found), notes
     except RangeError as error:
         raise InputError(f"{recording.cases[0].launch.kernel.function}: {error}") from None

@@ -4,7 +4,6 @@ import bisect
 import dataclasses
 import os
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,18 +23,16 @@ class Event(NamedTuple):
 
 
 def start_profiler() -> Any:
-    warnings.filterwarnings("ignore", ".*Profiler clears events")
-    profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
-    profiler.start()
-    return profiler
+    """What `torch.profiler` wraps. That one would import Inductor, which takes seconds."""
+    return torch.autograd.profiler.profile(use_cpu=False, use_device="cuda", use_kineto=True).__enter__()
 
 
 def stop_profiler(profiler: Any) -> list[Event]:
     torch.cuda.synchronize()
-    profiler.stop()
+    profiler.__exit__(None, None, None)
     return sorted(
         Event(event.start_ns(), event.duration_ns(), event.name())
-        for event in profiler.profiler.kineto_results.events()
+        for event in profiler.kineto_results.events()
         if event.device_type() == torch.autograd.DeviceType.CUDA and not event.is_user_annotation()
     )
 

@@ -1,10 +1,12 @@
 """Compares what a variant returned and wrote with what the original did."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
 import torch
 
 TOLERANCE = MappingProxyType(
@@ -14,8 +16,8 @@ TOLERANCE = MappingProxyType(
 SPREAD_FACTOR = 4
 LENIENCY, LENIENT_SHARE = 16, 0.01
 """Extreme inputs magnify honest rounding. There the tolerance is this much wider, and this share may miss."""
-TAIL, TAIL_SHARE = 4, 0.001
-"""Rounding to 16 bits inside a kernel has a tail, where large terms cancel. This share may be so far out."""
+TAIL, TAIL_SHARE, TAIL_FROM = 4, 1e-4, 1000
+"""Rounding to 16 bits has a tail, where large terms cancel. Of many elements, a few may be this far out."""
 PART_ELEMENTS = 1 << 25
 TILE = 16
 
@@ -29,8 +31,9 @@ class Leeway:
     def tolerance(self, dtype: Any) -> float:
         return max(TOLERANCE.get(dtype, TOLERANCE[torch.float32]), TOLERANCE.get(self.rounds_to, 0) / 2)
 
-    def has_tail(self, dtype: Any) -> bool:
-        return dtype.itemsize == 2 or (dtype.itemsize > 2 and self.rounds_to is not None)
+    def stragglers(self, dtype: Any, elements: int) -> int:
+        is_narrow = dtype.itemsize == 2 or (dtype.itemsize > 2 and self.rounds_to is not None)
+        return math.ceil(TAIL_SHARE * elements) if is_narrow and elements >= TAIL_FROM else 0
 
 
 USUAL = Leeway()
@@ -123,7 +126,7 @@ def _tensor_mismatch(expected: Any, again: Any, actual: Any, where: str, leeway:
             count += 0 if is_excused else found
             place = int(bad.flatten().to(torch.uint8).argmax())
             flat = (seen + place) // (2 if dtype.is_complex else 1)
-            index = [int(each) for each in torch.unravel_index(torch.tensor(flat), expected.shape)]
+            index = [int(each) for each in np.unravel_index(flat, expected.shape)]  # torch's imports sympy.
             values = got.flatten()[place].item(), want.flatten()[place].item()
             first = first or f"at {index} it is {values[0]:.6g}, not {values[1]:.6g}"
         seen += want.numel()
@@ -159,7 +162,7 @@ def _outside_tolerance(want: Any, repeat: Any, got: Any, dtype: Any, leeway: Lee
     if leeway.is_lenient:
         return ~(excess <= LENIENCY * allowed) & finite & (size < torch.finfo(dtype).max / 2)
     bad = ~(excess <= allowed).where(finite, (got == want) | (got.isnan() & want.isnan()))
-    if leeway.has_tail(dtype) and 0 < bad.sum() <= TAIL_SHARE * bad.numel():
+    if 0 < int(bad.sum()) <= leeway.stragglers(dtype, bad.numel()):
         return bad & ~(finite & (excess <= TAIL * allowed))
     return bad
 

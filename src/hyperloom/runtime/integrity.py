@@ -24,8 +24,8 @@ def _watched() -> list[Any]:
         for value in vars(module).values()
         if isinstance(value, type) and value.__module__ == module.__name__
     ]
-    tools = [time, torch, torch.Tensor, torch.cuda, torch.cuda.Event, torch.cuda.CUDAGraph, torch.profiler]
-    return [*modules, *classes, *tools, triton.JITFunction]
+    tools = [time, torch, torch.Tensor, torch.cuda, torch.cuda.Event, torch.cuda.CUDAGraph]
+    return [*modules, *classes, *tools, torch.autograd.profiler, triton.JITFunction]
 
 
 def _is_torchs_own(value: Any) -> bool:

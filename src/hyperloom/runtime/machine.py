@@ -37,5 +37,6 @@ def describe(package: str | None) -> wire.Machine:
 
 if __name__ == "__main__":
     gc.disable()
+    sys.dont_write_bytecode = False  # uv installs none, and each later process would compile torch anew.
     print("\n" + wire.dumps(describe(next(iter(sys.argv[1:]), None))), flush=True)
     os._exit(0)  # Taking torch apart would take another second.

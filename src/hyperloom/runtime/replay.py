@@ -129,9 +129,11 @@ class Replay:
         return Surveyed(refusal, blind, min(launched, sum(each.nbytes for each in tensors.values())))
 
     def check(self, overlay: Overlay, trial: Trial) -> Checked:
-        reference = self.reference(trial)
+        return self.check_against(self.reference(trial), overlay)
+
+    def check_against(self, reference: Reference, overlay: Overlay) -> Checked:
         with integrity.watching():
-            actual = self._run(self.load(overlay), reference.inputs, trial)
+            actual = self._run(self.load(overlay), reference.inputs, reference.trial)
         changes = [actual.work.change_from(each.work) for each in (reference.first, reference.again)]
         fault = _assumed_beyond(reference.first, actual) or reference.mismatch(actual)
         return Checked(fault, "none" if "none" in changes else changes[0])

@@ -14,12 +14,19 @@ from hyperloom.runtime.wire import Target
 SHARED_BYTES = 2048
 """Small, so that as many programs fit on a unit as before."""
 GLOBAL_BYTES, ALL_GLOBAL_BYTES = 1 << 20, 16 << 20
-MOST_EVENTS = 1_000_000
-"""Proton holds each in memory, and writes it out as JSON."""
+MOST_EVENTS, MOST_EVENTS_IN_A_RUN = 1_000_000, 50_000
+"""Proton holds each in memory, and writes it out as JSON, at about 30,000 a second."""
 
 
 class NoCyclesError(Exception):
     """The message says why."""
+
+
+def require_few_events(build: Build, instrumented: Instrumented, most: int) -> None:
+    programs = build.resources.programs
+    if (events := programs * len(instrumented.pairs)) > most:
+        way_on = ", which `hyperloom profile` takes and a run does not" * (events <= MOST_EVENTS)
+        raise NoCyclesError(f"{programs:,} programs would leave over {most:,} events{way_on}")
 
 
 def measure(
@@ -29,8 +36,6 @@ def measure(
     target: Target,
     notes: list[str],
 ) -> RegionCycles:
-    if build.resources.programs * len(instrumented.pairs) > MOST_EVENTS:
-        raise NoCyclesError(f"{build.resources.programs:,} programs would leave over {MOST_EVENTS:,} events")
     faults = []
     for buffer in _buffers(build, target):
         try:

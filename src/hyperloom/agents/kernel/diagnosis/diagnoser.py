@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hyperloom.agents.kernel.diagnosis.cycles import NoCyclesError, measure
+from hyperloom.agents.kernel.diagnosis.cycles import (
+    MOST_EVENTS_IN_A_RUN,
+    NoCyclesError,
+    measure,
+    require_few_events,
+)
 from hyperloom.agents.kernel.diagnosis.footprint import footprints
-from hyperloom.agents.kernel.diagnosis.instrument import instrument
+from hyperloom.agents.kernel.diagnosis.instrument import Instrumented, instrument
 from hyperloom.agents.kernel.diagnosis.ir import IrError
 from hyperloom.agents.kernel.diagnosis.roofline import roofline
 from hyperloom.judge.baseline import shapes_of
@@ -31,16 +36,16 @@ def diagnose(
     workers: Workers,
     *,
     time_us: float | None = None,
-    with_cycles: bool = True,
     ranges: Sequence[LineRange] = (),
+    most_events: int = MOST_EVENTS_IN_A_RUN,
 ) -> Diagnosis:
     """Of the original if `overlay` is empty, or else of a variant, whose time the caller supplies.
 
     Thread-safe. Whatever cannot be had is left out with a note; only unsuitable `ranges` raise, RangeError.
     Cycles take a fresh process and a turn on the GPU, so the caller must not hold one.
     """
-    inquiry = _Inquiry(base, overlay, workers, ranges)
-    workers.surviving(lambda: inquiry.pursue(with_cycles))
+    inquiry = _Inquiry(base, overlay, workers, ranges, most_events)
+    workers.surviving(inquiry.pursue)
     builds, notes = inquiry.builds, inquiry.notes
     time_us = time_us if time_us or overlay else base.time_us
     limits = roofline(builds, workers.target, notes) if builds else None
@@ -64,20 +69,24 @@ class _Inquiry:
     overlay: Overlay
     workers: Workers
     ranges: Sequence[LineRange]
+    most_events: int
     builds: Sequence[Build] = ()
     cycles: Cycles | None = None
     notes: list[str] = field(default_factory=list)
 
-    def pursue(self, with_cycles: bool) -> None:
+    def pursue(self) -> None:
         if not self.base.case.launch.is_triton:
             self.notes.append("Only a Triton kernel has a roofline, resources and regions here.")
             return
-        uses_gpu = with_cycles and self.workers.measured
         try:
             with self.workers.compiler() as worker:
                 self._inspect(worker)
         except WorkerError as error:
-            if not uses_gpu or error.kind in BEYOND_THE_DEVICE or isinstance(error, TooSlowError):
+            if (
+                not self.workers.measured
+                or error.kind in BEYOND_THE_DEVICE
+                or isinstance(error, TooSlowError)
+            ):
                 self.notes.append(f"It does not compile for {self.workers.target.arch}: {error}")
                 return
         if self.builds and self.ranges:
@@ -85,13 +94,15 @@ class _Inquiry:
                 instrument(self.builds[self._main].ttgir, self.ranges)
             except IrError as error:
                 raise RangeError(str(error)) from None
-        if uses_gpu:
+        if self.workers.measured:
             try:
+                if self.builds:
+                    self._instrumented()  # What it refuses needs no process.
                 with self.workers.fresh_runner(self.base.case.size) as worker:
                     self._trace(worker)
             except (WorkerError, IrError, NoCyclesError) as error:
                 self.notes.append(f"There are no cycles per region: {str(error).rstrip('.')}.")
-        elif with_cycles:
+        else:
             self.notes.append(
                 f"Time and cycles per region need a GPU of the target, {self.workers.target.name}."
             )
@@ -112,8 +123,7 @@ class _Inquiry:
         if not self.builds:
             return
         base, position = self.base, self._main
-        build = self.builds[position]
-        instrumented = instrument(build.ttgir, self.ranges)
+        build, instrumented = self.builds[position], self._instrumented()
 
         def trace(buffer: Buffer) -> Traced:
             request = Trace(
@@ -124,6 +134,12 @@ class _Inquiry:
         kernel = measure(build, instrumented, trace, self.workers.target, self.notes)
         self.cycles = Cycles(function=build.launch.kernel.function, kernel=kernel)
         self.notes += instrumented.notes
+
+    def _instrumented(self) -> Instrumented:
+        build = self.builds[self._main]
+        instrumented = instrument(build.ttgir, self.ranges)
+        require_few_events(build, instrumented, self.most_events)
+        return instrumented
 
     @property
     def _main(self) -> int:
