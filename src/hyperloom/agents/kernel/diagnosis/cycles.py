@@ -15,7 +15,7 @@ SHARED_BYTES = 2048
 """Small, so that as many programs fit on a unit as before."""
 GLOBAL_BYTES, ALL_GLOBAL_BYTES = 1 << 20, 16 << 20
 MOST_EVENTS, MOST_EVENTS_IN_A_RUN = 1_000_000, 50_000
-"""Proton holds each in memory, and writes it out as JSON, at about 30,000 a second."""
+"""Proton holds each in memory, and writes it out as JSON, at about 20,000 a second."""
 
 
 class NoCyclesError(Exception):
