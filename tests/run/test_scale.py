@@ -1,6 +1,9 @@
+import contextlib
 import importlib.util
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -9,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from hyperloom.judge.stations import Turns
-from hyperloom.judge.worker import Worker
+from hyperloom.judge.stations import Station, Turns
+from hyperloom.judge.worker import LocalWorker, Worker
 from hyperloom.judge.workers import free_gpus
-from hyperloom.runtime.wire import Gpu
+from hyperloom.runtime.requests import Setup
+from hyperloom.runtime.wire import Gpu, Host
 from hyperloom.targets import target_named
 from hyperloom.workload.python import only_gpu
 
@@ -47,6 +51,49 @@ def test_every_gpu_is_used_and_none_by_two_at_once():
         assert list(pool.map(measure, [2, 0, 2, 1] * 50)) == [2, 0, 2, 1] * 50
 
 
+def test_closing_does_not_wait_for_a_worker_that_will_not_die(project):
+    # With its supervisor stopped, nothing kills it, as if it were stuck in a driver.
+    python = project.write("python", "#!/bin/sh\nkill -STOP $PPID\necho $PPID > stopped\nexec sleep 600\n")
+    python.chmod(0o755)
+    os.mkfifo(project.root / "stopped")
+    setup = Setup(
+        "compile", target_named("H100"), Host(str(python), "", (), ()), "", str(project.root), "", False
+    )
+    worker = LocalWorker(setup, project.root / "log", 0)
+    with ThreadPoolExecutor(2) as pool:
+        started = pool.submit(worker.start)
+        supervisor = int((project.root / "stopped").read_text())
+        try:
+            pool.submit(worker.close).result(60)
+            assert isinstance(started.exception(60), KeyboardInterrupt)
+        finally:
+            os.kill(supervisor, signal.SIGCONT)
+
+
+def test_a_fresh_worker_imports_the_kernel_while_another_has_the_gpu(project):
+    with contextlib.closing(project.record("scale(torch.ones(9).cuda())", "scale_kernel")) as recorded:
+        cases, imported = recorded.cases("scale_kernel"), project.root / "imported"
+        os.mkfifo(imported)
+        text = (project.root / "kernels.py").read_text()
+        project.write(
+            "kernels.py", text.replace("factor=2.0", f"factor=open({str(imported)!r}, 'w').close()")
+        )
+        station = Station(
+            "", lambda *_: LocalWorker(recorded.workers.setup, project.root / "log", 0), 1, "gpu", [None]
+        )
+
+        def fresh():
+            with station.fresh_runner(cases) as worker:
+                return worker
+
+        with contextlib.closing(station), ThreadPoolExecutor(2) as pool:
+            with station.runner() as usual:
+                taken = pool.submit(fresh)
+                pool.submit(imported.read_text).result(120)
+                assert not taken.done()
+            assert taken.result() is not usual
+
+
 def test_a_gpu_that_is_full_or_broken_is_left_out():
     class Reporting(Worker):
         def __init__(self, gpu):
@@ -56,7 +103,7 @@ def test_a_gpu_that_is_full_or_broken_is_left_out():
             fault = {"error": "no device", "kind": "RuntimeError"} if self.share < 0 else {}
             return json.dumps({"answer": {"free_share": self.share}, "duration_s": 0} | fault)
 
-        start = stop = close = lambda self: None
+        spawn = start = stop = close = lambda self: None
 
     def chosen(*shares):
         gpus, warnings = [Gpu(index, str(share)) for index, share in enumerate(shares)], []

@@ -225,7 +225,7 @@ class Judge:
             secrets.randbits(31) if examiner.accepts(each.case, examiner.refilling) else None
             for each in cases
         ]
-        with self._workers.fresh_runner(max(each.case.size for each in cases)) as worker:
+        with self._workers.fresh_runner([each.case for each in cases]) as worker:
             self._check(worker, overlay, cases, unseen)
             timed = [
                 self._time(worker, each, (rival, rival, overlay), CONFIRMING, seed)

@@ -6,8 +6,9 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from hyperloom.judge.worker import Worker
-from hyperloom.runtime.requests import Mode
+from hyperloom.judge.worker import START_LIMIT_S, Worker, WorkerError
+from hyperloom.runtime.requests import Mode, Preload, Preloaded
+from hyperloom.runtime.wire import Case
 from hyperloom.workload.gpu_lock import gpu_lock
 
 MOST_COMPILERS = 24
@@ -43,7 +44,7 @@ class Station:
         self._spares: queue.SimpleQueue[tuple[int, Worker]] = queue.SimpleQueue()
         if mode == "gpu":
             for runner in self._runners:
-                runner.start_ahead()
+                runner.spawn()
             self._spares.put(self._spare())
 
     @contextlib.contextmanager
@@ -60,24 +61,22 @@ class Station:
             yield self._runners[gpu]
 
     @contextlib.contextmanager
-    def fresh_runner(self, largest_case: int) -> Iterator[Worker]:
-        """A process that has run nothing yet. It starts while the GPU is still in use."""
-        try:
-            gpu, worker = self._spares.get_nowait()
-        except queue.Empty:
-            gpu, worker = self._spare()
+    def fresh_runner(self, cases: Sequence[Case]) -> Iterator[Worker]:
+        """A process that has run nothing yet. It starts and imports while the GPU is still in use."""
+        self._spares.put(self._spare())
+        gpu, worker = self._spares.get()
         with contextlib.closing(worker):
             worker.start()
+            with contextlib.suppress(WorkerError):  # The first real request meets it again.
+                worker.ask(Preload(cases[0]), Preloaded, START_LIMIT_S)
             with self.runner(gpu) as usual:
-                if largest_case > SHAREABLE_CASE_BYTES:
+                if max(each.size for each in cases) > SHAREABLE_CASE_BYTES:
                     usual.stop()
                 try:
                     yield worker
                 except BaseException:
                     worker.stop()  # It may still be running something.
                     raise
-        if self._spares.empty():  # Not sooner, as its start would disturb this one's measurement.
-            self._spares.put(self._spare())
 
     def close(self) -> None:
         self._is_closed = True
@@ -88,7 +87,7 @@ class Station:
     def _spare(self) -> tuple[int, Worker]:
         gpu = self._turns.next_in_line()
         worker = self._new("gpu", gpu)
-        worker.start_ahead()
+        worker.spawn()
         return gpu, worker
 
     def _new(self, mode: Mode, gpu: int) -> Worker:

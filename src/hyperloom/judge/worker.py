@@ -4,7 +4,6 @@ import abc
 import contextlib
 import json
 import socket
-import threading
 import time
 from pathlib import Path
 from typing import TypeVar
@@ -14,9 +13,9 @@ from hyperloom.runtime import wire
 from hyperloom.runtime.requests import Setup
 from hyperloom.workload.process import last_output
 from hyperloom.workload.python import environment, only_gpu, without_secrets
-from hyperloom.workload.supervised import Supervised
+from hyperloom.workload.supervised import END_LIMIT_S, Supervised
 
-START_LIMIT_S = 600
+START_LIMIT_S, CLOSE_LIMIT_S = 600, 5
 NO_START = "StartError"
 T = TypeVar("T")
 
@@ -50,18 +49,13 @@ class Worker(abc.ABC):
         self.last_duration_s = reply["duration_s"]
         return wire.build(answer, reply["answer"])
 
-    def start_ahead(self) -> None:
-        """In the background. If that fails, the first request starts it again, and says why."""
-
-        def start() -> None:
-            with contextlib.suppress(WorkerError, OSError, KeyboardInterrupt):
-                self.start()
-
-        threading.Thread(target=start, daemon=True).start()
-
     @abc.abstractmethod
     def exchange(self, request: str, limit_s: float) -> str:
         """JSON both ways."""
+
+    @abc.abstractmethod
+    def spawn(self) -> None:
+        """Returns at once. The process imports torch, and leaves the GPU alone until it is started."""
 
     @abc.abstractmethod
     def start(self) -> None: ...
@@ -79,17 +73,16 @@ class LocalWorker(Worker):
         """`gpu` is an index among the visible ones."""
         self._setup, self._log, self._memory_bytes, self._gpu = setup, log, memory_bytes, gpu
         self._process: Supervised | None = None
-        self._is_closed, self._starting = False, threading.Lock()
+        self._is_closed = self._is_set_up = False
 
-    def start(self) -> None:
-        with self._starting:
-            if not self._process and not self._is_closed:
-                self._start()
-        if self._is_closed:
-            self.stop()
+    def spawn(self) -> None:
+        if not self._process and not self._is_closed:
+            self._spawn()
+        if self._is_closed:  # Perhaps only just now, by another thread.
+            self.close()
             raise KeyboardInterrupt
 
-    def _start(self) -> None:
+    def _spawn(self) -> None:
         setup = self._setup
         variables = without_secrets(environment(gpu=setup.mode == "gpu", interpret=setup.mode == "interpret"))
         if self._gpu is not None:
@@ -99,14 +92,20 @@ class LocalWorker(Worker):
             variables[cache] = str(Path(setup.scratch, cache.lower()))
         variables["OMP_NUM_THREADS"] = "1"
         self._channel, theirs = socket.socketpair()
-        self._reader = self._channel.makefile("rb")
+        self._reader, self._is_set_up = self._channel.makefile("rb"), False
         with theirs:
             command = [setup.host.python, "-m", "hyperloom.runtime.start_worker", str(theirs.fileno())]
             self._process = Supervised(
                 command, variables, self._log, Path(setup.scratch), [theirs.fileno()], self._memory_bytes
             )
+
+    def start(self) -> None:
+        self.spawn()
+        if self._is_set_up:
+            return
         try:
-            self._send(wire.dumps(setup), START_LIMIT_S)
+            self._send(wire.dumps(self._setup), START_LIMIT_S)
+            self._is_set_up = True
         except WorkerError as error:
             cause = " ".join(last_output(self._log)[-1:]) or error
             raise WorkerError(f"the worker did not start: {cause}", NO_START) from None
@@ -120,15 +119,20 @@ class LocalWorker(Worker):
         return json.dumps(reply | {"duration_s": time.monotonic() - started})
 
     def stop(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            process.close()
-            self._reader.close()
-            self._channel.close()
+        self._end(END_LIMIT_S)
 
     def close(self) -> None:
         self._is_closed = True
-        self.stop()
+        self._end(CLOSE_LIMIT_S)
+
+    def _end(self, limit_s: float) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.close(limit_s)
+            with contextlib.suppress(OSError):  # Wakes a reader, even if the process will not die.
+                self._channel.shutdown(socket.SHUT_RDWR)
+            self._reader.close()
+            self._channel.close()
 
     def _send(self, message: str, limit_s: float) -> dict[str, object]:
         process = self._process

@@ -16,7 +16,7 @@ from hyperloom.judge.stations import Station, compilers_for
 from hyperloom.judge.worker import START_LIMIT_S, LocalWorker, LostError, Worker, WorkerError
 from hyperloom.records.run import Conditions
 from hyperloom.runtime.requests import AskRoom, Mode, Room, Setup
-from hyperloom.runtime.wire import Gpu, Host
+from hyperloom.runtime.wire import Case, Gpu, Host
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 
@@ -82,8 +82,8 @@ class Workers:
         """One GPU, which so runs both sides of a comparison."""
         return self._station().runner(only)
 
-    def fresh_runner(self, largest_case: int) -> AbstractContextManager[Worker]:
-        return self._station().fresh_runner(largest_case)
+    def fresh_runner(self, cases: Sequence[Case]) -> AbstractContextManager[Worker]:
+        return self._station().fresh_runner(cases)
 
     def close(self) -> None:
         for station in self._all:

@@ -33,6 +33,18 @@ def _load(
     return getattr(Loader(dict(files), Path(scratch), bare).module(Path(path)), name)
 
 
+def load_python(case: Case, overlay: Overlay, scratch: str, copy: int = 0) -> Any:
+    files = tuple(overlay.items())
+    if case.level == "launcher":
+        return _load(case.site.path, case.site.function, files, scratch, case.site.function, copy)
+    kernel = _load(case.launch.kernel.path, case.launch.kernel.function, files, scratch, "", copy)
+
+    def launch(*args: Any, **kwargs: Any) -> None:
+        kernel[case.launch.grid](*args, **kwargs)
+
+    return launch
+
+
 class Replay:
     def __init__(self, case: Case, setup: Setup, witness: Witness) -> None:
         self.case, self._setup, self._witness = case, setup, witness
@@ -46,7 +58,7 @@ class Replay:
 
     def load(self, overlay: Overlay, copy: int = 0) -> Any:
         if self.case.launch.is_triton:
-            return self._load_python(overlay, copy)
+            return load_python(self.case, overlay, self._setup.scratch, copy)
         key = tuple(overlay.items()), copy
         if key not in self._loaded:
             self._loaded[key] = self._load_unhooked(overlay, copy)
@@ -61,25 +73,10 @@ class Replay:
     def _load_unhooked(self, overlay: Overlay, copy: int) -> Loaded:
         """No hook sees these launches, so what was loaded has to show what ran."""
         if not (entry := self.case.launch.entry):
-            return Loaded(self._load_python(overlay, copy), tuple(overlay.values()))
+            return Loaded(load_python(self.case, overlay, self._setup.scratch, copy), tuple(overlay.values()))
         if entry.library.has_device_code and self._gpu != "cuda":
             raise RuntimeError("device code needs a GPU")
         return load_entry(entry, overlay, Path(self._setup.builds), copy)
-
-    def _load_python(self, overlay: Overlay, copy: int) -> Any:
-        case, files = self.case, tuple(overlay.items())
-        if case.level == "launcher":
-            return _load(
-                case.site.path, case.site.function, files, self._setup.scratch, case.site.function, copy
-            )
-        kernel = _load(
-            case.launch.kernel.path, case.launch.kernel.function, files, self._setup.scratch, "", copy
-        )
-
-        def launch(*args: Any, **kwargs: Any) -> None:
-            kernel[case.launch.grid](*args, **kwargs)
-
-        return launch
 
     def bind(
         self, function: Any, arguments: Any, storages: Sequence[Any], handling: Handling = "note"

@@ -56,6 +56,18 @@ class Compiled:
 
 
 @dataclass(frozen=True)
+class Preload:
+    """Imports what the original needs, which can be a whole framework. Nothing is launched."""
+
+    case: Case
+
+
+@dataclass(frozen=True)
+class Preloaded:
+    pass
+
+
+@dataclass(frozen=True)
 class Survey:
     """Runs the original alone."""
 

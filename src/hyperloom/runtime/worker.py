@@ -19,7 +19,7 @@ from hyperloom.runtime.native.builds import build
 from hyperloom.runtime.native.device_code import compile_device_code
 from hyperloom.runtime.pretend import pretend_torch, pretend_triton
 from hyperloom.runtime.proton import ProtonError, trace
-from hyperloom.runtime.replay import Replay
+from hyperloom.runtime.replay import Replay, load_python
 from hyperloom.runtime.resources import build_of
 from hyperloom.runtime.rounds import Rounds
 from hyperloom.runtime.timing import CaptureError, Flusher, GraphTimer
@@ -54,6 +54,10 @@ class Worker:
             free, total = torch.cuda.mem_get_info()
             return requests.Room(free / total)
         entry = request.case.launch.entry
+        if isinstance(request, requests.Preload):
+            if not entry:
+                load_python(request.case, {}, self._setup.scratch)
+            return requests.Preloaded()
         if entry and isinstance(request, requests.Compile) and self._setup.mode == "compile":
             return self._build(entry.library, request)
         replay = self._replay(request.case)

@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 SUPERVISOR = Path(__file__).with_name("supervisor.py")
+END_LIMIT_S = 120
+"""Long enough for a server to give back its GPUs' memory."""
 
 
 class Supervised:
@@ -59,8 +61,10 @@ class Supervised:
             return f"used more than {int(value) / 2**30:.1f} GiB of memory"
         return f"could not be started: {value}" if kind else "was stopped"
 
-    def close(self) -> None:
+    def close(self, limit_s: float = END_LIMIT_S) -> None:
+        """A process that is stuck in a driver outlasts any signal. Its supervisor then waits for it alone."""
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
         self._control.close()
-        self._supervisor.wait()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._supervisor.wait(limit_s)

@@ -19,11 +19,10 @@ PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 def descendants() -> list[int]:
     children: dict[int, list[int]] = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            children.setdefault(int(stat.read_bytes().rpartition(b")")[2].split()[1]), []).append(
-                int(stat.parent.name)
-            )
+    for folder in Path("/proc").iterdir():  # A glob can raise if a process ends under it.
+        with contextlib.suppress(OSError, IndexError, ValueError):
+            pid, stat = int(folder.name), (folder / "stat").read_bytes()
+            children.setdefault(int(stat.rpartition(b")")[2].split()[1]), []).append(pid)
     found = [os.getpid()]
     for pid in found:
         found += children.get(pid, [])

@@ -178,6 +178,8 @@ class RemoteWorker(Worker):
     def start(self) -> None:
         """It starts with its first request."""
 
+    spawn = start
+
     def stop(self) -> None:
         if self._is_started:
             self._is_started = False

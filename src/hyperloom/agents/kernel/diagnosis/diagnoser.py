@@ -98,7 +98,7 @@ class _Inquiry:
             try:
                 if self.builds:
                     self._instrumented()  # What it refuses needs no process.
-                with self.workers.fresh_runner(self.base.case.size) as worker:
+                with self.workers.fresh_runner([self.base.case]) as worker:
                     self._trace(worker)
             except (WorkerError, IrError, NoCyclesError) as error:
                 self.notes.append(f"There are no cycles per region: {str(error).rstrip('.')}.")
