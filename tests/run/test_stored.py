@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from hyperloom.agents.kernel.backends.agent.transcript import Exchange
 from hyperloom.errors import InputError
 from hyperloom.judge.journal import Entry
 from hyperloom.orchestrator.checkpoints import checkpointer, packed, unpacked
 from hyperloom.orchestrator.request import Begun
+from hyperloom.patches.installation import Journal
 from hyperloom.records.run import Run
 
 STORED = Path(__file__).parent / "stored"
@@ -23,7 +25,10 @@ def leaves(node, path=()):
         yield path, node
 
 
-@pytest.mark.parametrize(("name", "kind"), [("run", Run), ("request", Begun), ("attempt", Entry)])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("run", Run), ("request", Begun), ("attempt", Entry), ("exchange", Exchange), ("journal", Journal)],
+)
 def test_a_file_of_format_1_loses_nothing(name, kind):
     text = (STORED / f"{name}-1.json").read_text()
     opened = kind.model_validate_json(text).model_dump(mode="json")
