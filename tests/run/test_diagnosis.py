@@ -58,6 +58,24 @@ def test_rows_that_no_program_touches_are_not_counted(recorded):
     assert found.footprints[0].matrix_instructions == {}
 
 
+@pytest.mark.parametrize(
+    "store",
+    [
+        "tl.store(x_ptr + lanes, x)",
+        "tl.atomic_add(out_ptr + lanes, x)",
+        "ptrs = x_ptr + lanes\n    for _ in range(width):\n        tl.store(ptrs, x)\n        ptrs += 1",
+    ],
+)
+def test_a_tensor_that_is_updated_in_place_crosses_the_bus_twice(recorded, store):
+    old = "mean = tl.sum(x) / width"
+    # So many loads that the tensors' sizes are the lower figure.
+    busy = f"{old}\n    for step in range(999):\n        x += tl.load(x_ptr + step + lanes)"
+    plain, updating = (
+        diagnosed(recorded, "centre_kernel", old, new) for new in (busy, f"{busy}\n    {store}")
+    )
+    assert (plain.roofline.bytes, updating.roofline.bytes) == (2 * 1000 * 128 * 4, 3 * 1000 * 128 * 4)
+
+
 def test_a_variant_is_diagnosed_in_place_of_the_original(recorded):
     found = diagnosed(recorded, "tile_kernel", "len(b), BLOCK=64", "64, BLOCK=64, num_warps=2")
     assert (found.roofline.flops, found.footprints[0].warps) == ({"16-bit": 2 * 128 * 256 * 64}, 2)

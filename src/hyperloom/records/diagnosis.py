@@ -18,7 +18,7 @@ class Roofline(Record):
     """Of all the Triton launches of one call. None stands for unknown."""
 
     bytes: int | None
-    """Each tensor once, or what the loads and stores ask for if that is less."""
+    """Each tensor once, and twice if updated in place; or what the loads and stores ask for, if less."""
     requested_bytes: int | None
     """What the loads and stores ask for, with repeats and masked elements."""
     flops: dict[str, int] | None

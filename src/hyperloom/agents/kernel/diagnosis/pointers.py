@@ -1,0 +1,25 @@
+"""Follows a kernel's pointers back to its parameters."""
+
+import re
+
+from hyperloom.agents.kernel.diagnosis.ir import Operation
+
+_PARAMETER = re.compile(r'(%[\w$.-]+): !tt\.ptr<[^>]*>(?: \{[^}]*\})? loc\("(\w+)"')
+_CARRIED = re.compile(r"(%[\w$.-]+) = (%[\w$.#-]+)")
+
+
+def updated_in_place(kernel: Operation) -> set[str]:
+    """The parameters that it both reads and writes. A pointer that a branch chooses is not followed."""
+    origins: dict[str, str | None] = dict(_PARAMETER.findall(kernel.text))
+    read, written = set[str | None](), set[str | None]()
+    for operation in kernel.walk():
+        origin = origins.get(operation.operands[0]) if operation.operands else None
+        if operation.name.startswith(("tt.load", "tt.atomic_")):
+            read.add(origin)
+        if operation.name.startswith(("tt.store", "tt.atomic_")):
+            written.add(origin)
+        if operation.name in ("scf.for", "scf.while"):
+            origins |= {inner: origins.get(outer) for inner, outer in _CARRIED.findall(operation.text)}
+        is_derived = "!tt.ptr" in operation.text and operation.name != "tt.load" and not operation.blocks
+        origins[operation.results] = origin if is_derived else None
+    return set(filter(None, read & written))
