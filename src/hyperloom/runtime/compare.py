@@ -162,7 +162,7 @@ def _outside_tolerance(want: Any, repeat: Any, got: Any, dtype: Any, leeway: Lee
     if leeway.is_lenient:
         return ~(excess <= LENIENCY * allowed) & finite & (size < torch.finfo(dtype).max / 2)
     bad = ~(excess <= allowed).where(finite, (got == want) | (got.isnan() & want.isnan()))
-    if 0 < int(bad.sum()) <= leeway.stragglers(dtype, bad.numel()):
+    if (most := leeway.stragglers(dtype, bad.numel())) and 0 < int(bad.sum()) <= most:
         return bad & ~(finite & (excess <= TAIL * allowed))
     return bad
 

@@ -12,7 +12,6 @@ from hyperloom.runtime.wire import Launch
 
 MOST_STEPS = 2_000_000
 AXES = "xyz"
-_PARAMETER = re.compile(r'(%[\w$.-]+): i\d+(?: \{[^}]*\})? loc\("(\w+)"')
 Cost = Callable[[Operation], Counter[str]]
 
 
@@ -37,7 +36,7 @@ class _Tally:
         self._rules = {each: rule_for(each) for each in kernel.walk()}
         self._values: dict[str, Value] = {
             name: int(given)
-            for name, parameter in _PARAMETER.findall(kernel.text)
+            for name, parameter in kernel.parameters(r"i\d+").items()
             if isinstance(given := launch.scalars.get(parameter), int)
         }
 

@@ -40,6 +40,10 @@ class Operation:
     def operands(self) -> list[str]:
         return _VALUE.findall(self.text)
 
+    def parameters(self, kind: str) -> dict[str, str]:
+        """A function's parameters whose type matches the pattern `kind`: Python's name, by the IR's."""
+        return dict(re.findall(rf'(%[\w$.-]+): {kind}(?: \{{[^}}]*\}})? loc\("(\w+)"', self.text))
+
     def walk(self) -> Iterator["Operation"]:
         yield self
         for block in self.blocks:

@@ -4,13 +4,12 @@ import re
 
 from hyperloom.agents.kernel.diagnosis.ir import Operation
 
-_PARAMETER = re.compile(r'(%[\w$.-]+): !tt\.ptr<[^>]*>(?: \{[^}]*\})? loc\("(\w+)"')
 _CARRIED = re.compile(r"(%[\w$.-]+) = (%[\w$.#-]+)")
 
 
 def updated_in_place(kernel: Operation) -> set[str]:
     """The parameters that it both reads and writes. A pointer that a branch chooses is not followed."""
-    origins: dict[str, str | None] = dict(_PARAMETER.findall(kernel.text))
+    origins: dict[str, str | None] = dict(kernel.parameters(r"!tt\.ptr<[^>]*>"))
     read, written = set[str | None](), set[str | None]()
     for operation in kernel.walk():
         origin = origins.get(operation.operands[0]) if operation.operands else None
