@@ -6,8 +6,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import uuid
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,7 @@ from hyperloom.judge.workers import free_gpus
 from hyperloom.runtime.requests import Setup
 from hyperloom.runtime.wire import Gpu, Host
 from hyperloom.targets import target_named
+from hyperloom.workload.gpu_lock import gpu_lock
 from hyperloom.workload.python import only_gpu
 
 
@@ -92,6 +95,27 @@ def test_a_fresh_worker_imports_the_kernel_while_another_has_the_gpu(project):
                 pool.submit(imported.read_text).result(120)
                 assert not taken.done()
             assert taken.result() is not usual
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_a_run_waits_for_anothers_gpu_unless_it_is_interrupted(is_interrupted):
+    gpu = uuid.uuid4().hex
+    station = Station("", lambda *_: LocalWorker(None, None, 0), 1, "interpret", [gpu])
+
+    def take():
+        with station.runner():
+            return "taken"
+
+    with ThreadPoolExecutor(1) as pool:
+        with gpu_lock(gpu):
+            taken = pool.submit(take)
+            assert not wait([taken], 0.3).done
+            if is_interrupted:
+                station.close()
+                assert isinstance(taken.exception(60), KeyboardInterrupt)
+        assert is_interrupted or taken.result(60) == "taken"
+    with gpu_lock(gpu):  # A wait that was given up does not keep it.
+        Path(tempfile.gettempdir(), f"hyperloom-gpu-{gpu}.lock").unlink()
 
 
 def test_a_gpu_that_is_full_or_broken_is_left_out():

@@ -35,7 +35,7 @@ class Station:
         """`new_worker` takes a GPU's position among `locks`, which holds the id by which to lock each."""
         self.name, self.width, self.runners, self._locks = name, width, len(locks), locks
         self._release = release
-        self._new_worker, self._all, self._is_closed = new_worker, list[Worker](), False
+        self._new_worker, self._all, self._closed = new_worker, list[Worker](), threading.Event()
         self._compilers: queue.LifoQueue[Worker] = queue.LifoQueue()
         for _ in range(width):
             self._compilers.put(self._new("compile", 0))
@@ -57,7 +57,10 @@ class Station:
 
     @contextlib.contextmanager
     def runner(self, only: int | None = None) -> Iterator[Worker]:
-        with self._turns.taken(only) as gpu, gpu_lock(self._locks[gpu]):
+        with (
+            self._turns.taken(only) as gpu,
+            gpu_lock(self._locks[gpu], is_interrupted=self._closed.is_set),
+        ):
             yield self._runners[gpu]
 
     @contextlib.contextmanager
@@ -79,7 +82,7 @@ class Station:
                     raise
 
     def close(self) -> None:
-        self._is_closed = True
+        self._closed.set()
         for worker in self._all:
             worker.close()
         self._release()
@@ -91,7 +94,7 @@ class Station:
         return gpu, worker
 
     def _new(self, mode: Mode, gpu: int) -> Worker:
-        if self._is_closed:
+        if self._closed.is_set():
             raise KeyboardInterrupt
         self._all.append(worker := self._new_worker(mode, gpu))
         return worker
