@@ -76,6 +76,14 @@ def test_a_tensor_that_is_updated_in_place_crosses_the_bus_twice(recorded, store
     assert (plain.roofline.bytes, updating.roofline.bytes) == (2 * 1000 * 128 * 4, 3 * 1000 * 128 * 4)
 
 
+def test_the_judge_knows_what_the_original_updates_in_place(project):
+    old = "    tl.store(out_ptr + tl.program_id(0) * width + lanes, x - mean"
+    project.write("kernels.py", SHAPES.read_text().replace(old, old.replace("out_ptr", "x_ptr")))
+    with contextlib.closing(project.record("call_all()", "centre_kernel", "tile_kernel")) as recorded:
+        [updating], [plain] = (recorded.baseline(each).cases for each in ("centre_kernel", "tile_kernel"))
+    assert (updating.updated_bytes, plain.updated_bytes) == (1000 * 128 * 4, 0)
+
+
 def test_a_variant_is_diagnosed_in_place_of_the_original(recorded):
     found = diagnosed(recorded, "tile_kernel", "len(b), BLOCK=64", "64, BLOCK=64, num_warps=2")
     assert (found.roofline.flops, found.footprints[0].warps) == ({"16-bit": 2 * 128 * 256 * 64}, 2)

@@ -18,9 +18,9 @@ from hyperloom.agents.kernel.diagnosis.cycles import (
     tally,
 )
 from hyperloom.agents.kernel.diagnosis.instrument import instrument
-from hyperloom.agents.kernel.diagnosis.ir import IrError
 from hyperloom.agents.kernel.diagnosis.ranges import read_ranges
 from hyperloom.errors import InputError
+from hyperloom.runtime.ir import IrError
 from hyperloom.runtime.requests import Build, Resources, Scope, Traced
 
 WORKLOADS = Path(__file__).parent / "workloads"

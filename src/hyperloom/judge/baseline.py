@@ -88,7 +88,12 @@ def _compile(case: Case, workers: Workers) -> BaseCase | WorkerError:
         with workers.compiler() as worker:
             limit_s = workers.build_limit_s if case.launch.entry else FIRST_RUN_LIMIT_S
             compiled = worker.ask(Compile(case, {}, Trial()), Compiled, limit_s)
-            return BaseCase(case=case, resources=compiled.launches, compile_s=worker.last_duration_s)
+            return BaseCase(
+                case=case,
+                resources=compiled.launches,
+                updated_bytes=compiled.updated_bytes,
+                compile_s=worker.last_duration_s,
+            )
     except WorkerError as error:
         return error
 
@@ -106,7 +111,8 @@ class _OriginalTimer:
             check_s, moved = worker.last_duration_s, surveyed.moved_bytes
             time_us = self._time(case, worker)
             self._bytes_per_us = self._bytes_per_us or LARGE_COPY / self._copy(LARGE_COPY, worker)
-            copy_us = moved / self._bytes_per_us if moved > LARGE_COPY else self._copy(moved, worker)
+            traffic = moved + base.updated_bytes
+            copy_us = traffic / self._bytes_per_us if traffic > LARGE_COPY else self._copy(traffic, worker)
         # Up to a cache's worth of writes need not reach memory within the call.
         bound_us = max(0, moved - self._workers.target.cache) / (self._bytes_per_us * PEAK_OVER_COPY)
         found = {

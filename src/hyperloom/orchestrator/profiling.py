@@ -9,7 +9,6 @@ from pathlib import Path
 from hyperloom.agents.kernel.diagnosis.cycles import MOST_EVENTS
 from hyperloom.agents.kernel.diagnosis.diagnoser import RangeError, diagnose
 from hyperloom.agents.kernel.diagnosis.instrument import Instrumented, instrument
-from hyperloom.agents.kernel.diagnosis.ir import IrError
 from hyperloom.agents.kernel.intake.files import os_errors_as_input_errors, read_text
 from hyperloom.configuration import require_source_roots
 from hyperloom.errors import HyperloomError, InputError
@@ -19,6 +18,7 @@ from hyperloom.orchestrator.progress import Progress
 from hyperloom.records.diagnosis import Diagnosis, KernelProfile, LineRange
 from hyperloom.records.judging import Recording, Verdict
 from hyperloom.records.triage import HotKernel
+from hyperloom.runtime.ir import IrError
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.text import counted

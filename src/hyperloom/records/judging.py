@@ -35,7 +35,8 @@ class BaseCase(Record):
     """The inputs on which a search checks it."""
     time_us: float | None = None
     copy_us: float = 0
-    """What a plain copy of its tensors takes."""
+    """What a plain copy of its tensors takes, with `updated_bytes` counted twice."""
+    updated_bytes: int = 0
     bound_us: float = 0
     resources: tuple[Resources, ...] = ()
     """Empty if the launcher cannot be compiled away from the GPU."""

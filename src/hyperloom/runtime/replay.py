@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -119,10 +118,7 @@ class Replay:
             refusal = refusal or _assumed_beyond(self.reference(Trial()).first, first)
         tensors = {each.data_ptr(): each for each in reference.inputs.tensors(first.storages)}
         tensors |= {each.data_ptr(): each for each in tensors_in(first.result)}
-        launched = sum(
-            math.prod(each.shape) * getattr(torch, each.dtype).itemsize
-            for each in self.case.launch.tensors.values()
-        )
+        launched = sum(each.nbytes for each in self.case.launch.tensors.values())
         return Surveyed(refusal, blind, min(launched, sum(each.nbytes for each in tensors.values())))
 
     def check(self, overlay: Overlay, trial: Trial) -> Checked:

@@ -53,6 +53,8 @@ class Resources:
 @dataclass(frozen=True)
 class Compiled:
     launches: tuple[Resources, ...]
+    updated_bytes: int = 0
+    """What the original's kernel both reads and writes."""
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,13 @@ def build_of(compiled: Any, launch: Launch) -> Build:
         launch,
         resources_of(compiled, math.prod(launch.grid)),
         dict(Counter(_MATRIX_INSTRUCTION.findall(stages.get("amdgcn") or stages["ptx"]))),
-        stages.get("ttir") or stages["ttgir"],  # Gluon starts at the second.
+        ttir_of(compiled),
         stages["ttgir"],
     )
+
+
+def ttir_of(compiled: Any) -> str:
+    return str(compiled.asm.get("ttir") or compiled.asm["ttgir"])  # Gluon starts at the second.
 
 
 def resources_of(compiled: Any, programs: int) -> Resources:

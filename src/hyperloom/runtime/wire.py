@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import math
 import re
 import types
 import typing
@@ -72,6 +73,11 @@ class Definition:
 class TensorType:
     shape: tuple[int, ...]
     dtype: str
+
+    @property
+    def nbytes(self) -> int:
+        bits = re.search(r"\d+", self.dtype)
+        return math.prod(self.shape) * (-(-int(bits[0]) // 8) if bits else 1)
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,11 @@ from hyperloom.runtime.integrity import MisconductError, watching
 from hyperloom.runtime.launches import watch
 from hyperloom.runtime.native.builds import build
 from hyperloom.runtime.native.device_code import compile_device_code
+from hyperloom.runtime.pointers import updated_bytes
 from hyperloom.runtime.pretend import pretend_torch, pretend_triton
 from hyperloom.runtime.proton import ProtonError, trace
 from hyperloom.runtime.replay import Replay, load_python
-from hyperloom.runtime.resources import build_of
+from hyperloom.runtime.resources import build_of, ttir_of
 from hyperloom.runtime.rounds import Rounds
 from hyperloom.runtime.timing import CaptureError, Flusher, GraphTimer
 from hyperloom.runtime.witness import Witness
@@ -63,7 +64,7 @@ class Worker:
         replay = self._replay(request.case)
         if isinstance(request, requests.Compile):
             self._compile(replay, request.overlay, request.trial)
-            return requests.Compiled(tuple(self._witness.resources))
+            return requests.Compiled(tuple(self._witness.resources), self._updated_bytes(request))
         if isinstance(request, requests.Inspect):
             return self._inspect(replay, request)
         if isinstance(request, requests.Trace):
@@ -97,6 +98,13 @@ class Worker:
             call = replay.bind(replay.load(overlay), inputs.arguments, inputs.storages)
             if replay.case.launch.is_triton or self._setup.mode != "compile":
                 call()
+
+    def _updated_bytes(self, request: requests.Compile) -> int:
+        if self._setup.mode == "compile" and not request.overlay:
+            for compiled, (_, launch) in zip(self._witness.compiled, self._witness.launches, strict=False):
+                if launch.kernel.function == request.case.launch.kernel.function:
+                    return updated_bytes(ttir_of(compiled), launch)
+        return 0
 
     def _build(self, library: wire.Library, request: requests.Compile) -> requests.Compiled:
         setup, builds = self._setup, Path(self._setup.builds)

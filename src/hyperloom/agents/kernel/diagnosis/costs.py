@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 
-from hyperloom.agents.kernel.diagnosis.ir import Operation
+from hyperloom.runtime.ir import Operation
 
 _SHAPED = re.compile(r"(?:tensor|tensordesc)<((?:\d+x)+)(?:!tt\.ptr<)?([a-z]+\d+)")
 _POINTER = re.compile(r"!tt\.ptr<([a-z]+\d+)")

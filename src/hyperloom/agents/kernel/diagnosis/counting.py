@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from hyperloom.agents.kernel.diagnosis.costs import UncountableError
 from hyperloom.agents.kernel.diagnosis.integers import Open, Value, rule_for
-from hyperloom.agents.kernel.diagnosis.ir import Block, Operation
+from hyperloom.runtime.ir import Block, Operation
 from hyperloom.runtime.wire import Launch
 
 MOST_STEPS = 2_000_000

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.diagnosis.description import line_label
-from hyperloom.agents.kernel.diagnosis.ir import Block, IrError, Module, parse
 from hyperloom.agents.kernel.diagnosis.locations import Locations
 from hyperloom.agents.kernel.diagnosis.ranges import named_regions
 from hyperloom.agents.kernel.diagnosis.regions import Region, Span, bodies, flat
 from hyperloom.agents.kernel.diagnosis.structure import Structure
 from hyperloom.records.diagnosis import LineRange
+from hyperloom.runtime.ir import Block, IrError, Module, parse
 
 MOST_PAIRS = 120
 """Proton numbers its scopes in one byte, and the smaller of our buffers holds 128 pairs."""

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.diagnosis.ir import Operation
+from hyperloom.runtime.ir import Operation
 
 
 @dataclass(frozen=True)

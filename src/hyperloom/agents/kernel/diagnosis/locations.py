@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.diagnosis.ir import DEEPEST, STRING, Module, Operation
 from hyperloom.records.diagnosis import Lines
+from hyperloom.runtime.ir import DEEPEST, STRING, Module, Operation
 
 _MENTION = re.compile(rf"({STRING}):(\d+)|{STRING}|(#loc\w*)")
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")

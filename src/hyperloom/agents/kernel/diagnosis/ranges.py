@@ -4,11 +4,11 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from hyperloom.agents.kernel.diagnosis.ir import IrError, Operation
 from hyperloom.agents.kernel.diagnosis.locations import Locations
 from hyperloom.agents.kernel.diagnosis.regions import Region, Span, bodies, flat
 from hyperloom.errors import InputError
 from hyperloom.records.diagnosis import LineRange, Lines
+from hyperloom.runtime.ir import IrError, Operation
 
 MOST_RANGES = 32
 _RANGE = re.compile(r"\s*([A-Za-z_][\w.-]{0,39})\s*=\s*(\d{1,7})\s*(?:-\s*(\d{1,7})\s*)?", re.ASCII)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.diagnosis.ir import Block, Operation
 from hyperloom.records.diagnosis import Lines
+from hyperloom.runtime.ir import Block, Operation
 
 Span = Sequence[Operation]
 """Neighbours in one block, which one pair of records can enclose."""

@@ -1,19 +1,17 @@
 """A call's bytes and FLOPs against the target's data sheet."""
 
 import functools
-import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
 from hyperloom.agents.kernel.diagnosis.costs import UncountableError, bytes_of, flops_of
 from hyperloom.agents.kernel.diagnosis.counting import Cost, total
-from hyperloom.agents.kernel.diagnosis.ir import IrError, parse
-from hyperloom.agents.kernel.diagnosis.pointers import updated_in_place
 from hyperloom.records.diagnosis import Roofline
+from hyperloom.runtime.ir import IrError, parse
+from hyperloom.runtime.pointers import updated_bytes
 from hyperloom.runtime.requests import Build
-from hyperloom.runtime.wire import Launch, Target
+from hyperloom.runtime.wire import Target
 from hyperloom.targets import peaks_of
 
 _HOLDERS = ("<tuple>", "<list>", "<TensorDescriptor>", "<TensorWrapper>")
@@ -30,18 +28,9 @@ def roofline(builds: Sequence[Build], target: Target, notes: list[str]) -> Roofl
             notes.append(f"{what} of {build.launch.kernel.function} are unknown: {error}.")
             return None
 
-    def in_place(build: Build) -> set[str]:
-        try:
-            return updated_in_place(parsed(build.ttir).kernel)
-        except IrError:  # The counts have said so.
-            return set()
-
     flops = _sum([count(each, flops_of, "FLOPs") for each in builds])
     requested = [count(each, bytes_of, "Requested bytes") for each in builds]
-    sizes = [
-        _moved(build.launch, in_place(build), asked, notes)
-        for build, asked in zip(builds, requested, strict=True)
-    ]
+    sizes = [_moved(build, asked, notes) for build, asked in zip(builds, requested, strict=True)]
     moved = None if None in sizes else sum(filter(None, sizes))
     memory_us = compute_us = None
     if not (peaks := peaks_of(target)):
@@ -72,19 +61,10 @@ def _sum(counts: Sequence[Counter[str] | None]) -> Counter[str] | None:
     return None if None in counts else sum(filter(None, counts), Counter())
 
 
-def _moved(
-    launch: Launch, in_place: set[str], requested: Counter[str] | None, notes: list[str]
-) -> int | None:
+def _moved(build: Build, requested: Counter[str] | None, notes: list[str]) -> int | None:
+    launch = build.launch
     if hidden := [name for name, value in launch.scalars.items() if value in _HOLDERS]:
         notes.append(f"Bytes of {launch.kernel.function} are unknown: {hidden[0]} may hold tensors.")
         return None
-    size = sum(
-        math.prod(each.shape) * _item_size(each.dtype) * (2 if name in in_place else 1)
-        for name, each in launch.tensors.items()
-    )
+    size = sum(each.nbytes for each in launch.tensors.values()) + updated_bytes(build.ttir, launch)
     return size if requested is None else min(size, requested["bytes"])
-
-
-def _item_size(dtype: str) -> int:
-    bits = re.search(r"\d+", dtype)
-    return -(-int(bits[0]) // 8) if bits else 1

@@ -2,8 +2,8 @@
 
 import re
 
-from hyperloom.agents.kernel.diagnosis.ir import Operation
 from hyperloom.agents.kernel.diagnosis.regions import Span
+from hyperloom.runtime.ir import Operation
 
 _STORE = re.compile(
     r"tt\.(store|atomic_\w+|descriptor_(store|reduce|scatter))|amdg(pu)?\.buffer_(store|atomic_\w+)"

@@ -5,10 +5,10 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from hyperloom.agents.kernel.diagnosis.ir import Operation
 from hyperloom.agents.kernel.diagnosis.locations import Locations
 from hyperloom.agents.kernel.diagnosis.regions import Region, Span, bodies, body, flat
 from hyperloom.agents.kernel.diagnosis.runs import kind_of, runs_in
+from hyperloom.runtime.ir import Operation
 
 _LOOPS = ("scf.for", "scf.while", "ttg.warp_specialize")
 

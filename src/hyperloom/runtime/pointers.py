@@ -2,13 +2,23 @@
 
 import re
 
-from hyperloom.agents.kernel.diagnosis.ir import Operation
+from hyperloom.runtime.ir import IrError, Operation, parse
+from hyperloom.runtime.wire import Launch
 
 _CARRIED = re.compile(r"(%[\w$.-]+) = (%[\w$.#-]+)")
 
 
-def updated_in_place(kernel: Operation) -> set[str]:
-    """The parameters that it both reads and writes. A pointer that a branch chooses is not followed."""
+def updated_bytes(ttir: str, launch: Launch) -> int:
+    """The size of the tensors that it both reads and writes, which cross the bus twice."""
+    try:
+        names = _updated_in_place(parse(ttir).kernel)
+    except IrError:
+        return 0
+    return sum(each.nbytes for name, each in launch.tensors.items() if name in names)
+
+
+def _updated_in_place(kernel: Operation) -> set[str]:
+    """A pointer that a branch chooses is not followed."""
     origins: dict[str, str | None] = dict(kernel.parameters(r"!tt\.ptr<[^>]*>"))
     read, written = set[str | None](), set[str | None]()
     for operation in kernel.walk():
