@@ -16,7 +16,7 @@ GRAPH_REPLAY = """
     with torch.cuda.graph(graph):
         out = scale(scale(static + 1))
     for step in range(10):
-        static.copy_(torch.arange(len(static)) % 1000 + step)
+        static.copy_(torch.arange(len(static), device="cuda") % 1000 + step)
         graph.replay()
     assert out[5].item() == 4 * (5 + 9 + 1)
 """
