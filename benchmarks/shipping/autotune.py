@@ -20,6 +20,10 @@ from hyperloom.runtime.timing import Action
 DEFAULT_OPTIONS = {"num_warps": 4, "num_stages": 2 if torch.version.hip else 3}
 
 
+class CrashError(Exception):
+    """The config in `args` faulted on the GPU, which leaves the process useless."""
+
+
 @dataclass(frozen=True)
 class Autotuned:
     pick: Config
@@ -29,7 +33,9 @@ class Autotuned:
     compiles: int
     """Besides the shipped config."""
     unusable: int
-    """How many of them failed to compile, took too long, or did not fit the GPU."""
+    """How many of them failed to compile, took too long, did not fit the GPU, or crashed."""
+    crashing: Sequence[Config]
+    """Each would have ended `triton.autotune`'s process."""
     wall_s: float
 
 
@@ -44,16 +50,16 @@ def sample(space: Space, shipped: Config, count: int) -> list[Config]:
     return [shipped, *others[:count]]
 
 
-def autotune(subject: Subject, compiles: int) -> Autotuned:
+def autotune(subject: Subject, compiles: int, crashing: Sequence[Config]) -> Autotuned:
     started, space, launches = time.monotonic(), subject.case.space, []
     subject.intercepted(lambda grid, *args, **kwargs: launches.append((grid, args, kwargs)))()
     [(grid, args, kwargs)] = launches
     shipped = {name: (DEFAULT_OPTIONS | kwargs)[name] for name in (*space.knobs, *DEFAULT_OPTIONS)}
     configs = sample(space, shipped, compiles)
     warmups = [partial(subject.kernel.warmup, *args, grid=grid, **kwargs | config) for config in configs]
-    compiled = list(itertools.compress(configs, precompile(subject.kernel, warmups)))
-    tuner = _tuner(subject, compiled)
-    _through(tuner, subject)()
+    built = itertools.compress(configs, precompile(subject.kernel, warmups))
+    compiled = [config for config in built if config not in crashing]
+    tuner = _tuned(subject, compiled)
     wall_s = time.monotonic() - started
     # With one config, Triton times nothing.
     timings = getattr(tuner, "configs_timings", {tuner.best_config: [0.0]})
@@ -70,12 +76,27 @@ def autotune(subject: Subject, compiles: int) -> Autotuned:
         best_correct=next(correct, shipped) if fault else ranked[0],
         compiles=len(configs) - 1,
         unusable=len(configs) - len(ranked),
+        crashing=crashing,
         wall_s=wall_s,
     )
 
 
 def configured(subject: Subject, config: Config) -> Action:
     return _through(_tuner(subject, [config]), subject)
+
+
+def _tuned(subject: Subject, configs: Sequence[Config]) -> Any:
+    tuner, launched = _tuner(subject, configs), []
+    for own, config in zip(tuner.configs, configs, strict=True):
+        own.pre_hook = lambda _, config=config: launched.append(config)
+    try:
+        _through(tuner, subject)()
+    except RuntimeError as error:
+        # Triton waits for each config before it launches the next.
+        if launched and "illegal" in str(error):
+            raise CrashError(launched[-1]) from error
+        raise
+    return tuner
 
 
 def _tuner(subject: Subject, configs: Sequence[Config]) -> Any:

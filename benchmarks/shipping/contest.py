@@ -3,12 +3,14 @@
 import multiprocessing
 import os
 import statistics
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from shipping.autotune import Autotuned, autotune, configured
+from shipping.autotune import Autotuned, CrashError, autotune, configured
+from shipping.case import Config
 from shipping.cases import CASES
 from shipping.measure import alternate, copy_bytes_per_us, matmul_flops_per_us
 from shipping.subject import Subject
@@ -32,22 +34,27 @@ class Contest:
 
 def contest_apart(name: str, sources: Path, folder: Path, overlay: dict[str, str], compiles: int) -> Contest:
     """In a fresh process, which takes a fault with it and leaves the GPU free for the next run."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(contest, name, sources, folder, overlay, compiles).result()
+    crashing: list[Config] = []
+    while True:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            try:
+                return pool.submit(contest, name, sources, folder, overlay, compiles, crashing).result()
+            except CrashError as error:
+                crashing += error.args
 
 
 def contest(
-    name: str, sources: Path, folder: Path, overlay: dict[str, str], compiles: int, small: bool = False
+    name: str, sources: Path, folder: Path, overlay: dict[str, str], compiles: int, crashing: Sequence[Config]
 ) -> Contest:
     """With no compiles, `triton.autotune` is left out."""
     os.environ["TRITON_CACHE_DIR"] = str(folder / "contest-cache")
     case = CASES[name]
-    subject = Subject(case, sources, small)
+    subject = Subject(case, sources)
     arms = {"shipped": subject.shipped}
     if overlay:
         arms["hyperloom"] = subject.patched(overlay, folder)
     patch_fault = subject.fault(arms["hyperloom"]) if overlay else None
-    autotuned = autotune(subject, compiles) if compiles else None
+    autotuned = autotune(subject, compiles, crashing) if compiles else None
     if autotuned:
         arms["autotune"] = configured(subject, autotuned.best_correct)
         if autotuned.fault:

@@ -40,11 +40,11 @@ class Tuned:
         return {str(each.path): each.text for each in patched}
 
 
-def run_hyperloom(case: Case, sources: Path, folder: Path, small: bool = False) -> Tuned:
+def run_hyperloom(case: Case, sources: Path, folder: Path) -> Tuned:
     """A second call with the same `folder` finds the tuning database and Triton's cache warm."""
     runs = folder / "runs"
     options = ["--json", "--validate", "0", "--runs-dir", runs, "--source-root", case.source_root(sources)]
-    workload = [sys.executable, WORKLOAD, *["--small"] * small, sources, case.name]
+    workload = [sys.executable, WORKLOAD, sources, case.name]
     started = time.monotonic()
     finished = subprocess.run(
         [sys.executable, "-m", "hyperloom", "run", *options, "--", *workload],

@@ -24,10 +24,10 @@ class Intercepted:
 
 
 class Subject:
-    def __init__(self, case: Case, sources: Path, small: bool = False) -> None:
+    def __init__(self, case: Case, sources: Path) -> None:
         self.case, self._path = case, (sources / case.file).resolve()
         self._module = Loader({}).module(self._path)
-        self._arguments = case.arguments(small)
+        self._arguments = case.arguments()
         self.restore = case.restorer(self._arguments)
         self.shipped: Action = partial(getattr(self._module, case.launcher), **self._arguments)
         self.kernel = getattr(self._module, case.kernel)

@@ -87,6 +87,8 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"{name}: the second run's decision was {result.again.decision}"
     if contest and contest.patch_fault:
         yield f"{name}: Hyperloom's patch is WRONG: {contest.patch_fault}"
+    if contest and contest.autotuned and contest.autotuned.crashing:
+        yield f"{name}: autotune crashed, and was started again without {contest.autotuned.crashing}"
     if contest and contest.autotuned and contest.autotuned.fault:
         yield (
             f"{name}: autotune's pick, at {contest.speedup['wrong_pick']:.2f}x, is WRONG, and the table has "
