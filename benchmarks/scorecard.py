@@ -136,7 +136,7 @@ def main():
                 ]
                 started = time.monotonic()
                 bench.confirm(gains(1, 0.05)[0])
-                print(f"one confirmation, with the start of its process: {time.monotonic() - started:.1f} s")
+                print(f"one confirmation, in a spare process: {time.monotonic() - started:.1f} s")
     sys.exit(0 if all(passed) else 1)
 
 
