@@ -72,8 +72,16 @@ def test_nothing_heavier_than_a_config_that_did_not_fit_is_compiled():
 
 def test_it_stops_at_the_roofline_and_with_the_budget():
     assert len(run([TILE, WARPS], (16, 4), lambda **_: 1)[1]) >= 20
-    assert len(run([TILE, WARPS], (16, 4), lambda **_: 1, is_enough=lambda speedup: True)[1]) == 4
+    assert len(run([TILE, WARPS], (16, 4), lambda **_: 1, is_enough=lambda speedup: True)[1]) < 12
     assert run([TILE, WARPS], (16, 4), lambda **_: 1, deadline=0) == ({}, [])
+
+
+def test_at_the_roofline_it_follows_gains_that_count_only_together():
+    def speedup(tile, warps):
+        return {16: 1, 32: 1.004, 64: 1.008, 128: 1.03}.get(tile, 0.9) * (1 if warps == 4 else 0.9)
+
+    best, _ = run([TILE, WARPS], (16, 4), speedup, is_enough=lambda speedup: True)
+    assert best == {"tile": 128, "warps": 4}
 
 
 def test_turns_go_to_kernels_in_proportion_to_what_they_might_save():

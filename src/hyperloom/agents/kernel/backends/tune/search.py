@@ -67,7 +67,7 @@ class Search:
         hints: Callable[[], Iterable[Config]] = tuple,
         is_enough: Callable[[float], bool] = lambda speedup: False,
     ) -> None:
-        """`hints` go before all else. From a speed-up that `is_enough`, only single moves are tried."""
+        """`hints` go before all else. From a speed-up that `is_enough`, only small moves are tried."""
         self._shipped, self._knobs, self._hints, self._is_enough = shipped, knobs, hints, is_enough
         self._scores: dict[Config, float | None] = {shipped: 1.0}
         self._asked, self._too_heavy = {shipped}, list[Config]()
@@ -119,10 +119,14 @@ class Search:
         yield from self._hints()
         nearest = neighbours(self._centre, self._knobs)
         patience = max(LEAST_PATIENCE, PATIENCE_PER_MOVE * len(nearest))
-        if self._since_gain >= patience or self._is_enough(self.best_speedup):
+        if self._since_gain >= patience:
             yield from nearest
             return
         parents = self._ranked()[:PARENTS]
+        if self._is_enough(self.best_speedup):
+            yield from nearest
+            yield from (each for parent in parents for each in self._one_notch_from(parent))
+            return
         if len(self._asked) > len(nearest) and len(self._asked) % LEAP_EVERY == 0:
             leap = self._random.choice(parents)
             for _ in range(LEAP_MOVES):
@@ -137,6 +141,11 @@ class Search:
                     change = sum(effects.get(step, HOPE) for step in steps) - PAIR_DOUBT * (len(steps) - 1)
                     predicted[config] = max(level + change, predicted.get(config, -math.inf))
         yield from sorted(predicted, key=lambda config: -predicted[config])
+
+    def _one_notch_from(self, parent: Config) -> list[Config]:
+        """Near the roofline a notch gains too little to move the centre, though several may add up."""
+        notches = (move for move in moves(parent, self._knobs) if not self._knobs[move[0]].first)
+        return [moved(parent, move, self._knobs) for move in notches]
 
     def _surroundings(self, parent: Config) -> list[tuple[Config, tuple[Step, ...]]]:
         """Two moves too: knobs hold each other back, as a larger tile needs more warps or fewer stages."""
