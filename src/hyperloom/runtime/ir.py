@@ -1,5 +1,6 @@
 """Reads the text of Triton's IR into a tree of operations, by its braces. Needs no Triton."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -62,7 +63,9 @@ class Module:
         return next((each for each in self.functions if each.text.startswith("public")), self.functions[0])
 
 
+@functools.lru_cache(maxsize=32)
 def parse(text: str) -> Module:
+    """Callers share the result, and must not change it."""
     lines = re.split(r"\r\n|\r|\n", text)
     aliases: dict[str, str] = {}
     root = Operation("", "", "", 0, 0, "", [Block()])

@@ -1,6 +1,5 @@
 """A call's bytes and FLOPs against the target's data sheet."""
 
-import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
@@ -19,11 +18,10 @@ _HOLDERS = ("<tuple>", "<list>", "<TensorDescriptor>", "<TensorWrapper>")
 
 def roofline(builds: Sequence[Build], target: Target, notes: list[str]) -> Roofline:
     """Adds to `notes` why a figure is unknown."""
-    parsed = functools.cache(parse)
 
     def count(build: Build, cost: Cost, what: str) -> Counter[str] | None:
         try:
-            return total(parsed(build.ttir).kernel, build.launch, cost)
+            return total(parse(build.ttir).kernel, build.launch, cost)
         except (UncountableError, IrError) as error:
             notes.append(f"{what} of {build.launch.kernel.function} are unknown: {error}.")
             return None
