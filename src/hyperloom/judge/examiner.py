@@ -50,10 +50,8 @@ class Examiner:
         """The further questions that the original can answer."""
         questions = [(case, trial) for case in cases for trial in self._trials(case)]
         questions += [(case, Trial()) for case in held_back]
-        self._precompile([each for each in questions if (each[0].name, each[1]) not in self._accepted], {})
-        accepted = [question for question in questions if self.accepts(*question)]
-        self._precompile(accepted, overlay)
-        return accepted
+        self._precompile(questions, overlay)
+        return [question for question in questions if self.accepts(*question)]
 
     def accepts(self, case: Case, trial: Trial) -> bool:
         if (case.name, trial) not in self._accepted:
@@ -102,20 +100,21 @@ class Examiner:
             yield from [Trial("ragged", size) for size in dict.fromkeys(sizes) if size > 1][:RAGGED_SIZES]
 
     def _precompile(self, questions: Sequence[Question], overlay: Overlay) -> None:
-        """A ragged size needs a binary of its own, and the GPU should not wait for it."""
+        """A ragged size needs a binary of its own on each side, and the GPU should not wait for them."""
 
-        def compile_one(question: Question) -> None:
+        def compile_one(request: Compile) -> None:
             with contextlib.suppress(WorkerError), self._workers.compiler() as worker:
-                worker.ask(Compile(question[0], overlay, question[1]), Compiled, self._limit_s())
+                worker.ask(request, Compiled, self._limit_s())
 
-        if self._workers.measured:
-            with ThreadPoolExecutor(self._workers.width) as pool:
-                list(
-                    pool.map(
-                        self._workers.alongside(compile_one),
-                        [each for each in questions if each[1].kind == "ragged"],
-                    )
-                )
+        sides: dict[bool | None, list[Overlay]] = {None: [{}, overlay], True: [overlay], False: []}
+        requests = [
+            Compile(case, side, trial)
+            for case, trial in questions
+            if trial.kind == "ragged" and self._workers.measured
+            for side in sides[self._accepted.get((case.name, trial))]
+        ]
+        with ThreadPoolExecutor(self._workers.width) as pool:
+            list(pool.map(self._workers.alongside(compile_one), requests))
 
 
 def _payload_shapes(node: Any, case: Case) -> Iterator[list[int]]:
