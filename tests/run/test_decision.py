@@ -8,19 +8,19 @@ from hyperloom.judge.decision import Evidence, decide
 from hyperloom.judge.judge import CONFIRMING, QUICK
 from hyperloom.judge.statistics import mean_interval, median_interval, shuffled_blocks, speedup
 from hyperloom.runtime.compare import mismatch, what_would_pass
+from hyperloom.runtime.requests import Measure
 
 
 def simulate(gains, effort, noise=0.02):
     """Timings by arm, with drift, one-sided outliers, and a penalty for going first."""
     blocks, repeats = effort
     samples, clock = [[[] for _ in range(blocks)] for _ in gains], 100.0
-    for number, block in enumerate(shuffled_blocks(len(gains), blocks)):
-        for _ in range(repeats):
-            for position, arm in enumerate(block):
-                clock *= math.exp(random.gauss(0.0005, 0.003))
-                outlier = 1 + random.expovariate(2) * (random.random() < 0.05)
-                first = 1.03 if position == 0 else 1
-                samples[arm][number].append(clock / gains[arm] * random.gauss(1, noise) * outlier * first)
+    for number, order in Measure(None, (), shuffled_blocks(len(gains), blocks), repeats, "graph").rounds:
+        for position, arm in enumerate(order):
+            clock *= math.exp(random.gauss(0.0005, 0.003))
+            outlier = 1 + random.expovariate(2) * (random.random() < 0.05)
+            first = 1.03 if position == 0 else 1
+            samples[arm][number].append(clock / gains[arm] * random.gauss(1, noise) * outlier * first)
     return samples
 
 
@@ -29,6 +29,13 @@ def evidence(gain=1.0, calls=1, noise=0.002, again=1.0, **fields):
     return Evidence(
         name="", shapes="", calls=calls, original=original, original_again=copy, variant=variant, **fields
     )
+
+
+def test_the_cost_of_going_first_falls_on_no_side_of_any_block():
+    random.seed(0)
+    original, _, variant = simulate([1, 1, 1], CONFIRMING, noise=0)
+    ratios = [speedup([1], [[one]], [[other]]).estimate for one, other in zip(original, variant, strict=True)]
+    assert sum(abs(math.log(ratio)) > 0.02 for ratio in ratios) < len(ratios) / 3
 
 
 def test_the_best_of_200_useless_variants_is_almost_never_kept():
@@ -46,8 +53,7 @@ def test_the_best_of_200_useless_variants_is_almost_never_kept():
 
 def test_a_real_gain_survives_the_same_noise():
     random.seed(0)
-    # Each sample has 2% of noise here, which is what makes the rule miss one in twenty.
-    assert sum(decide([evidence(1.05, noise=0.02)], 0.02).decision == "keep" for _ in range(200)) >= 180
+    assert sum(decide([evidence(1.05, noise=0.02)], 0.02).decision == "keep" for _ in range(200)) >= 190
 
 
 @pytest.mark.parametrize(

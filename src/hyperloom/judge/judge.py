@@ -34,7 +34,7 @@ QUICK, THOROUGH, CONFIRMING = (2, 3), (10, 3), (30, 3)
 """Blocks, and repeats in each. Fixed beforehand: sampling until a result looks good would find one."""
 SLOWER_THAN_ORIGINAL = 8
 """A step may take this many times as long as it took the original, on top of the patience setting."""
-SHORT_CALL_US, SHORT_CALL_GRAPHS = 50, 5
+SHORT_CALL_US, SHORT_CALL_GRAPHS = 50, 10
 """Two graphs of one call differ by up to 0.3 us, which is more than the floor of a short one."""
 STALLED = 0.2
 HOPELESS = 0.7

@@ -104,7 +104,7 @@ class Measure:
     case: Case
     arms: tuple[Overlay, ...]
     blocks: tuple[tuple[int, ...], ...]
-    """The order of the arms in each block."""
+    """The order of the arms in each block's first repeat."""
     repeats: int
     method: Method
     audit: bool = False
@@ -113,6 +113,15 @@ class Measure:
     """Gives each round other values."""
     graphs: int = 1
     """How many graphs of each arm take turns."""
+
+    @property
+    def rounds(self) -> list[tuple[int, tuple[int, ...]]]:
+        """Each with its block's number. The first call meets an idle GPU, so the order turns each time."""
+        return [
+            (number, block[turn % len(block) :] + block[: turn % len(block)])
+            for number, block in enumerate(self.blocks)
+            for turn in range(self.repeats)
+        ]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from hyperloom.runtime.buffers import bytes_of, is_poison, poison_of
 from hyperloom.runtime.compare import mismatch
 from hyperloom.runtime.replay import Replay
 from hyperloom.runtime.requests import Measure, Measured, Trial
-from hyperloom.runtime.timing import ActivityTimer, CaptureError, Flusher, GraphTimer
+from hyperloom.runtime.timing import Action, ActivityTimer, CaptureError, Flusher, GraphTimer
 from hyperloom.runtime.trials import rotate
 
 AUDITED_ELEMENTS = 1 << 26
@@ -48,11 +49,8 @@ class Rounds:
                 if request.method == "graph"
                 else ActivityTimer(arms, restore, self._flusher)
             )
-            rounds = [
-                (number, block) for number, block in enumerate(request.blocks) for _ in range(request.repeats)
-            ]
             difference = None
-            for count, (_, block) in enumerate(rounds):
+            for count, (_, block) in enumerate(request.rounds):
                 outputs = {}
                 for arm in block:
                     self._restore(None if request.seed is None else request.seed + count)
@@ -67,9 +65,9 @@ class Rounds:
                         self._reference.leeway,
                     )
             times = iter(timer.times_us())
-            host_us = tuple(self._host_time(arm) for arm in arms) if request.audit else ()
+            host_us = self._host_times(arms) if request.audit else ()
         samples: list[list[list[float]]] = [[[] for _ in request.blocks] for _ in arms]
-        for number, block in rounds:
+        for number, block in request.rounds:
             for arm in block:
                 samples[arm][number].append(round(next(times), 3))
         stalled = self._flusher.stalled() if request.audit else 0
@@ -110,15 +108,17 @@ class Rounds:
                 tensor.untyped_storage().fill_(poison_of(tensor.dtype))
         return copies
 
-    def _host_time(self, arm: Any) -> float:
-        times = []
-        for _ in range(HOST_CALLS):
-            self._restore(None)
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            arm()
-            times.append((time.perf_counter() - start) * 1e6)
-        return min(times)
+    def _host_times(self, arms: Sequence[Action]) -> tuple[float, ...]:
+        """In turn, so that a busy spell on the machine meets every arm."""
+        rounds = [[self._host_time(arm) for arm in arms] for _ in range(HOST_CALLS)]
+        return tuple(map(min, zip(*rounds, strict=True)))
+
+    def _host_time(self, arm: Action) -> float:
+        self._restore(None)
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        arm()
+        return (time.perf_counter() - start) * 1e6
 
 
 def _thinned(tensor: Any) -> Any:

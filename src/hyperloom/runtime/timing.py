@@ -44,7 +44,16 @@ class GraphTimer:
     def __init__(self, arms: Sequence[Action], restore: Action, flusher: Flusher, graphs: int = 1) -> None:
         self._flusher = flusher
         self._events: list[tuple[Any, Any]] = []
-        self._graphs = [itertools.cycle(self._graphs_of(arm, restore, graphs)) for arm in arms]
+        for arm in arms:
+            restore()
+            arm()
+        pools = [torch.cuda.graph_pool_handle() for _ in arms]  # One workspace serves an arm's graphs.
+        # Graphs that are captured together are fast or slow together, so the arms take turns.
+        turns = [
+            [self._capture(arm, restore, pool) for arm, pool in zip(arms, pools, strict=True)]
+            for _ in range(graphs)
+        ]
+        self._graphs = [itertools.cycle(own) for own in zip(*turns, strict=True)]
 
     def call(self, arm: int) -> Any:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
@@ -62,12 +71,6 @@ class GraphTimer:
     def times_us(self) -> list[float]:
         torch.cuda.synchronize()
         return [start.elapsed_time(end) * 1000 for start, end in self._events]
-
-    def _graphs_of(self, arm: Action, restore: Action, count: int) -> list[tuple[Any, Any]]:
-        restore()
-        arm()
-        pool = torch.cuda.graph_pool_handle()  # They run in turn, so one workspace serves them all.
-        return [self._capture(arm, restore, pool) for _ in range(count)]
 
     def _capture(self, arm: Action, restore: Action, pool: Any) -> tuple[Any, Any]:
         restore()
