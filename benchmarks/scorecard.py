@@ -100,7 +100,7 @@ def score_plants(bench):
     return not misses
 
 
-def score_rate(bench, title, plants, allowed, least):
+def score_rate(bench, title, plants, expected, least):
     verdicts = list(bench.confirm_all(plants))
     decisions = Counter(verdict.decision for verdict in verdicts)
     ratios = sorted(verdict.speedup.estimate for verdict in verdicts if verdict.speedup) or [0]
@@ -108,7 +108,7 @@ def score_rate(bench, title, plants, allowed, least):
         f"{title}: {dict(decisions)};",
         f"{ratios[0]:.4f}x to {ratios[-1]:.4f}x, median {statistics.median(ratios):.4f}x",
     )
-    is_right = sum(decisions[each] for each in allowed.split()) >= least * len(plants)
+    is_right = decisions[expected] >= least * len(plants) and (expected == "keep" or not decisions["keep"])
     return is_right and all(verdict.checked for verdict in verdicts)
 
 
@@ -130,9 +130,7 @@ def main():
                     score_rate(
                         bench, "true gain of 1.4%", gains(arguments.tries // 4, 0.014), "within_noise", 1
                     ),
-                    score_rate(
-                        bench, "no-ops", no_ops(arguments.no_ops), "within_noise inconclusive slower", 1
-                    ),
+                    score_rate(bench, "no-ops", no_ops(arguments.no_ops), "within_noise", 0.9),
                 ]
                 started = time.monotonic()
                 bench.confirm(gains(1, 0.05)[0])
