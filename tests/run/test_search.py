@@ -72,7 +72,8 @@ def test_nothing_heavier_than_a_config_that_did_not_fit_is_compiled():
 
 def test_it_stops_at_the_roofline_and_with_the_budget():
     assert len(run([TILE, WARPS], (16, 4), lambda **_: 1)[1]) >= 20
-    assert len(run([TILE, WARPS], (16, 4), lambda **_: 1, is_enough=lambda speedup: True)[1]) < 12
+    # The shipped config's four neighbours, and seven more beside the three that lead with it.
+    assert len(run([TILE, WARPS], (16, 4), lambda **_: 1, is_enough=lambda speedup: True)[1]) == 11
     assert run([TILE, WARPS], (16, 4), lambda **_: 1, deadline=0) == ({}, [])
 
 
