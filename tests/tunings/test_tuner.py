@@ -74,16 +74,19 @@ class Runs:
 
         self.tried = []
         based = tuple(BaseCase(case=self.cases[each], time_us=10) for each in cases)
-        task = Task(
-            baseline=Baseline(cases=based, method=changes.pop("method", "graph")),
+        task = self.task(based, Budget(changes.pop("deadline", math.inf), 1), **changes)
+        self.proposal = tune(task, screen)
+        return self.proposal
+
+    def task(self, cases, budget, method="graph", **changes):
+        return Task(
+            baseline=Baseline(cases=cases, method=method),
             source_roots=(),
             noise_floor=0.02,
-            budget=Budget(changes.pop("deadline", math.inf), 1),
+            budget=budget,
             tunings=self.database,
             **{"target": MI355X, "triton": "3.6.0"} | changes,
         )
-        self.proposal = tune(task, screen)
-        return self.proposal
 
     def finish(self, proposal, decision="keep", variant_us=None):
         results = tuple(
@@ -183,6 +186,23 @@ def test_a_neighbour_is_a_start_and_not_an_answer(runs, change):
     cold, near = len(runs.tried), PEAK | {"BLOCK_M": 512}
     assert runs.run(peak=near, **change) == near
     assert runs.tried[0] == PEAK and len(runs.tried) < cold and len(runs.stored) == 2
+
+
+def test_a_search_that_has_ended_tries_what_another_range_finds_later(runs):
+    """The heavy range gets its turns first, and nothing near its shipped config hints at the peak."""
+    heavy, light = (
+        BaseCase(case=runs.cases[40, ""], time_us=90),
+        BaseCase(case=runs.cases[200, ""], time_us=1),
+    )
+
+    def screen(variant, cases, thorough=False, to_beat=0):
+        config = runs.config_of(variant)
+        distance = sum(abs(math.log2(config[name] / PEAK[name])) for name in PEAK)
+        ratio = 0.9 if distance and heavy in cases else 1.2 ** (7 - distance)
+        return Attempt(backend="tune", summary="", patch="", outcome="timed", speedup=ratio, rank=ratio)
+
+    proposal = tune(runs.task((heavy, light), Budget(math.inf, 1)), screen)
+    assert [(each.best, each.is_complete) for each in proposal.findings] == [(PEAK, True)] * 2
 
 
 def test_another_architecture_borrows_nothing(runs):

@@ -39,11 +39,15 @@ class Group:
         share = UNKNOWN_RECOVERABLE if self.copy_share > NEAR_COPY[1] else 1 - self.copy_share
         return max(share, LEAST_RECOVERABLE) * (self.weight or 1)
 
-    def search(self, hints: Callable[[], Iterable[Config]]) -> Search:
+    def search(
+        self,
+        hints: Callable[[], Iterable[Config]] = tuple,
+        on_gain: Callable[[Config], None] = lambda config: None,
+    ) -> Search:
         def is_at_roofline(speedup: float) -> bool:
             return NEAR_COPY[0] <= speedup * self.copy_share <= NEAR_COPY[1]
 
-        return Search(self.shipped, self.knobs, hints, is_at_roofline)
+        return Search(self.shipped, self.knobs, hints, is_at_roofline, on_gain)
 
 
 def explore(

@@ -66,9 +66,11 @@ class Search:
         knobs: Sequence[Knob],
         hints: Callable[[], Iterable[Config]] = tuple,
         is_enough: Callable[[float], bool] = lambda speedup: False,
+        on_gain: Callable[[Config], None] = lambda config: None,
     ) -> None:
         """`hints` go before all else. From a speed-up that `is_enough`, only small moves are tried."""
         self._shipped, self._knobs, self._hints, self._is_enough = shipped, knobs, hints, is_enough
+        self._on_gain = on_gain
         self._scores: dict[Config, float | None] = {shipped: 1.0}
         self._asked, self._too_heavy = {shipped}, list[Config]()
         self._effects: dict[Step, list[tuple[float, float]]] = defaultdict(list)
@@ -110,6 +112,7 @@ class Search:
         self._since_gain += 1
         if (own or 0) > self.best_speedup * GAIN:
             self._centre, self._since_gain = config, 0
+            self._on_gain(config)
 
     def _ranked(self) -> list[Config]:
         usable = {config: each for config, each in self._scores.items() if each}

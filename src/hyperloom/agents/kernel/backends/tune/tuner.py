@@ -1,5 +1,6 @@
 """Tunes each range of shapes on its own, and joins the winners into one patch."""
 
+import functools
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,9 +16,10 @@ from hyperloom.agents.kernel.backends.tune.group import Group, explore
 from hyperloom.agents.kernel.backends.tune.guard import Guard
 from hyperloom.agents.kernel.backends.tune.kernel_source import KernelSource
 from hyperloom.agents.kernel.backends.tune.knobs import Config, in_use, shipped_config
+from hyperloom.agents.kernel.backends.tune.leaders import Leaders
 from hyperloom.agents.kernel.backends.tune.problem import Problems
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import GRID, DeclinedError
-from hyperloom.agents.kernel.backends.tune.search import GAIN, moved, moves, score
+from hyperloom.agents.kernel.backends.tune.search import moved, moves, score
 from hyperloom.agents.kernel.backends.tune.starts import Starts, fitted, starts_from
 from hyperloom.errors import InputError
 from hyperloom.patches.diff import patch_root
@@ -114,7 +116,7 @@ class Tuner:
         self._root = patch_root(form.path, task.source_roots)
         self._may_rewrite = source.path.is_relative_to(self._root)
         self._compiling: dict[str, threading.Lock] = {}
-        self._leaders: dict[Guard, Config] = {}
+        self._leaders = Leaders()
         self._plain: dict[Guard, Config | None] = {}
         self._database_error: InputError | None = None
         self._remarks: dict[str, set[Guard]] = defaultdict(set)
@@ -183,7 +185,10 @@ class Tuner:
         )
 
     def winner(self, group: Group) -> Best | None:
-        return self._untimed(group) if self._task.baseline.method is None else self._timed(group)
+        if self._task.baseline.method is None:
+            return self._untimed(group)
+        with self._leaders.joined(group.guard):
+            return self._timed(group)
 
     def _timed(self, group: Group) -> Best | None:
         problem = self._problems.of([each.case for each in group.cases])
@@ -220,8 +225,7 @@ class Tuner:
 
     def _search(self, group: Group, starts: Starts, again: Best | None) -> tuple[list[Config], bool]:
         def hints() -> list[Config]:
-            """What leads on the other shapes is compiled already, and often good here too."""
-            leaders = list(self._leaders.values())
+            leaders = self._leaders.configs
             return [*starts.borrowed, *(fitted(dict(each), group.knobs, group.shipped) for each in leaders)]
 
         def attempt(config: Config) -> Attempt:
@@ -231,17 +235,16 @@ class Tuner:
                 return Attempt(backend="tune", summary="", patch="", outcome="failed", detail=str(error))
             # Shapes mostly share a binary, so one compiles it while the others wait for the cache.
             with self._compiling.setdefault(variant.summary, threading.Lock()):
-                found = self._screen(variant, group.cases[:CASES_PER_GROUP], to_beat=search.best_speedup)
-            if (found.rank or 0) > search.best_speedup * GAIN:
-                self._leaders[group.guard] = config
-            return found
+                return self._screen(variant, group.cases[:CASES_PER_GROUP], to_beat=search.best_speedup)
 
-        search = group.search(hints)
+        search = group.search(hints, functools.partial(self._leaders.announce, group.guard))
         if starts.remembered:
             search.tell(starts.remembered, again.attempt.rank if again else None)
         if starts.remembered or starts.borrowed:
             self._remarks["the search started from remembered configs"].add(group.guard)
-        is_complete = explore(search, attempt, self._task.budget, group.recoverable, self._trials)
+        while is_complete := explore(search, attempt, self._task.budget, group.recoverable, self._trials):
+            if not self._leaders.wait_for_news(group.guard):
+                break
         if not is_complete:
             self._remarks[RAN_OUT].add(group.guard)
         ahead = search.faster_than(1 + self._task.noise_floor)

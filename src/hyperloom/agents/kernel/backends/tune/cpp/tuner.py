@@ -53,7 +53,7 @@ class CppTuner:
                 return Attempt(backend="tune", summary="", patch="", outcome="failed")
             return self.screen(self.variant(config), group.cases)
 
-        search = group.search(tuple)
+        search = group.search()
         with ThreadPoolExecutor(1 if self.library.tree else budget.width) as pool:
             is_complete = explore(search, attempt, budget, group.recoverable, pool)
         ranks = {
