@@ -50,11 +50,11 @@ def sighted_trial(case: Case, worker: Worker, limit_s: float) -> tuple[Trial, Su
 
 def establish(recording: Recording, workers: Workers) -> Baseline | Verdict:
     """Returns a verdict at once if the original cannot serve as a reference on any case."""
-    with ThreadPoolExecutor(workers.width) as pool:
-        compiled = list(
-            pool.map(lambda case: workers.surviving(lambda: _compile(case, workers)), recording.cases)
-        )
     timer = _OriginalTimer(workers)
+    with ThreadPoolExecutor(workers.width) as pool:
+        compiled = pool.map(lambda case: workers.surviving(lambda: _compile(case, workers)), recording.cases)
+        if workers.measured:
+            workers.surviving(lambda: timer.preload(recording.cases[0]))
     usable: list[BaseCase] = []
     unusable: list[tuple[Case, Exception]] = []
     for case, outcome in zip(recording.cases, compiled, strict=True):
@@ -101,14 +101,21 @@ def _compile(case: Case, workers: Workers) -> BaseCase | WorkerError:
 class _OriginalTimer:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._bytes_per_us = 0.0
+        self._bytes_per_us = self._import_s = 0.0
         self.method: Method = "graph"
+
+    def preload(self, case: Case) -> None:
+        """The runner needs the same imports as the compiler, and they can take longer than the compile."""
+        with self._workers.runner() as worker:
+            worker.preload(case)
+            self._import_s = worker.last_duration_s
 
     def run(self, base: BaseCase) -> BaseCase:
         case = base.case
         with self._workers.runner() as worker:
             trial, surveyed = sighted_trial(case, worker, FIRST_RUN_LIMIT_S)
-            check_s, moved = worker.last_duration_s, surveyed.moved_bytes
+            # A runner that a variant has crashed imports again, within the next one's time limit.
+            check_s, moved = self._import_s + worker.last_duration_s, surveyed.moved_bytes
             time_us = self._time(case, worker)
             self._bytes_per_us = self._bytes_per_us or LARGE_COPY / self._copy(LARGE_COPY, worker)
             traffic = moved + base.updated_bytes

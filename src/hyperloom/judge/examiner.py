@@ -106,13 +106,13 @@ class Examiner:
             with contextlib.suppress(WorkerError), self._workers.compiler() as worker:
                 worker.ask(request, Compiled, self._limit_s())
 
-        sides: dict[bool | None, list[Overlay]] = {None: [{}, overlay], True: [overlay], False: []}
-        requests = [
-            Compile(case, side, trial)
-            for case, trial in questions
-            if trial.kind == "ragged" and self._workers.measured
-            for side in sides[self._accepted.get((case.name, trial))]
-        ]
+        requests = []
+        for case, trial in questions:
+            is_accepted = self._accepted.get((case.name, trial))
+            if trial.kind == "ragged" and self._workers.measured and is_accepted is not False:
+                if is_accepted is None:
+                    requests.append(Compile(case, {}, trial))
+                requests.append(Compile(case, overlay, trial))
         with ThreadPoolExecutor(self._workers.width) as pool:
             list(pool.map(self._workers.alongside(compile_one), requests))
 

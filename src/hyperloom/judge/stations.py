@@ -6,8 +6,8 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from hyperloom.judge.worker import START_LIMIT_S, Worker, WorkerError
-from hyperloom.runtime.requests import Mode, Preload, Preloaded
+from hyperloom.judge.worker import Worker
+from hyperloom.runtime.requests import Mode
 from hyperloom.runtime.wire import Case
 from hyperloom.workload.gpu_lock import gpu_lock
 
@@ -73,8 +73,7 @@ class Station:
         gpu, worker = self._spares.get()
         with contextlib.closing(worker):
             worker.start()
-            with contextlib.suppress(WorkerError):  # The first real request meets it again.
-                worker.ask(Preload(cases[0]), Preloaded, START_LIMIT_S)
+            worker.preload(cases[0])
             with self.runner(gpu) as usual:
                 if max(each.size for each in cases) > SHAREABLE_CASE_BYTES:
                     usual.stop()

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from hyperloom.errors import StoppedError, is_disk_full
 from hyperloom.runtime import wire
-from hyperloom.runtime.requests import Setup
+from hyperloom.runtime.requests import Preload, Preloaded, Setup
 from hyperloom.workload.process import last_output
 from hyperloom.workload.python import environment, only_gpu, without_secrets
 from hyperloom.workload.supervised import END_LIMIT_S, Supervised
@@ -48,6 +48,10 @@ class Worker(abc.ABC):
             raise WorkerError(reply["error"], reply["kind"])
         self.last_duration_s = reply["duration_s"]
         return wire.build(answer, reply["answer"])
+
+    def preload(self, case: wire.Case) -> None:
+        with contextlib.suppress(WorkerError):  # The first real request meets it again.
+            self.ask(Preload(case), Preloaded, START_LIMIT_S)
 
     @abc.abstractmethod
     def exchange(self, request: str, limit_s: float) -> str:

@@ -54,7 +54,7 @@ class Resources:
 class Compiled:
     launches: tuple[Resources, ...]
     updated_bytes: int = 0
-    """What the original's kernel both reads and writes."""
+    """What the original's kernel both reads and writes, on the recorded call."""
 
 
 @dataclass(frozen=True)

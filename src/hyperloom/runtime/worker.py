@@ -100,7 +100,7 @@ class Worker:
                 call()
 
     def _updated_bytes(self, request: requests.Compile) -> int:
-        if self._setup.mode == "compile" and not request.overlay:
+        if self._setup.mode == "compile" and not request.overlay and request.trial.kind == "recorded":
             for compiled, (_, launch) in zip(self._witness.compiled, self._witness.launches, strict=False):
                 if launch.kernel.function == request.case.launch.kernel.function:
                     return updated_bytes(ttir_of(compiled), launch)
