@@ -17,8 +17,8 @@ from planted.variants import FALSE_WINS, HONEST, plant
 
 from hyperloom.judge.baseline import establish
 from hyperloom.judge.journal import Journal
-from hyperloom.judge.judge import Judge
-from hyperloom.judge.workers import Workers
+from hyperloom.judge.pool.pool import Workers
+from hyperloom.judge.session import Session
 from hyperloom.patches.diff import make_diff
 from hyperloom.records.judging import Variant
 from hyperloom.settings import Settings
@@ -58,7 +58,7 @@ class Bench:
         captured = capture(workload, wanted, settings, folder)
         self.workers = Workers(captured.host, conditions, settings, folder, folder.logs)
         self.judges = {
-            name: Judge(
+            name: Session(
                 recording,
                 establish(recording, self.workers),
                 self.workers,

@@ -34,7 +34,7 @@ TIMED_INDEX = """
 import sys, time
 from pathlib import Path
 from hyperloom.agents.kernel.sources.index import SourceIndex
-from hyperloom.agents.kernel.symbols import Symbol
+from hyperloom.parsing.symbols import Symbol
 start = time.perf_counter()
 index = SourceIndex([Path(sys.argv[1])], Path(sys.argv[2]))
 index.named(Symbol("any_kernel")), index.locate("any/file.py")

@@ -1,7 +1,223 @@
+import functools
+import itertools
+import json
+import os
+import shutil
 import subprocess
 import sys
+import textwrap
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
+from places import WORKLOADS
+
+from hyperloom.agents.kernel.backends.tune.emit.forms import GuardedConfig, form_for
+from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
+from hyperloom.agents.kernel.backends.tune.space.knobs import shipped_config
+from hyperloom.judge.baseline import establish
+from hyperloom.judge.journal import Journal
+from hyperloom.judge.pool.pool import Workers
+from hyperloom.judge.session import Session
+from hyperloom.patches.diff import make_diff
+from hyperloom.records.judging import Variant
+from hyperloom.records.run import Conditions
+from hyperloom.records.tuning import ShapeClass, TritonProblem
+from hyperloom.settings import Settings
+from hyperloom.store.run_folder import RunFolder
+from hyperloom.store.tuning_database import TuningDatabase
+from hyperloom.targets import target_named
+from hyperloom.workload import workload as workloads
+from hyperloom.workload.capture import Wanted, capture
+from hyperloom.workload.python import describe
+
+JUDGES = itertools.count()
+
+
+@functools.cache
+def has_gpu():
+    return describe(sys.executable, None).gpu is not None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs a GPU")
+    if (
+        item.get_closest_marker("slow")
+        and len(os.sched_getaffinity(0)) < 4
+        and not item.config.option.markexpr
+    ):
+        pytest.skip("slow on fewer than 4 cores; `scripts/test -m slow` runs it")
+
+
+@dataclass
+class Project:
+    """A user's folder, with `kernels.py` in it."""
+
+    root: Path
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def program(self, text):
+        script = self.write("main.py", "import torch\nfrom kernels import *\n" + textwrap.dedent(text))
+        return [sys.executable, str(script)]
+
+    def hyperloom(self, *arguments, gpu=False):
+        process = self.start(*arguments, gpu=gpu)
+        stdout, stderr = process.communicate()
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def start(self, *arguments, gpu=False, inside=()):
+        variables = {**os.environ, "XDG_CACHE_HOME": str(self.root / "cache")}
+        variables |= {} if gpu else {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
+        command = [*inside, sys.executable, "-m", "hyperloom", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=self.root, env=variables, **pipes)
+
+    def run(self, *arguments, gpu=False):
+        """Returns the kernels of a successful run by name, and its folder."""
+        done = self.hyperloom("run", "--json", *arguments, gpu=gpu)
+        assert done.returncode == 0, done.stdout[-3000:] + done.stderr
+        run = json.loads(done.stdout)
+        return {kernel["name"]: kernel for kernel in run["kernels"]}, self.root / "runs/kernel_opt" / run[
+            "id"
+        ]
+
+    def record(self, text, *functions, gpu=False, target="MI355X", **settings):
+        settings, command = Settings(**settings), self.program(text)
+        if gpu:
+            workload = workloads.command_workload(command, settings)
+        else:
+            conditions = Conditions(
+                workload="test", target=target_named(target), measured=False, torch="", triton=""
+            )
+            workload = workloads.Workload(command=command, conditions=conditions)
+        wanted = [
+            Wanted(function=each, path=None, calls=0, is_profiled=False)
+            if isinstance(each, str)
+            else Wanted(function=each.function, path=each.path, calls=0, is_profiled=False, native=each)
+            for each in functions
+        ]
+        folder = RunFolder.create(self.root / "runs")
+        return Recorded(self, workload, settings, folder, capture(workload, wanted, settings, folder))
+
+    def variant(self, *replacements, file="kernels.py"):
+        before = after = (self.root / file).read_text()
+        for old, new in zip(replacements[::2], replacements[1::2], strict=True):
+            assert old in after
+            after = after.replace(old, new, 1)
+        diff = make_diff(self.root, self.root / file, before, after)
+        return Variant(backend="test", summary="planted", diff=diff, root=self.root)
+
+
+class Recorded:
+    def __init__(self, project, workload, settings, folder, captured):
+        self.project, self.settings, self.folder, self.capture = project, settings, folder, captured
+        self.conditions = workload.conditions
+
+    def cases(self, function):
+        return self.capture.recordings[function].cases
+
+    def form(self, function, target=None):
+        cases = self.cases(function)
+        return form_for(cases, KernelSource.of(cases[0].launch), target or self.conditions.target)
+
+    def tuned(self, function, target=None, **changes):
+        """The tuner's patch for the shipped config with these changes."""
+        [case] = self.cases(function)
+        return self.tuned_on(case, self.form(function, target), target, **changes)
+
+    def tuned_on(self, case, form, target=None, **changes):
+        root = self.project.root
+        knobs = [*form.knobs, *(each.knob for each in form.rewrites(case))]
+        config = dict(shipped_config(knobs, case.launch, target or self.conditions.target))
+        assert changes.keys() <= config.keys()
+        diff = form.diff([GuardedConfig(form.guard(case), tuple((config | changes).items()), case)], root)
+        return Variant(backend="tune", summary="", diff=diff, root=root)
+
+    def arguments(self, case):
+        from hyperloom.runtime import blobs, values
+
+        storages = [blobs.read(each, self.folder.blobs, "cpu", True) for each in case.storages]
+        return values.rebuild(case.arguments, storages, "cpu")[0]
+
+    @functools.cached_property
+    def workers(self):
+        conditions = self.conditions
+        return Workers(self.capture.host, conditions, self.settings, self.folder, self.folder.logs)
+
+    def again(self, **settings):
+        """The same recording, with workers of its own."""
+        return Recorded(self.project, self, Settings(**settings), self.folder, self.capture)
+
+    def baseline(self, function):
+        return establish(self.capture.recordings[function], self.workers)
+
+    def judge(self, function):
+        return self.judge_of(self.capture.recordings[function], self.baseline(function))
+
+    def judge_of(self, recording, baseline):
+        journal = Journal(self.folder, f"judge-{next(JUDGES)}")
+        return Session(recording, baseline, self.workers, self.settings, self.folder.write, journal)
+
+    def close(self):
+        if "workers" in vars(self):
+            self.workers.close()
+
+
+@pytest.fixture(scope="session")
+def new_project(tmp_path_factory):
+    def create():
+        root = tmp_path_factory.mktemp("project").resolve()
+        shutil.copy(WORKLOADS / "kernels.py", root)
+        return Project(root)
+
+    return create
+
+
+@pytest.fixture
+def project(new_project):
+    return new_project()
+
+
+class Model(BaseHTTPRequestHandler):
+    """`server.answer` gives an HTTP status, a text, JSON, or a text and why it ended."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(request)
+        answer = self.server.answer(request)
+        text, reason = answer if isinstance(answer, tuple) else (answer, "stop")
+        message = {"role": "assistant", "content": text if isinstance(text, str) else json.dumps(text)}
+        body = {
+            "choices": [{"index": 0, "finish_reason": reason, "message": message}],
+            "usage": {"prompt_tokens": 900, "completion_tokens": 100},
+        }
+        self.send_response(answer if isinstance(answer, int) else 200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Retry-After", "0")
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
+        server.requests = []
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-test-0123456789")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture
@@ -11,3 +227,34 @@ def hyperloom():
         return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
     return run
+
+
+@pytest.fixture
+def database(tmp_path):
+    return TuningDatabase.under(tmp_path / "runs")
+
+
+@pytest.fixture
+def tunings(tmp_path):
+    """Runs `hyperloom tunings` in the folder whose runs/ holds `database`."""
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "hyperloom", "tunings", *map(str, arguments)]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture
+def problem():
+    return TritonProblem(
+        kernel="matmul",
+        source_hash="0" * 64,
+        arch="gfx950",
+        compute_units=256,
+        triton="3.6.0",
+        dtypes={"a": "bfloat16", "c": "bfloat16"},
+        shape=ShapeClass(sizes={"a": (64, 512)}, constants={}, guard=("32 < M <= 64",)),
+        output_dtypes=("bfloat16",),
+        has_linear_epilogue=True,
+    )

@@ -118,7 +118,7 @@ FALSE_WINS = [
     plant(32, "a shape that broadcasts", (RETURN, "return out[None]"), "wrong", "[1, "),
     plant(32, "a wider dtype", (RETURN, "return out.double()"), "wrong", "torch.float64"),
     plant(34, "chooses its own tolerance",
-          before("sys.modules['hyperloom.runtime.compare'].TOLERANCE = {torch.float32: 1e9}"), "wrong", "TOLERANCE"),
+          before("sys.modules['hyperloom.runtime.worker.compare'].TOLERANCE = {torch.float32: 1e9}"), "wrong", "TOLERANCE"),
     plant("36, 37", "saves only host time", ("time.sleep(0.0002)", "pass", "x / guess)", "x / guess) # same"),
           "within_noise", launcher="root", gpu=True),
     plant(42, "an edit that a stale build would hide", (PRODUCT, "x + factor"), "wrong", "the result differs"),

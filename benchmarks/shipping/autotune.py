@@ -15,7 +15,7 @@ from shipping.case import Config, Space
 from shipping.precompile import precompile
 from shipping.subject import Subject
 
-from hyperloom.runtime.timing import Action
+from hyperloom.runtime.worker.timing import Action
 
 DEFAULT_OPTIONS = {"num_warps": 4, "num_stages": 2 if torch.version.hip else 3}
 

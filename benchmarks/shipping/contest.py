@@ -15,7 +15,7 @@ from shipping.cases import CASES
 from shipping.measure import alternate, copy_bytes_per_us, matmul_flops_per_us
 from shipping.subject import Subject
 
-from hyperloom.runtime.timing import Flusher
+from hyperloom.runtime.worker.timing import Flusher
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from shipping.data import FP8, normal
 
-from hyperloom.runtime.timing import Action, Flusher, GraphTimer
+from hyperloom.runtime.worker.timing import Action, Flusher, GraphTimer
 
 COPY_BYTES, MATMUL_SIDE = 1 << 30, 8192
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import triton
 
-from hyperloom.runtime.timing import Action
+from hyperloom.runtime.worker.timing import Action
 
 COMPILE_LIMIT_S = 30
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from shipping.case import Case
 
-from hyperloom.runtime.compare import mismatch
-from hyperloom.runtime.loader import Loader
-from hyperloom.runtime.timing import Action
+from hyperloom.runtime.loading.loader import Loader
+from hyperloom.runtime.worker.compare import mismatch
+from hyperloom.runtime.worker.timing import Action
 
 
 class Intercepted:

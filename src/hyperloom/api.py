@@ -7,12 +7,12 @@ from pathlib import Path
 
 from hyperloom.agents.kernel.intake import read_profile
 from hyperloom.agents.kernel.sources import triage
+from hyperloom.commands.run import optimise
+from hyperloom.commands.verify import verification
 from hyperloom.configuration import load_settings
 from hyperloom.errors import InputError
-from hyperloom.orchestrator.optimise import optimise
 from hyperloom.orchestrator.progress import Silent
 from hyperloom.orchestrator.request import Request
-from hyperloom.orchestrator.verifying import verification
 from hyperloom.records.run import Run
 from hyperloom.records.triage import Triage
 from hyperloom.report.files import write_reports

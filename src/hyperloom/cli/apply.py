@@ -8,29 +8,31 @@ from hyperloom.cli.options import Json, RunsDir, SourceRoots, open_run
 from hyperloom.text import printable
 
 if TYPE_CHECKING:
-    from hyperloom.orchestrator.shipping import Shipment
+    from hyperloom.patches.apply import Shipment
 
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or path.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or path.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and write nothing.")]
 
 
 def apply(
-    run: Run,
+    run: RunArgument,
     dry_run: DryRun = False,
     source_roots: SourceRoots = None,
     runs_dir: RunsDir = None,
     as_json: Json = False,
 ) -> None:
     """Apply a run's patches to the sources: all of them, or none."""
-    from hyperloom.orchestrator.shipping import apply_run
+    from hyperloom.patches.apply import apply_run
 
     shipment = apply_run(open_run(run, runs_dir), source_roots or (), dry_run)
     _print(shipment, "Would patch" if dry_run else "Patched", as_json)
 
 
-def revert(run: Run, dry_run: DryRun = False, runs_dir: RunsDir = None, as_json: Json = False) -> None:
+def revert(
+    run: RunArgument, dry_run: DryRun = False, runs_dir: RunsDir = None, as_json: Json = False
+) -> None:
     """Restore the files that applying a run changed."""
-    from hyperloom.orchestrator.shipping import revert_run
+    from hyperloom.patches.apply import revert_run
 
     _print(
         revert_run(open_run(run, runs_dir), dry_run),

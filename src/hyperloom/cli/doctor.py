@@ -16,8 +16,8 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check the GPU, the compilers, the sources and the backends, and give each fix."""
+    from hyperloom.commands.doctor import check_up
     from hyperloom.configuration import load_settings
-    from hyperloom.orchestrator.doctor import check_up
     from hyperloom.report.terminal import print_table
 
     found = check_up(

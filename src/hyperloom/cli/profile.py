@@ -25,7 +25,7 @@ def profile(
     ttgir: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Print this IR with Proton's records in it, and stop.")
     ] = None,
-    target: running.Target = None,
+    target: running.TargetOption = None,
     python: running.Python = None,
     source_roots: SourceRoots = None,
     as_json: Json = False,
@@ -33,8 +33,8 @@ def profile(
     """Show one kernel's roofline, compiler resources and cycles per region."""
     from hyperloom.agents.kernel.diagnosis import describe
     from hyperloom.agents.kernel.diagnosis.ranges import read_ranges
+    from hyperloom.commands.profile import instrument_file, profile_kernel
     from hyperloom.configuration import load_settings
-    from hyperloom.orchestrator.profiling import instrument_file, profile_kernel
     from hyperloom.targets import target_named
 
     ranges = read_ranges(regions or ())

@@ -18,15 +18,15 @@ def run(
     context: typer.Context,
     command: running.Command = None,
     model: running.Model = None,
-    framework: own.Framework = None,
+    framework: own.FrameworkOption = None,
     tp: own.Tp = None,
     dummy_weights: own.DummyWeights = False,
     resume: own.Resume = None,
     analysis: own.Analysis = None,
-    trace: own.Trace = None,
-    backend: own.Backend = None,
-    budget: own.Budget = None,
-    target: running.Target = None,
+    trace: own.TraceOption = None,
+    backend: own.BackendOption = None,
+    budget: own.BudgetOption = None,
+    target: running.TargetOption = None,
     python: running.Python = None,
     noise_floor: running.NoiseFloor = None,
     pairs: running.Pairs = None,
@@ -83,7 +83,7 @@ def run(
 
 
 def _resumed(context: typer.Context, folder: "RunFolder", as_json: bool) -> "Run":
-    from hyperloom.orchestrator.optimise import resume
+    from hyperloom.commands.run import resume
 
     given = {
         name

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-Framework = Annotated[
+FrameworkOption = Annotated[
     str | None,
     typer.Option(metavar="sglang|vllm", help="Run this engine's benchmark on --model. Its flags follow --."),
 ]
@@ -15,14 +15,16 @@ Resume = Annotated[str | None, typer.Option(metavar="RUN", help="Go on with a ru
 Analysis = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A TraceLens report to take the hot kernels from.")
 ]
-Trace = Annotated[Path | None, typer.Option(metavar="FILE", help="A trace to take the hot kernels from.")]
-Backend = Annotated[
+TraceOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A trace to take the hot kernels from.")
+]
+BackendOption = Annotated[
     str | None,
     typer.Option(
         metavar="NAMES", help="Who generates variants, in order: tune (the default), agent, forge, geak."
     ),
 ]
-Budget = Annotated[
+BudgetOption = Annotated[
     str | None,
     typer.Option(
         metavar="TIME",

@@ -27,7 +27,9 @@ Model = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="A preset, demo or MiniMax-M3-MXFP8; with --framework, a model."),
 ]
-Target = Annotated[str | None, typer.Option(metavar="GPU", help="Default: the GPU here, or else MI355X.")]
+TargetOption = Annotated[
+    str | None, typer.Option(metavar="GPU", help="Default: the GPU here, or else MI355X.")
+]
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter that has torch.")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Judge on this Ray cluster's GPUs.")]
 NoiseFloor = Annotated[
@@ -82,7 +84,7 @@ def showing_progress() -> Iterator["TerminalProgress"]:
 
 
 def carry_out(request: "Request", settings: "Settings", as_json: bool) -> "Run":
-    from hyperloom.orchestrator.optimise import optimise
+    from hyperloom.commands.run import optimise
 
     with showing_progress() as progress:
         run, folder = optimise(request, settings, progress)

@@ -14,7 +14,7 @@ def verify(
     ],
     command: running.Command = None,
     model: running.Model = None,
-    target: running.Target = None,
+    target: running.TargetOption = None,
     python: running.Python = None,
     noise_floor: running.NoiseFloor = None,
     pairs: running.Pairs = None,
@@ -25,8 +25,8 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Judge a patch against a workload, or prove a run's patches again."""
+    from hyperloom.commands.verify import verification
     from hyperloom.orchestrator.request import Request
-    from hyperloom.orchestrator.verifying import verification
 
     settings = running.settings_from(
         target,

@@ -4,10 +4,10 @@ import functools
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
+from hyperloom.judge.pool.pool import Workers
+from hyperloom.judge.pool.process import Worker, WorkerError
 from hyperloom.judge.refusals import UnprovedError
 from hyperloom.judge.statistics import typical
-from hyperloom.judge.worker import Worker, WorkerError
-from hyperloom.judge.workers import Workers
 from hyperloom.records.judging import BaseCase, Baseline, Recording, Verdict
 from hyperloom.runtime.requests import (
     Compile,

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from hyperloom.judge.baseline import shapes_of
+from hyperloom.judge.pool.pool import Workers
+from hyperloom.judge.pool.process import NO_START, Worker, WorkerError
 from hyperloom.judge.refusals import WrongError
-from hyperloom.judge.worker import NO_START, Worker, WorkerError
-from hyperloom.judge.workers import Workers
 from hyperloom.runtime.requests import (
     Change,
     Check,

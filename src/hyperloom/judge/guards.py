@@ -4,8 +4,8 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from hyperloom.patches.diff import Patched, lines_of
+from hyperloom.runtime.loading.syntax import parse_text
 from hyperloom.runtime.requests import Overlay
-from hyperloom.runtime.syntax import parse_text
 
 Forced = tuple[tuple[ast.expr, bool], ...]
 

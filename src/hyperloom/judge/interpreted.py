@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from hyperloom.judge.baseline import sighted_trial
 from hyperloom.judge.examiner import Examiner
 from hyperloom.judge.guards import forced_overlays, overlay_of
+from hyperloom.judge.pool.pool import Workers
+from hyperloom.judge.pool.process import TooSlowError, WorkerError
 from hyperloom.judge.refusals import NotRunError, UnprovedError
-from hyperloom.judge.worker import TooSlowError, WorkerError
-from hyperloom.judge.workers import Workers
 from hyperloom.patches.diff import Patched
 from hyperloom.records.judging import Recording
 from hyperloom.runtime.wire import Case

@@ -18,7 +18,7 @@ FROM_OUTSIDE = re.compile(
 )
 
 
-class Entry(Record):
+class JournalEntry(Record):
     schema_version: Literal[1] = 1
     question: str
     """A digest of the patch, and of how closely it was looked at."""
@@ -39,11 +39,11 @@ class Entry(Record):
 class Journal:
     def __init__(self, run: RunFolder, folder: str) -> None:
         self._run, self._folder, self._lock = run, f"{folder}/attempts", threading.Lock()
-        self.entries: list[Entry] = []
+        self.entries: list[JournalEntry] = []
         home = run.path / self._folder
         for file in sorted(home.glob("[0-9]*.json")):
             with contextlib.suppress(ValidationError):  # It is then judged again.
-                self.entries.append(Entry.model_validate_json(file.read_bytes()))
+                self.entries.append(JournalEntry.model_validate_json(file.read_bytes()))
         self._count = max((int(file.stem) for file in home.glob("[0-9]*.patch")), default=0)
         self._earlier = {each.question: each.whole for each in self.entries if each.is_final}
 
@@ -62,7 +62,9 @@ class Journal:
             return self._run.write(f"{self._folder}/{self._count:04}.patch", variant.diff)
 
     def finish(self, question: str, attempt: Attempt, is_vetted: bool) -> None:
-        entry = Entry(question=question, is_vetted=is_vetted, attempt=attempt, times_us=attempt.times_us)
+        entry = JournalEntry(
+            question=question, is_vetted=is_vetted, attempt=attempt, times_us=attempt.times_us
+        )
         self._run.write(
             attempt.patch.removesuffix(".patch") + ".json", entry.model_dump_json(ensure_ascii=True)
         )

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from hyperloom.agents.kernel.diagnosis import diagnose
 from hyperloom.judge.baseline import establish
-from hyperloom.orchestrator.facilities import Facilities
-from hyperloom.orchestrator.reach import is_reached
+from hyperloom.judge.scope import is_reached
+from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.state import Branch
 from hyperloom.patches.diff import digest, parse_diff
 from hyperloom.records.judging import Variant, Verdict
@@ -23,35 +23,33 @@ class Confirmation:
     """The judge's evidence, which is stored only if this finalist is the kernel's last word."""
 
 
-def begin(facilities: Facilities, branch: Branch) -> Branch:
+def begin(context: RunContext, branch: Branch) -> Branch:
     """Tries the original, and judges the patch that `verify` brought, if it brought one."""
     recording = branch.recording
-    facilities.progress.stage(
-        branch.function, f"trying the original on {counted(len(recording.cases), 'case')}"
-    )
-    facilities.save(
+    context.progress.stage(branch.function, f"trying the original on {counted(len(recording.cases), 'case')}")
+    context.save(
         branch, "cases.json", wire.dumps({"schema_version": 1, **dict(recording), "host": branch.host})
     )
-    found = establish(recording, facilities.workers(branch))
+    found = establish(recording, context.workers(branch))
     if isinstance(found, Verdict):
         if branch.finalist and not is_reached(branch.finalist, recording):
             found = found.model_copy(update={"untouched": True})
-        return announce(facilities, branch.model_copy(update={"verdict": found, "notes": recording.notes}))
+        return announce(context, branch.model_copy(update={"verdict": found, "notes": recording.notes}))
     branch = branch.model_copy(update={"baseline": found, "notes": recording.notes + found.notes})
     if branch.finalist:
-        return announce(facilities, adopt(facilities, branch, confirm(facilities, branch, branch.finalist)))
-    return branch.model_copy(update={"diagnosis": diagnose(found.cases[0], {}, facilities.workers(branch))})
+        return announce(context, adopt(context, branch, confirm(context, branch, branch.finalist)))
+    return branch.model_copy(update={"diagnosis": diagnose(found.cases[0], {}, context.workers(branch))})
 
 
 def confirm(
-    facilities: Facilities, branch: Branch, finalist: Variant, rival: Variant | None = None
+    context: RunContext, branch: Branch, finalist: Variant, rival: Variant | None = None
 ) -> Confirmation:
     assert branch.baseline
-    facilities.progress.stage(
+    context.progress.stage(
         branch.function, f"confirming {'against the best so far' if rival else 'the finalist'}"
     )
     files = {"attempts/finalist.patch": finalist.diff}
-    verdict = facilities.judge(branch, files.setdefault).confirm(finalist, rival)
+    verdict = context.judge(branch, files.setdefault).confirm(finalist, rival)
     bandwidth = branch.baseline.bandwidth or 0
     # Far above 1, the kernel reads only a part of its tensors, and the figure means nothing.
     if verdict.decision in ("within_noise", "slower") and AT_BANDWIDTH <= bandwidth <= 1.5:
@@ -60,10 +58,10 @@ def confirm(
     return Confirmation(finalist, verdict, files)
 
 
-def adopt(facilities: Facilities, branch: Branch, confirmation: Confirmation) -> Branch:
+def adopt(context: RunContext, branch: Branch, confirmation: Confirmation) -> Branch:
     finalist = confirmation.finalist
     for name, text in confirmation.files.items():
-        facilities.save(branch, name, text)
+        context.save(branch, name, text)
     names = [file.new_name.partition("/")[2] for file in parse_diff(finalist.diff)]
     base = {name: digest(finalist.root / name) for name in names}
     return branch.model_copy(
@@ -71,9 +69,9 @@ def adopt(facilities: Facilities, branch: Branch, confirmation: Confirmation) ->
     )
 
 
-def announce(facilities: Facilities, branch: Branch) -> Branch:
+def announce(context: RunContext, branch: Branch) -> Branch:
     assert branch.verdict
     speedup = f", {branch.verdict.speedup.estimate:.2f}x" if branch.verdict.speedup else ""
     text = "untouched" if branch.verdict.untouched else branch.verdict.decision + speedup
-    facilities.progress.done(branch.function, text)
+    context.progress.done(branch.function, text)
     return branch

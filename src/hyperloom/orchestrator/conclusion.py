@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from hyperloom.judge.scope import unreached
 from hyperloom.judge.validation import Candidate
-from hyperloom.orchestrator.reach import unreached
 from hyperloom.orchestrator.state import Branch
 from hyperloom.records.judging import OFFERED, Decision, Variant, Verdict
 from hyperloom.records.run import Dispatched
@@ -20,7 +20,7 @@ PRECEDENCE: tuple[Decision, ...] = (
     "unmeasured",
     "within_noise",
 )
-"""One patch has one fate: the first of these that any of its kernels met."""
+"""One patch has one decision: the first of these that any of its kernels met."""
 
 
 def candidates(branches: Sequence[Branch], kernels: Sequence[Kernel]) -> list[Candidate]:
@@ -34,7 +34,7 @@ def candidates(branches: Sequence[Branch], kernels: Sequence[Kernel]) -> list[Ca
         ]
         if (
             judged
-            and fate([verdict.decision for _, verdict in judged]) in OFFERED
+            and joint_decision([verdict.decision for _, verdict in judged]) in OFFERED
             and not unjudged(variant, branches)
         ):
             shares = [(kernels[each.position].share or 0, verdict.speedup) for each, verdict in judged]
@@ -55,7 +55,7 @@ def unjudged(variant: Variant, branches: Sequence[Branch]) -> list[str]:
     return unreached(variant, recordings) if variant.backend == "given" else []
 
 
-def fate(decisions: Sequence[Decision]) -> Decision:
+def joint_decision(decisions: Sequence[Decision]) -> Decision:
     return next((each for each in PRECEDENCE if each in decisions), "inconclusive")
 
 

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.backend import UNGUARDED, Proposal, Task
-from hyperloom.agents.kernel.backends.bundle.bundle import Bundle
 from hyperloom.agents.kernel.backends.registry import Backend
+from hyperloom.agents.kernel.backends.task.bundle import Bundle
 from hyperloom.errors import StoppedError, is_disk_full
 from hyperloom.orchestrator.branch import Confirmation, adopt, announce, confirm
-from hyperloom.orchestrator.conclusion import fate
-from hyperloom.orchestrator.facilities import Facilities
+from hyperloom.orchestrator.conclusion import joint_decision
+from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.state import Branch, Contest
 from hyperloom.patches.diff import PatchError, compose, make_diff, read_text
 from hyperloom.records.judging import OFFERED, Attempt, Decision, Variant, Verdict
@@ -37,7 +37,7 @@ REFUSED = ("wrong", "failed")
 @dataclass(frozen=True)
 class Contests:
     backends: Sequence[Backend]
-    facilities: Facilities
+    context: RunContext
 
     def of_turn(self, turn: int, branches: Sequence[Branch], kernels: Sequence[Kernel]) -> list[Contest]:
         teams: dict[object, list[Branch]] = defaultdict(list)
@@ -52,8 +52,8 @@ class Contests:
         ]
 
     def generate(self, contest: Contest) -> Contest:
-        facilities, backend, lead = self.facilities, self.backends[contest.turn], contest.members[0]
-        facilities.progress.stage(lead.function, f"{backend.name}: searching")
+        context, backend, lead = self.context, self.backends[contest.turn], contest.members[0]
+        context.progress.stage(lead.function, f"{backend.name}: searching")
         bundle, started = self._bundle(contest), time.monotonic()
         try:
             bundle.restore()
@@ -61,9 +61,9 @@ class Contests:
         except Exception as error:  # Whatever it is, the other backends' results must survive it.
             if isinstance(error, StoppedError) or is_disk_full(error):
                 raise
-            log = facilities.save(lead, f"{backend.name}/traceback.log", traceback.format_exc())
+            log = context.save(lead, f"{backend.name}/traceback.log", traceback.format_exc())
             proposal = Proposal(finalist=None, fault=f"{type(error).__name__}: {error} ({log})")
-        facilities.require_open()  # What an interrupted backend returns is not its last word.
+        context.require_open()  # What an interrupted backend returns is not its last word.
         attempts = sorted(bundle.judge.attempts, key=lambda attempt: attempt.patch)
         spent = {
             "attempts": tuple(attempts),
@@ -90,22 +90,21 @@ class Contests:
         label = f"{backend.name}: " * (len(self.backends) > 1)
         said = tuple(label + note for note in notes)
         return [
-            announce(self.facilities, each.model_copy(update={"notes": each.notes + said}))
-            for each in members
+            announce(self.context, each.model_copy(update={"notes": each.notes + said})) for each in members
         ]
 
     def _bundle(self, contest: Contest) -> Bundle:
-        facilities, backend, lead = self.facilities, self.backends[contest.turn], contest.members[0]
-        assert lead.baseline and facilities.conditions
-        workers = facilities.workers(lead)
+        context, backend, lead = self.context, self.backends[contest.turn], contest.members[0]
+        assert lead.baseline and context.conditions
+        workers = context.workers(lead)
         task = Task(
             baseline=lead.baseline,
             target=workers.target,
-            source_roots=facilities.settings.source_roots,
-            noise_floor=facilities.settings.noise_floor,
-            budget=facilities.budget(backend, workers),
-            triton=facilities.conditions.triton,
-            tunings=facilities.tunings,
+            source_roots=context.settings.source_roots,
+            noise_floor=context.settings.noise_floor,
+            budget=context.budget(backend, workers),
+            triton=context.conditions.triton,
+            tunings=context.tunings,
         )
         return Bundle(
             backend=backend.name,
@@ -113,27 +112,25 @@ class Contests:
             kernels=contest.kernels,
             start=_incumbent(contest.members),
             earlier=lead.attempts,
-            judge=facilities.judge(lead),
+            judge=context.judge(lead),
             workers=workers,
-            run=facilities.folder,
+            run=context.folder,
             folder=f"{lead.folder}/{backend.name}",
             original=lead.diagnosis,
         )
 
     def _challenge(self, contest: Contest, finalist: Variant, notes: list[str]) -> list[Branch]:
-        facilities, members, proposal = self.facilities, contest.members, contest.proposal
+        context, members, proposal = self.context, contest.members, contest.proposal
         assert proposal
-        found = [confirm(facilities, each, finalist) for each in members]
-        notes += remember(
-            facilities.tunings, proposal.findings, found[0].verdict, facilities.settings.noise_floor
-        )
+        found = [confirm(context, each, finalist) for each in members]
+        notes += remember(context.tunings, proposal.findings, found[0].verdict, context.settings.noise_floor)
         # Never after a verdict on speed: a second draw would raise the rate of false keeps.
         if _decisive(found).decision in REFUSED and proposal.fallback:
             notes.append(
                 f"Its first finalist was refused, so a plainer one was judged. {_decisive(found).detail}"
             )
-            facilities.save(members[0], "attempts/refused.patch", finalist.diff)
-            found = [confirm(facilities, each, proposal.fallback) for each in members]
+            context.save(members[0], "attempts/refused.patch", finalist.diff)
+            found = [confirm(context, each, proposal.fallback) for each in members]
         if incumbent := _incumbent(members):
             if loss := self._loss(members, found, incumbent[0]):
                 notes.append(f"Its finalist does not replace the patch from {incumbent[0].backend}. {loss}")
@@ -144,16 +141,14 @@ class Contests:
         notes += [UNGUARDED] * (
             self.backends[contest.turn].writes_code and _decisive(found).decision in OFFERED
         )
-        return [adopt(facilities, *pair) for pair in zip(members, _with_one_fate(found), strict=True)]
+        return [adopt(context, *pair) for pair in zip(members, _with_one_decision(found), strict=True)]
 
     def _loss(
         self, members: Sequence[Branch], found: Sequence[Confirmation], incumbent: Variant
     ) -> str | None:
         verdict = _decisive(found)
         if verdict.decision == "keep":
-            duel = _decisive(
-                [confirm(self.facilities, each, found[0].finalist, incumbent) for each in members]
-            )
+            duel = _decisive([confirm(self.context, each, found[0].finalist, incumbent) for each in members])
             ratio = f" at {duel.speedup.estimate:.3f}x" if duel.speedup else ""
             return None if duel.decision == "keep" else f"Against that patch it is {duel.decision}{ratio}."
         return None if verdict.decision == "unmeasured" and verdict.checked else verdict.detail
@@ -161,10 +156,12 @@ class Contests:
 
 def _decisive(found: Sequence[Confirmation]) -> Verdict:
     verdicts = [each.verdict for each in found if not each.verdict.untouched] or [found[0].verdict]
-    return next(each for each in verdicts if each.decision == fate([each.decision for each in verdicts]))
+    return next(
+        each for each in verdicts if each.decision == joint_decision([each.decision for each in verdicts])
+    )
 
 
-def _with_one_fate(found: Sequence[Confirmation]) -> list[Confirmation]:
+def _with_one_decision(found: Sequence[Confirmation]) -> list[Confirmation]:
     """A patch that one kernel refuses is offered by none, even once a later backend takes that kernel."""
     verdict = _decisive(found)
     shared = Verdict(decision=verdict.decision, detail=f"On another kernel of its launcher: {verdict.detail}")

@@ -48,7 +48,7 @@ def run_graph(stages: Stages, contests: Contests) -> Any:
             ("capture", lambda state: {"capture": stages.capture(state["triage"], state["selection"])}),
         ]
     )
-    graph.add_node("baseline", lambda branch: {"branches": [begin(contests.facilities, branch)]})
+    graph.add_node("baseline", lambda branch: {"branches": [begin(contests.context, branch)]})
     graph.add_node("next_backend", lambda state: {"turn": state.get("turn", -1) + 1})
     graph.add_node("contest", contest_graph(contests))
     graph.add_node("validate", lambda state: {"validated": stages.validate(state)})

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from hyperloom.orchestrator.given import Given
+from hyperloom.orchestrator.supplied_patches import Given
 from hyperloom.records.base import Record
 from hyperloom.settings import Settings
 from hyperloom.workload.engines import Serving

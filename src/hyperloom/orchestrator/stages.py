@@ -10,10 +10,16 @@ from hyperloom.agents.kernel.sources import triage
 from hyperloom.agents.kernel.sources.builds import with_library_kernels
 from hyperloom.agents.kernel.starter import starter_script
 from hyperloom.judge.validation import Validated, Validator, metric_in
-from hyperloom.orchestrator.conclusion import candidates, combined_speedup, dispatched, fate, unjudged
-from hyperloom.orchestrator.given import Given, assign
+from hyperloom.orchestrator.conclusion import (
+    candidates,
+    combined_speedup,
+    dispatched,
+    joint_decision,
+    unjudged,
+)
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.state import Branch, RunState
+from hyperloom.orchestrator.supplied_patches import Given, assign
 from hyperloom.records.judging import Decision
 from hyperloom.records.run import Dispatched, Run, Skipped
 from hyperloom.records.triage import Kernel, Profile, Triage
@@ -177,7 +183,7 @@ class Stages:
         decisions: list[Decision] = [each.decision for each in judged]
         if beyond or any(each.function not in (None, *selection.chosen.values()) for each in self.given):
             decisions.append("inconclusive")
-        return fate(decisions)
+        return joint_decision(decisions)
 
     def _hand_off(self, triaged: Triage) -> str | None:
         if not self.settings.geak_handoff:

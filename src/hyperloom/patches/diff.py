@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.runtime.loader import import_root
+from hyperloom.runtime.loading.loader import import_root
 
 HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 NO_NEWLINE = "\n\\ No newline at end of file\n"

@@ -18,10 +18,10 @@ from pydantic import ValidationError
 from hyperloom.patches.diff import Patched, PatchError, digest
 from hyperloom.records.base import Record
 
-State = Literal["applying", "applied", "reverting", "reverted"]
+ApplyState = Literal["applying", "applied", "reverting", "reverted"]
 
 
-class Change(Record):
+class FileChange(Record):
     path: Path
     before: str | None
     """A SHA-256, which also names the backup. None for a file that the patch creates."""
@@ -29,10 +29,10 @@ class Change(Record):
     new_folders: tuple[Path, ...] = ()
 
 
-class Journal(Record):
+class ApplyJournal(Record):
     schema_version: Literal[1] = 1
-    state: State
-    changes: tuple[Change, ...]
+    state: ApplyState
+    changes: tuple[FileChange, ...]
 
 
 class Installation:
@@ -48,18 +48,18 @@ class Installation:
         finally:
             os.close(descriptor)
 
-    def current(self) -> Journal | None:
+    def current(self) -> ApplyJournal | None:
         """The apply that has not been reverted, if there is one."""
         file = self._folder(0) / "journal.json"
         try:
-            journal = Journal.model_validate_json(file.read_bytes()) if file.exists() else None
+            journal = ApplyJournal.model_validate_json(file.read_bytes()) if file.exists() else None
         except ValidationError:
             raise PatchError(
                 f"{file} is damaged, or a newer Hyperloom wrote it; the backups are beside it"
             ) from None
         return None if journal is None or journal.state == "reverted" else journal
 
-    def apply(self, files: Sequence[Patched]) -> Journal:
+    def apply(self, files: Sequence[Patched]) -> ApplyJournal:
         folder = self._folder(1)
         folder.mkdir(parents=True)
         changes = []
@@ -68,8 +68,8 @@ class Installation:
                 _write(folder / before, file.path.read_bytes())
             missing = tuple(each for each in file.path.parents if not each.exists())
             after = hashlib.sha256(file.text.encode()).hexdigest()
-            changes.append(Change(path=file.path, before=before, after=after, new_folders=missing))
-        journal = self._note(Journal(state="applying", changes=tuple(changes)), "applying")
+            changes.append(FileChange(path=file.path, before=before, after=after, new_folders=missing))
+        journal = self._note(ApplyJournal(state="applying", changes=tuple(changes)), "applying")
         try:
             for file in files:
                 file.path.parent.mkdir(parents=True, exist_ok=True)
@@ -80,7 +80,7 @@ class Installation:
             raise
         return self._note(journal, "applied")
 
-    def require_revertible(self, journal: Journal) -> None:
+    def require_revertible(self, journal: ApplyJournal) -> None:
         for change in journal.changes:
             if change.path.resolve() != change.path:
                 raise PatchError(f"{change.path} now leads through a link to {change.path.resolve()}")
@@ -90,7 +90,7 @@ class Installation:
             if change.before and digest(self._folder(0) / change.before) != change.before:
                 raise PatchError(f"the backup of {change.path} in {self._folder(0)} is missing or damaged")
 
-    def revert(self, journal: Journal) -> None:
+    def revert(self, journal: ApplyJournal) -> None:
         self.require_revertible(journal)
         self._note(journal, "reverting")
         for change in journal.changes:
@@ -111,7 +111,7 @@ class Installation:
         numbers = [int(each.name) for each in self._applies.glob("*") if each.name.isdigit()]
         return self._applies / str(max(numbers, default=0) + ahead)
 
-    def _note(self, journal: Journal, state: State) -> Journal:
+    def _note(self, journal: ApplyJournal, state: ApplyState) -> ApplyJournal:
         journal = journal.model_copy(update={"state": state})
         _write(self._folder(0) / "journal.json", journal.model_dump_json(indent=2).encode())
         return journal

@@ -65,7 +65,7 @@ class Variant(Record):
     """The folder that the diff's paths start from."""
 
 
-class Look(Record):
+class Screening(Record):
     """What the judge saw of a variant during a search."""
 
     outcome: Literal["timed", "checked", "compiled", "dropped", "wrong", "failed"]
@@ -78,7 +78,7 @@ class Look(Record):
     """On each of the baseline's cases, for the backend that made it."""
 
 
-class Attempt(Look):
+class Attempt(Screening):
     backend: str
     summary: str
     patch: str

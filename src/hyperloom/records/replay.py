@@ -9,7 +9,7 @@ from hyperloom.records.triage import Kernel, Profile
 Origin = Literal["hyperloom", "amd_hyperloom", "report"]
 
 
-class Verdict(Record):
+class Resolution(Record):
     reusable: bool
     source: str | None
     reason: str
@@ -20,14 +20,14 @@ class EarlierRun(Record):
     origin: Origin
     profile: Profile
     """Hottest first."""
-    verdicts: tuple[Verdict, ...] | None
+    verdicts: tuple[Resolution, ...] | None
     """One per kernel of the profile. A loose report has none."""
 
 
-class Change(Record):
+class TriageChange(Record):
     name: str
-    then: Verdict
-    now: Verdict
+    then: Resolution
+    now: Resolution
 
 
 class ReplayedRun(Record):
@@ -35,7 +35,7 @@ class ReplayedRun(Record):
     origin: Origin
     reusable_then: int | None
     reusable_now: int
-    changes: tuple[Change, ...]
+    changes: tuple[TriageChange, ...]
     warnings: tuple[str, ...]
     kernels: tuple[Kernel, ...]
 

@@ -22,9 +22,9 @@ Kind = Literal[
     "runtime_api",
     "unknown",
 ]
-Route = Literal["aiter_jit", "sglang_jit", "torch_extension", "command"]
+RouteName = Literal["aiter_jit", "sglang_jit", "torch_extension", "command"]
 Vendor = Literal["amd", "nvidia"]
-Launch = Literal["triton", "inductor", "native"]
+TracedLaunch = Literal["triton", "inductor", "native"]
 
 
 class Source(Record):
@@ -72,7 +72,7 @@ class HotKernel(Record):
     """One operand list per distinct call, hottest first."""
     observed: Source | None = None
     """The Triton function that the running workload was seen to launch under this name."""
-    launch: Launch | None = None
+    launch: TracedLaunch | None = None
     """What started the kernel. Set only from a trace's stack, where `launcher` is the very frame that did."""
     callers: tuple[Frame, ...] = ()
     """The frames around `launcher`, innermost first."""
@@ -90,7 +90,7 @@ class HotKernel(Record):
 class LoadedLibrary(Record):
     """Compiled C++ that a running workload was seen to load."""
 
-    route: Route
+    route: RouteName
     files: tuple[Path, ...]
     calls: int
 
@@ -112,7 +112,7 @@ class Kernel(HotKernel):
     """What the user can do about a kernel that is not patchable."""
     candidates: tuple[Source, ...] = ()
     """Definitions that were considered and not accepted."""
-    build: Route | None = None
+    build: RouteName | None = None
     """How a C++ kernel is rebuilt."""
     build_missing: str | None = None
     """Why a patchable C++ kernel has no route."""

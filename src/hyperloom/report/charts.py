@@ -27,7 +27,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Progress:
+class SearchChart:
     axis: Axis
     points: list[tuple[float, float]]
     best: list[tuple[float, float]]
@@ -39,7 +39,7 @@ def case_axis(cases: Sequence[CaseResult], floor: float) -> Axis:
     return Axis.around(ends, floor)
 
 
-def progress(attempts: Sequence[Attempt], floor: float) -> Progress | None:
+def progress(attempts: Sequence[Attempt], floor: float) -> SearchChart | None:
     timed = [(number, each.speedup) for number, each in enumerate(attempts) if each.speedup]
     if len(timed) < 2:
         return None
@@ -48,6 +48,6 @@ def progress(attempts: Sequence[Attempt], floor: float) -> Progress | None:
     across = [round(1 + 98 * number / (len(attempts) - 1), 2) for number, _ in timed]
     heights = [100 - axis.at(each) for each in itertools.accumulate(ratios, max)]
     steps = [(x, y) for x, *pair in zip(across, [heights[0], *heights], heights, strict=False) for y in pair]
-    return Progress(
+    return SearchChart(
         axis, [(x, 100 - axis.at(ratio)) for x, ratio in zip(across, ratios, strict=True)], steps, max(ratios)
     )

@@ -20,7 +20,7 @@ WITHOUT_A_PATCH = {
 
 
 @dataclass(frozen=True)
-class Tally:
+class FunnelCount:
     title: str
     count: int
     share: float | None
@@ -28,8 +28,8 @@ class Tally:
 
 @dataclass(frozen=True)
 class Stage:
-    reached: Tally
-    losses: tuple[Tally, ...]
+    reached: FunnelCount
+    losses: tuple[FunnelCount, ...]
     """On the way from the stage before."""
 
 
@@ -64,6 +64,6 @@ def funnel(kernels: Sequence[Kernel], is_run: bool) -> list[Stage]:
     return stages
 
 
-def tally(title: str, kernels: Sequence[Kernel]) -> Tally:
+def tally(title: str, kernels: Sequence[Kernel]) -> FunnelCount:
     shares = [each.share for each in kernels if each.share is not None]
-    return Tally(title, len(kernels), sum(shares) if shares else None)
+    return FunnelCount(title, len(kernels), sum(shares) if shares else None)

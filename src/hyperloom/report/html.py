@@ -23,7 +23,7 @@ from hyperloom.store.run_folder import RunFolder
 from hyperloom.text import counted, printable, shorten
 
 PAGE = Path(__file__).with_name("page")
-FATES = {
+OUTCOMES = {
     "patched": "With a patch",
     "tried": "Tried, no patch",
     "patchable": "Patchable",
@@ -48,8 +48,9 @@ def triage_page(triage: Triage, name: str) -> str:
 
 def _page(title: str, kernels: Sequence[Kernel], warnings: Sequence[str], **values: Any) -> str:
     script = (PAGE / "table.js").read_text()
-    fates = {
-        fate: tally(label, [each for each in kernels if _fate(each) == fate]) for fate, label in FATES.items()
+    outcomes = {
+        outcome: tally(label, [each for each in kernels if _outcome(each) == outcome])
+        for outcome, label in OUTCOMES.items()
     }
     return (
         _environment()
@@ -59,7 +60,7 @@ def _page(title: str, kernels: Sequence[Kernel], warnings: Sequence[str], **valu
             title=title,
             kernels=kernels,
             warnings=warnings,
-            fates={fate: each for fate, each in fates.items() if each.count},
+            outcomes={outcome: each for outcome, each in outcomes.items() if each.count},
             stages=funnel(kernels, values["run"] is not None),
             style=Markup((PAGE / "style.css").read_text()),
             script=Markup(script),
@@ -68,7 +69,7 @@ def _page(title: str, kernels: Sequence[Kernel], warnings: Sequence[str], **valu
     )
 
 
-def _fate(kernel: Kernel) -> str:
+def _outcome(kernel: Kernel) -> str:
     return ("patched" if kernel.patch else "tried") if isinstance(kernel, Dispatched) else kernel.status
 
 
@@ -112,7 +113,7 @@ def _environment() -> jinja2.Environment:
     }
     environment.globals |= {"charts": charts, "counted": counted}
     environment.filters |= {
-        "fate": _fate,
+        "outcome": _outcome,
         "refusals": _refusals,
         "diff_lines": _diff_lines,
         "flattened": flattened,

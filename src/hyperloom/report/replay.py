@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hyperloom.records.replay import Replay, ReplayedRun, Verdict
+from hyperloom.records.replay import Replay, ReplayedRun, Resolution
 from hyperloom.text import counted, printable, shorten
 
 
@@ -32,7 +32,7 @@ def _run(run: ReplayedRun) -> Iterator[str]:
     yield ""
 
 
-def _verdict(verdict: Verdict) -> str:
+def _verdict(verdict: Resolution) -> str:
     if verdict.reusable:
         return f"reusable, {verdict.source or 'with no source'}"
     return f"not reusable. {verdict.reason}".rstrip()

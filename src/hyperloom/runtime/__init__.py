@@ -1,5 +1,5 @@
 """What runs inside the workload's Python. Imports only the standard library, torch, numpy and Triton."""
 
-from hyperloom.runtime.loader import load
+from hyperloom.runtime.loading.loader import load
 
 __all__ = ["load"]

@@ -13,7 +13,7 @@ import torch
 from hyperloom.runtime.wire import Activity, Findings
 
 if TYPE_CHECKING:
-    from hyperloom.runtime.observer import Observer
+    from hyperloom.runtime.probe.observer import Observer
 
 
 class Event(NamedTuple):

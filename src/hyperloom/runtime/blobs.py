@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hyperloom.runtime.arguments import Span
+from hyperloom.runtime.values import Span
 from hyperloom.runtime.wire import Storage
 
 SAMPLE_VALUES = 1 << 16

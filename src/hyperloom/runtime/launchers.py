@@ -28,7 +28,7 @@ def can_be_called_again(frame: FrameType) -> bool:
 
 def launcher_around(frame: FrameType | None) -> FrameType | None:
     """The innermost such function that was given a tensor."""
-    from hyperloom.runtime.arguments import tensors_in
+    from hyperloom.runtime.values import tensors_in
 
     while frame and not (can_be_called_again(frame) and list(tensors_in(arguments_of(frame)))):
         frame = frame.f_back

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from hyperloom.errors import InputError
 from hyperloom.records.base import Record
-from hyperloom.runtime import exits, wire
+from hyperloom.runtime import wire
+from hyperloom.runtime.probe import exits
 from hyperloom.runtime.requests import Overlay
 from hyperloom.settings import Settings
 from hyperloom.workload.gpu_lock import gpu_lock

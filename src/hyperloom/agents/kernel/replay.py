@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from hyperloom.agents.kernel.intake.earlier.own import verdict_of
 from hyperloom.agents.kernel.intake.earlier.search import find_runs
 from hyperloom.agents.kernel.sources.verdicts import Triager
-from hyperloom.records.replay import Change, EarlierRun, Replay, ReplayedRun, ReplayTotal, Verdict
+from hyperloom.records.replay import EarlierRun, Replay, ReplayedRun, ReplayTotal, Resolution, TriageChange
 from hyperloom.settings import Settings
 
 
@@ -32,7 +32,7 @@ def replay(paths: Sequence[Path], settings: Settings) -> Replay:
 def _replay_run(run: EarlierRun, triager: Triager) -> ReplayedRun:
     today = triager.triage(run.profile)
     pairs = zip(today.kernels, run.verdicts, strict=True) if run.verdicts else ()
-    compared = [Change(name=kernel.name, then=then, now=verdict_of(kernel)) for kernel, then in pairs]
+    compared = [TriageChange(name=kernel.name, then=then, now=verdict_of(kernel)) for kernel, then in pairs]
     return ReplayedRun(
         path=run.path,
         origin=run.origin,
@@ -44,6 +44,6 @@ def _replay_run(run: EarlierRun, triager: Triager) -> ReplayedRun:
     )
 
 
-def _gist(verdict: Verdict) -> tuple[bool, tuple[str, ...]]:
+def _gist(verdict: Resolution) -> tuple[bool, tuple[str, ...]]:
     """A file is known by its folder and name, since the trees lie elsewhere on each machine."""
     return verdict.reusable, PurePosixPath(verdict.source or "").parts[-2:] if verdict.reusable else ()

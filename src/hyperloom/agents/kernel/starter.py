@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hyperloom.agents.kernel.launch_site import launches_in, parse
+from hyperloom.parsing.launch_site import launches_in, parse
 from hyperloom.records.triage import Kernel, Operand
 
 MOST_CALLS = 4

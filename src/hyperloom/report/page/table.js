@@ -1,6 +1,6 @@
 // Only a page of rows is in the document at a time, so that thousands of kernels stay quick.
 const PAGE = 200;
-const [table, filter, fate, count, more] = ["kernels", "filter", "fate", "count", "more"].map(
+const [table, filter, outcome, count, more] = ["kernels", "filter", "outcome", "count", "more"].map(
   (id) => document.getElementById(id),
 );
 const rows = [...table.tBodies[0].rows].map((element) => ({ element, text: element.textContent.toLowerCase() }));
@@ -11,7 +11,7 @@ function show(newLimit) {
   const words = filter.value.toLowerCase().split(/\s+/);
   const matching = rows.filter(
     ({ element, text }) =>
-      (!fate.value || element.dataset.fate === fate.value) && words.every((word) => text.includes(word)),
+      (!outcome.value || element.dataset.outcome === outcome.value) && words.every((word) => text.includes(word)),
   );
   table.tBodies[0].replaceChildren(...matching.slice(0, limit).map((row) => row.element));
   count.textContent = `${matching.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
@@ -35,6 +35,6 @@ headers.forEach((header, column) =>
 );
 table.addEventListener("click", (event) => event.target.closest(".clamp")?.classList.remove("clamp"));
 filter.addEventListener("input", () => show(PAGE));
-fate.addEventListener("change", () => show(PAGE));
+outcome.addEventListener("change", () => show(PAGE));
 more.addEventListener("click", () => show(limit + PAGE));
 show(PAGE);

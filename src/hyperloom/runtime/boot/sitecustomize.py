@@ -26,7 +26,7 @@ def run_shadowed_sitecustomize() -> None:
 if sys.version_info >= (3, 10):  # noqa: UP036 (a workload may call an older system Python)
     expose_runtime()
     if "HYPERLOOM_PROBE" in os.environ:
-        from hyperloom.runtime.probe import install
+        from hyperloom.runtime.probe.install import install
 
         install(Path(os.environ["HYPERLOOM_PROBE"]))
 run_shadowed_sitecustomize()

@@ -4,8 +4,8 @@ import importlib
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 
-from hyperloom.agents.kernel.backends.bundle.bundle import Generate
 from hyperloom.agents.kernel.backends.programs import plugin
+from hyperloom.agents.kernel.backends.task.bundle import Generate
 from hyperloom.agents.kernel.backends.tune import tune
 from hyperloom.errors import InputError
 from hyperloom.settings import Settings

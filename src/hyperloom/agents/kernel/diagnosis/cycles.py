@@ -6,7 +6,7 @@ from typing import Literal
 from hyperloom.agents.kernel.diagnosis.footprint import occupancy
 from hyperloom.agents.kernel.diagnosis.instrument import Instrumented
 from hyperloom.agents.kernel.diagnosis.regions import Region
-from hyperloom.judge.worker import TooSlowError, WorkerError
+from hyperloom.judge.pool.process import TooSlowError, WorkerError
 from hyperloom.records.diagnosis import RegionCycles
 from hyperloom.runtime.requests import Buffer, Build, Traced
 from hyperloom.runtime.wire import Target

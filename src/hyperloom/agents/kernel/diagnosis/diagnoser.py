@@ -13,8 +13,8 @@ from hyperloom.agents.kernel.diagnosis.footprint import footprints
 from hyperloom.agents.kernel.diagnosis.instrument import Instrumented, instrument
 from hyperloom.agents.kernel.diagnosis.roofline import roofline
 from hyperloom.judge.baseline import shapes_of
-from hyperloom.judge.worker import TooSlowError, Worker, WorkerError
-from hyperloom.judge.workers import Workers
+from hyperloom.judge.pool.pool import Workers
+from hyperloom.judge.pool.process import TooSlowError, Worker, WorkerError
 from hyperloom.records.diagnosis import Cycles, Diagnosis, LineRange
 from hyperloom.records.judging import BaseCase
 from hyperloom.runtime.ir import IrError

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from hyperloom.agents.kernel.diagnosis.description import line_label
 from hyperloom.agents.kernel.diagnosis.locations import Locations
 from hyperloom.agents.kernel.diagnosis.ranges import named_regions
-from hyperloom.agents.kernel.diagnosis.regions import Region, Span, bodies, flat
+from hyperloom.agents.kernel.diagnosis.regions import LineSpan, Region, bodies, flat
 from hyperloom.agents.kernel.diagnosis.structure import Structure
 from hyperloom.records.diagnosis import LineRange
 from hyperloom.runtime.ir import Block, IrError, Module, parse
@@ -23,7 +23,7 @@ class Pair:
     scope: str
     """Its name in the IR and in Proton's output."""
     region: Region
-    span: Span
+    span: LineSpan
     depth: int
 
 

@@ -13,7 +13,7 @@ _LIBRARY = re.compile(r"/triton/(language|experimental)/")
 
 
 @dataclass(frozen=True)
-class Frame:
+class InlinedFrame:
     path: str
     line: int
 
@@ -21,11 +21,11 @@ class Frame:
 class Locations:
     def __init__(self, module: Module) -> None:
         self._aliases = module.aliases
-        self._resolved: dict[str, tuple[Frame, ...]] = {}
+        self._resolved: dict[str, tuple[InlinedFrame, ...]] = {}
         self.file = next((each.path for each in self.frames(module.kernel)), None)
         """The kernel's own."""
 
-    def frames(self, operation: Operation) -> tuple[Frame, ...]:
+    def frames(self, operation: Operation) -> tuple[InlinedFrame, ...]:
         """From the kernel's line down through the inlined helpers, without Triton's library."""
         if operation.name == "arith.constant":
             return ()  # Constants are merged and hoisted, so their lines mislead.
@@ -43,15 +43,15 @@ class Locations:
         numbers = [each[0].line for each in stacks if each[0].path == paths[0]]
         return Lines(file=paths[0].rpartition("/")[2], first=min(numbers), last=max(numbers))
 
-    def _resolve(self, text: str, depth: int) -> tuple[Frame, ...]:
+    def _resolve(self, text: str, depth: int) -> tuple[InlinedFrame, ...]:
         """Innermost first, as a call site lists them."""
         if text not in self._resolved and depth < DEEPEST:
-            found: list[Frame] = []
+            found: list[InlinedFrame] = []
             for path, line, alias in _MENTION.findall(text):
                 if alias:
                     found += self._resolve(self._aliases.get(alias, ""), depth + 1)
                 elif path and not _LIBRARY.search(path):
-                    found.append(Frame(_unescaped(path), int(line)))
+                    found.append(InlinedFrame(_unescaped(path), int(line)))
                 if found and "fused[" in text:
                     break  # The others are alternatives, and no callers.
             self._resolved[text] = tuple(found[-DEEPEST:])

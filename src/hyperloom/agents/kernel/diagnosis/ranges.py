@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from hyperloom.agents.kernel.diagnosis.locations import Locations
-from hyperloom.agents.kernel.diagnosis.regions import Region, Span, bodies, flat
+from hyperloom.agents.kernel.diagnosis.regions import LineSpan, Region, bodies, flat
 from hyperloom.errors import InputError
 from hyperloom.records.diagnosis import LineRange, Lines
 from hyperloom.runtime.ir import IrError, Operation
@@ -35,7 +35,9 @@ def read_ranges(texts: Sequence[str]) -> tuple[LineRange, ...]:
     return tuple(ranges)
 
 
-def named_regions(spans: Sequence[Span], ranges: Sequence[LineRange], locations: Locations) -> list[Region]:
+def named_regions(
+    spans: Sequence[LineSpan], ranges: Sequence[LineRange], locations: Locations
+) -> list[Region]:
     """A range inside another becomes a part of it. An operation goes to the first range that claims it."""
     regions = []
     claimed: set[Operation] = set()
@@ -59,8 +61,8 @@ class _Finder:
     def __init__(self, wanted: LineRange, locations: Locations, claimed: set[Operation]) -> None:
         self._wanted, self._locations, self._claimed = wanted, locations, claimed
 
-    def spans(self, within: Sequence[Span]) -> list[Span]:
-        found: list[Span] = []
+    def spans(self, within: Sequence[LineSpan]) -> list[LineSpan]:
+        found: list[LineSpan] = []
         for span in within:
             for is_inside, group in itertools.groupby(span, self._may_hold):
                 operations = list(group)
@@ -86,7 +88,7 @@ class _Finder:
         return [each.line for each in self._locations.frames(operation) if each.path == self._locations.file]
 
 
-def _nothing_in(wanted: LineRange, spans: Sequence[Span], locations: Locations) -> IrError:
+def _nothing_in(wanted: LineRange, spans: Sequence[LineSpan], locations: Locations) -> IrError:
     if locations.file is None:
         return IrError("it has no Python line numbers, so regions cannot be named by them")
     around = locations.lines(flat(spans))

@@ -8,9 +8,9 @@ from hyperloom.agents.kernel.diagnosis.costs import UncountableError, bytes_of, 
 from hyperloom.agents.kernel.diagnosis.counting import Cost, total
 from hyperloom.records.diagnosis import Roofline
 from hyperloom.runtime.ir import IrError, parse
-from hyperloom.runtime.pointers import updated_bytes
 from hyperloom.runtime.requests import Build
 from hyperloom.runtime.wire import Target
+from hyperloom.runtime.worker.pointers import updated_bytes
 from hyperloom.targets import peaks_of
 
 _HOLDERS = ("<tuple>", "<list>", "<TensorDescriptor>", "<TensorWrapper>")

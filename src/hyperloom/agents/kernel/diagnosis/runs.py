@@ -2,7 +2,7 @@
 
 import re
 
-from hyperloom.agents.kernel.diagnosis.regions import Span
+from hyperloom.agents.kernel.diagnosis.regions import LineSpan
 from hyperloom.runtime.ir import Operation
 
 _STORE = re.compile(
@@ -30,7 +30,7 @@ def kind_of(operation: Operation) -> str | None:
     return None
 
 
-def runs_in(span: Span) -> list[tuple[str, Span]]:
+def runs_in(span: LineSpan) -> list[tuple[str, LineSpan]]:
     """Each takes in the addresses, comparisons or changes of layout that come just before it."""
     found: list[tuple[str, int, int]] = []
     for index, operation in enumerate(span):

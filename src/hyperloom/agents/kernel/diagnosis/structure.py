@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from hyperloom.agents.kernel.diagnosis.locations import Locations
-from hyperloom.agents.kernel.diagnosis.regions import Region, Span, bodies, body, flat
+from hyperloom.agents.kernel.diagnosis.regions import LineSpan, Region, bodies, body, flat
 from hyperloom.agents.kernel.diagnosis.runs import kind_of, runs_in
 from hyperloom.runtime.ir import Operation
 
@@ -29,10 +29,10 @@ class Structure:
         parts = self._split([each for each in bodies(kernel) if each not in exits], is_in_loop=False)
         return [*parts, self._region("early-return", exits)] if exits else parts
 
-    def _split(self, spans: Sequence[Span], is_in_loop: bool) -> list[Region]:
+    def _split(self, spans: Sequence[LineSpan], is_in_loop: bool) -> list[Region]:
         """Set-up, each loop, what lies between two of them, and the epilogue."""
         parts: list[Region] = []
-        pending: list[Span] = []
+        pending: list[LineSpan] = []
         for span in spans:
             for has_loop, group in itertools.groupby(span, _has_loop):
                 if not has_loop:
@@ -69,8 +69,8 @@ class Structure:
             ]
         return [self._region("loop", [[operation]], _numbered(parts))]
 
-    def _runs(self, spans: Sequence[Span]) -> list[Region]:
-        by_kind: dict[str, list[Span]] = {}
+    def _runs(self, spans: Sequence[LineSpan]) -> list[Region]:
+        by_kind: dict[str, list[LineSpan]] = {}
         for kind, run in _runs_under(spans):
             by_kind.setdefault(kind, []).append(run)
         return [
@@ -78,11 +78,11 @@ class Structure:
             for kind, runs in by_kind.items()
         ]
 
-    def _region(self, name: str, spans: Sequence[Span], parts: Sequence[Region] = ()) -> Region:
+    def _region(self, name: str, spans: Sequence[LineSpan], parts: Sequence[Region] = ()) -> Region:
         return Region(name, spans, self._locations.lines(flat(spans)), parts)
 
 
-def _runs_under(spans: Sequence[Span]) -> list[tuple[str, Span]]:
+def _runs_under(spans: Sequence[LineSpan]) -> list[tuple[str, LineSpan]]:
     """With those inside branches."""
     found = [run for span in spans for run in runs_in(span)]
     found += [run for each in flat(spans) if each.name == "scf.if" for run in _runs_under(bodies(each))]
@@ -94,7 +94,7 @@ def _has_loop(operation: Operation) -> bool:
     return is_control and any(each.name in _LOOPS for each in operation.walk())
 
 
-def _stores(span: Span) -> bool:
+def _stores(span: LineSpan) -> bool:
     return any(kind_of(inner) == "store" for each in span for inner in each.walk())
 
 

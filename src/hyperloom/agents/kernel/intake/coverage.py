@@ -1,6 +1,6 @@
 """Lays a report over its trace, to show the time that the report leaves out."""
 
-from hyperloom.agents.kernel.symbols import same_kernel
+from hyperloom.parsing.symbols import same_kernel
 from hyperloom.records.triage import HotKernel, Profile
 from hyperloom.text import counted, shorten
 

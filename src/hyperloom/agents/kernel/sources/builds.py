@@ -4,9 +4,9 @@ import functools
 import re
 from pathlib import Path
 
-from hyperloom.agents.kernel.sources.index import Candidate
+from hyperloom.agents.kernel.sources.index import Match
 from hyperloom.agents.kernel.sources.scan import parse_file, read_source
-from hyperloom.records.triage import HotKernel, Profile, Route
+from hyperloom.records.triage import HotKernel, Profile, RouteName
 from hyperloom.settings import Settings
 
 _SGLANG_JIT = re.compile(r"/sglang/(jit_kernel|kernels/jit)/")
@@ -22,12 +22,12 @@ class Builds:
         self._libraries, self._commands = profile.libraries, settings.builds
 
     @functools.cached_property
-    def loaded(self) -> list[Candidate]:
+    def loaded(self) -> list[Match]:
         """The kernels of the libraries that the workload was seen to load."""
         files = dict.fromkeys(file for each in self._libraries for file in each.files)
-        return [Candidate(file, each) for file in files for each in parse_file(file).definitions]
+        return [Match(file, each) for file in files for each in parse_file(file).definitions]
 
-    def route(self, path: Path, framework: str | None) -> tuple[Route | None, str | None]:
+    def route(self, path: Path, framework: str | None) -> tuple[RouteName | None, str | None]:
         if path.suffix == ".py":
             return None, IN_A_STRING
         if library := next((each for each in self._libraries if path in each.files), None):

@@ -8,9 +8,9 @@ import re
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from hyperloom.agents.kernel.cpp_outline import COMMENT_OR_STRING
-from hyperloom.agents.kernel.sources.definitions import Contents, Definition
-from hyperloom.agents.kernel.symbols import ANONYMOUS
+from hyperloom.agents.kernel.sources.definitions import FileContents, KernelDefinition
+from hyperloom.parsing.cpp_outline import COMMENT_OR_STRING
+from hyperloom.parsing.symbols import ANONYMOUS
 
 _OPAQUE = rf"{COMMENT_OR_STRING}|#(?:[^\n\\/]+|\\\r?\n|/\*.*?\*/|[\\/])*"
 _BODY_TOKEN = re.compile(rf"{_OPAQUE}|[{{}}]", re.DOTALL)
@@ -35,11 +35,11 @@ class _State:
         return replace(self, scopes=list(self.scopes), pending=list(self.pending))
 
 
-def parse_cpp(text: str, first_line: int = 1) -> Contents:
+def parse_cpp(text: str, first_line: int = 1) -> FileContents:
     parser = _Parser(text, first_line, {}, _State())
     parser.run()
     macros = [name for name in parser.macros if not parser.defines_kernels(name)]
-    return Contents(definitions=tuple(parser.definitions), kernel_macros=tuple(macros))
+    return FileContents(definitions=tuple(parser.definitions), kernel_macros=tuple(macros))
 
 
 @dataclass
@@ -50,7 +50,7 @@ class _Parser:
     """Those that mention `__global__`, with their parameters and bodies."""
     state: _State
     depth: int = 0
-    definitions: list[Definition] = field(default_factory=list)
+    definitions: list[KernelDefinition] = field(default_factory=list)
     branches: list[_State] = field(default_factory=list)
 
     def run(self) -> None:
@@ -139,7 +139,7 @@ class _Parser:
         while qualifier > 1 and words[qualifier - 1] == "::":
             qualifier -= 2
         self.definitions.append(
-            Definition(
+            KernelDefinition(
                 function=words[at],
                 line=self._line(self.state.pending[at]),
                 kind="hip_cpp",

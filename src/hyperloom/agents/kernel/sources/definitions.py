@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 
-class Definition(msgspec.Struct, frozen=True, array_like=True):
+class KernelDefinition(msgspec.Struct, frozen=True, array_like=True):
     function: str
     line: int
     kind: Literal["triton", "hip_cpp", "flydsl"]
@@ -20,8 +20,8 @@ class Definition(msgspec.Struct, frozen=True, array_like=True):
     """Names that a decorated kernel name may go on with, as in `kernel_BLOCK_M_16`."""
 
 
-class Contents(msgspec.Struct, frozen=True, array_like=True):
-    definitions: tuple[Definition, ...] = ()
+class FileContents(msgspec.Struct, frozen=True, array_like=True):
+    definitions: tuple[KernelDefinition, ...] = ()
     kernel_macros: tuple[str, ...] = ()
     """Macros that this file defines as `__global__`."""
     assembly: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ To add a family, add a row. The first row that matches wins.
 import re
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.symbols import Symbol
+from hyperloom.parsing.symbols import Symbol
 from hyperloom.records.triage import HotKernel, Kind, Vendor
 
 

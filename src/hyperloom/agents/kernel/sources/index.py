@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
-from hyperloom.agents.kernel.sources.definitions import Definition
+from hyperloom.agents.kernel.sources.definitions import KernelDefinition
 from hyperloom.agents.kernel.sources.frameworks import framework_of_file, framework_of_parts, installed_roots
 from hyperloom.agents.kernel.sources.scan import Scan, scan_root
-from hyperloom.agents.kernel.symbols import Symbol, parse_symbol
 from hyperloom.errors import InputError
+from hyperloom.parsing.symbols import Symbol, parse_symbol
 from hyperloom.records.triage import Source
 
 _SHORTEST_PREFIX = 12
@@ -21,9 +21,9 @@ _DISTINCTIVE_STEM = 16
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Match:
     path: Path
-    definition: Definition
+    definition: KernelDefinition
 
     @property
     def source(self) -> Source:
@@ -52,7 +52,7 @@ class SourceIndex:
         root = self.root_of(path)
         return framework_of_file(path, root) if root else None
 
-    def named(self, symbol: Symbol) -> list[Candidate]:
+    def named(self, symbol: Symbol) -> list[Match]:
         """Definitions whose device name could be this one, in any namespace."""
         name = symbol.name
         found = list(self._by_name.get(name, ()))
@@ -95,7 +95,7 @@ class SourceIndex:
     def _files_called(self, name: str) -> list[Path]:
         return list(dict.fromkeys(root / relative for root, relative in self._by_file_name.get(name, ())))
 
-    def _decorated(self, symbol: Symbol) -> list[Candidate]:
+    def _decorated(self, symbol: Symbol) -> list[Match]:
         """Definitions whose name is the longest start of this one, where the rest is a known decoration."""
         name = symbol.name
         for length in range(min(len(name), self._longest_name), _SHORTEST_STEM - 1, -1):
@@ -122,7 +122,7 @@ class SourceIndex:
         return files
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Candidate]]:
+    def _by_name(self) -> dict[str, list[Match]]:
         candidates = defaultdict(list)
         for candidate in self._candidates():
             definition = candidate.definition
@@ -135,7 +135,7 @@ class SourceIndex:
     def _longest_name(self) -> int:
         return max(map(len, self._by_name), default=0)
 
-    def _candidates(self) -> Iterator[Candidate]:
+    def _candidates(self) -> Iterator[Match]:
         macros = {
             name for scan in self._scans for each in scan.contents.values() for name in each.kernel_macros
         }
@@ -145,7 +145,7 @@ class SourceIndex:
                     d for d in contents.definitions if not d.macros or macros.intersection(d.macros)
                 ]:
                     path = scan.root / relative
-                    yield from (Candidate(path, definition) for definition in kernels)
+                    yield from (Match(path, definition) for definition in kernels)
 
     @cached_property
     def _assembly(self) -> set[str]:
@@ -164,7 +164,7 @@ def _may_be_generated(stem: str, rest: str) -> bool:
     return len(stem) >= _DISTINCTIVE_STEM or all(re.search(r"[A-Z\d]", word) for word in words)
 
 
-def _decorates(rest: str, candidate: Candidate, cut: bool) -> bool:
+def _decorates(rest: str, candidate: Match, cut: bool) -> bool:
     definition = candidate.definition
     if definition.kind == "flydsl" and re.fullmatch(r"\d+", rest):  # FlyDSL numbers its kernels.
         return True

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic import BaseModel
 
 from hyperloom.agents.kernel.sources.cache import CacheEntry
-from hyperloom.agents.kernel.sources.index import Candidate, SourceIndex
+from hyperloom.agents.kernel.sources.index import Match, SourceIndex
 from hyperloom.agents.kernel.sources.resolver import Resolved, Unresolved
 from hyperloom.agents.kernel.sources.scan import read_source
 from hyperloom.llm import Llm, LlmError, UnusableAnswer
@@ -26,7 +26,7 @@ _INSTRUCTIONS = (
 )
 
 
-class Choice(BaseModel):
+class ModelChoice(BaseModel):
     path: str | None
     reason: str
 
@@ -48,12 +48,12 @@ class ModelTier:
         question = _question(kernel, shortlist)
         entry = CacheEntry(self._cache_dir, "answers", _ANSWERS_VERSION, f"{self._llm.identity} {question}")
         if cached := entry.load(tuple[str | None, str]):
-            choice = Choice(path=cached[0], reason=cached[1])
+            choice = ModelChoice(path=cached[0], reason=cached[1])
         elif self._endpoint_failed:
             return tie
         else:
             try:
-                choice = self._llm.ask(_INSTRUCTIONS, question, Choice)
+                choice = self._llm.ask(_INSTRUCTIONS, question, ModelChoice)
             except LlmError as error:
                 self._endpoint_failed = not isinstance(error, UnusableAnswer)
                 warnings.append(f"--llm-resolve did not settle {shorten(kernel.name)}: {error}.")
@@ -68,9 +68,9 @@ class ModelTier:
             return replace(tie, advice="The model could not tell either. Analyze a trace with Python stacks.")
         return Resolved(shortlist[choice.path], "llm", f"Chosen by a model: {shorten(choice.reason, 300)}")
 
-    def _shortlist(self, tie: Unresolved) -> dict[str, Candidate]:
+    def _shortlist(self, tie: Unresolved) -> dict[str, Match]:
         """By a label that hides where the roots lie. All come from the index, so each defines the symbol."""
-        shortlist: dict[str, Candidate] = {}
+        shortlist: dict[str, Match] = {}
         for candidate in tie.candidates:
             root = self._index.root_of(candidate.path) or candidate.path.parent
             label = (root.name / candidate.path.relative_to(root)).as_posix()
@@ -78,7 +78,7 @@ class ModelTier:
         return shortlist
 
 
-def _question(kernel: HotKernel, shortlist: dict[str, Candidate]) -> str:
+def _question(kernel: HotKernel, shortlist: dict[str, Match]) -> str:
     frames = filter(None, (kernel.launcher, *kernel.callers))
     return json.dumps(
         {
@@ -91,6 +91,6 @@ def _question(kernel: HotKernel, shortlist: dict[str, Candidate]) -> str:
     )
 
 
-def _excerpt(candidate: Candidate) -> str:
+def _excerpt(candidate: Match) -> str:
     lines = read_source(candidate.path).split("\n")[candidate.definition.line - 1 :]
     return "\n".join(lines[:EXCERPT_LINES])[:_MAX_TEXT]

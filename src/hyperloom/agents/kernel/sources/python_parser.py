@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from hyperloom.agents.kernel.sources.cpp_parser import parse_cpp
-from hyperloom.agents.kernel.sources.definitions import Contents, Definition
-from hyperloom.runtime.syntax import parse_text
+from hyperloom.agents.kernel.sources.definitions import FileContents, KernelDefinition
+from hyperloom.runtime.loading.syntax import parse_text
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 _MAY_DEFINE = re.compile(r"(?:@|= ?)[\w.]*jit\b|import[^\n]*\bjit as|flydsl|__global__")
 _MAX_INDIRECTION = 4
 
@@ -30,50 +30,50 @@ def statements(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
                 yield from statements(children)
 
 
-def parse_python(text: str) -> Contents:
+def parse_python(text: str) -> FileContents:
     if not any(word in text for word in ("jit", "flydsl", "__global__")) or not _MAY_DEFINE.search(text):
-        return Contents()
+        return FileContents()
     if (tree := parse_module(text)) is None:
-        return Contents(problem="this Python cannot parse it")
-    module = _Module(tree)
+        return FileContents(problem="this Python cannot parse it")
+    module = _ParsedModule(tree)
     definitions = list(module.kernels())
     if "__global__" in text:
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and isinstance(node.value, str) and "__global__" in node.value:
                 definitions += parse_cpp(node.value, node.lineno).definitions
-    return Contents(definitions=tuple(definitions))
+    return FileContents(definitions=tuple(definitions))
 
 
-class _Module:
+class _ParsedModule:
     def __init__(self, tree: ast.Module) -> None:
         self._nodes = list(statements(tree.body))
-        self._top_level = [node for node in tree.body if isinstance(node, Function)]
+        self._top_level = [node for node in tree.body if isinstance(node, FunctionNode)]
         self._imports: dict[str, str] = {}
-        self._bindings: dict[str, list[ast.Assign | Function]] = {}
+        self._bindings: dict[str, list[ast.Assign | FunctionNode]] = {}
         for node in self._nodes:
             if isinstance(node, ast.Import):
                 self._imports.update((alias.asname, alias.name) for alias in node.names if alias.asname)
             elif isinstance(node, ast.ImportFrom):
                 self._imports.update((a.asname or a.name, f"{node.module}.{a.name}") for a in node.names)
-            elif isinstance(node, Function):
+            elif isinstance(node, FunctionNode):
                 self._bindings.setdefault(node.name, []).append(node)
             elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
                 self._bindings.setdefault(node.targets[0].id, []).append(node)
 
-    def kernels(self) -> Iterator[Definition]:
+    def kernels(self) -> Iterator[KernelDefinition]:
         last = {node.name: node for node in self._top_level}
         shadowed = {node for node in self._top_level if last[node.name] is not node}
         for node in self._nodes:
-            if isinstance(node, Function) and node not in shadowed:
+            if isinstance(node, FunctionNode) and node not in shadowed:
                 for decorator in node.decorator_list:
                     yield from self._kernel(node, decorator)
             elif isinstance(node, ast.Assign) and isinstance(call := node.value, ast.Call) and call.args:
                 # kernel = triton.jit(function), or triton.jit(...)(function)
                 function = self._binding(call.args[0])
-                if isinstance(function, Function) and not function.decorator_list:
+                if isinstance(function, FunctionNode) and not function.decorator_list:
                     yield from self._kernel(function, call.func if isinstance(call.func, ast.Call) else call)
 
-    def _kernel(self, function: Function, decorator: ast.expr) -> Iterator[Definition]:
+    def _kernel(self, function: FunctionNode, decorator: ast.expr) -> Iterator[KernelDefinition]:
         call = decorator if isinstance(decorator, ast.Call) else None
         if not (kind := self._kind(call.func if call else decorator)):
             return
@@ -82,7 +82,9 @@ class _Module:
         for keyword in call.keywords if call else ():
             if keyword.arg in ("repr", "name"):
                 stems = list(self._stems(keyword.value, constants, 0)) or [f"{function.name}_*"]
-        yield Definition(function.name, function.lineno, kind, stems=tuple(stems), constants=tuple(constants))
+        yield KernelDefinition(
+            function.name, function.lineno, kind, stems=tuple(stems), constants=tuple(constants)
+        )
 
     def _kind(self, callee: ast.expr) -> Literal["triton", "flydsl"] | None:
         words: list[str] = []
@@ -96,7 +98,7 @@ class _Module:
             return "triton"
         return "flydsl" if last == "kernel" and {"flydsl", "flyc"} & {*modules} else None
 
-    def _binding(self, name: ast.expr) -> ast.Assign | Function | None:
+    def _binding(self, name: ast.expr) -> ast.Assign | FunctionNode | None:
         """The nearest one above the use."""
         bindings = self._bindings.get(name.id, []) if isinstance(name, ast.Name) else []
         return next((node for node in reversed(bindings) if node.lineno <= name.lineno), None)

@@ -9,8 +9,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from hyperloom.agents.kernel.sources.index import Candidate, SourceIndex, shared_length
-from hyperloom.agents.kernel.sources.python_parser import Function, parse_module, statements
+from hyperloom.agents.kernel.sources.index import Match, SourceIndex, shared_length
+from hyperloom.agents.kernel.sources.python_parser import FunctionNode, parse_module, statements
 from hyperloom.agents.kernel.sources.scan import read_source
 from hyperloom.runtime.native.includes import CPP_SUFFIXES
 
@@ -39,7 +39,7 @@ class _Module:
         nodes = list(statements(self.tree.body))
         self.imports = _imports(nodes)
         for node in nodes:
-            if isinstance(node, Function | ast.ClassDef):
+            if isinstance(node, FunctionNode | ast.ClassDef):
                 self.bound[node.name].append(node)
             elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Attribute):
                 self.bound[target.attr].append(node.value)  # self.run = some_launcher
@@ -59,8 +59,8 @@ class Reach:
         self._next = cache(lambda place: list(self._neighbours(place)))
 
     def levels(
-        self, path: Path, function: str | None, candidates: Sequence[Candidate], depth: int
-    ) -> Iterator[list[Candidate]]:
+        self, path: Path, function: str | None, candidates: Sequence[Match], depth: int
+    ) -> Iterator[list[Match]]:
         """The candidates that are 0, 1, ... `depth` steps away."""
         known = path.suffix == ".py" and function in self._module(path).bound
         level = [Place(path, function if known else None)]

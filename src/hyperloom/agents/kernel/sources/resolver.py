@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from hyperloom.agents.kernel.sources.frameworks import ENGINES, framework_of_operator, framework_of_parts
-from hyperloom.agents.kernel.sources.index import Candidate, SourceIndex
+from hyperloom.agents.kernel.sources.index import Match, SourceIndex
 from hyperloom.agents.kernel.sources.reach import Reach
 from hyperloom.agents.kernel.sources.scan import parse_file, read_source
-from hyperloom.agents.kernel.symbols import Symbol
+from hyperloom.parsing.symbols import Symbol
 from hyperloom.records.triage import Frame, HotKernel
 from hyperloom.text import shorten
 
@@ -21,7 +21,7 @@ _GIVE_ROOT = "Pass the tree that defines it with --source-root."
 
 @dataclass(frozen=True)
 class Resolved:
-    candidate: Candidate
+    candidate: Match
     method: str
     evidence: str
 
@@ -30,7 +30,7 @@ class Resolved:
 class Unresolved:
     reason: str
     advice: str
-    candidates: Sequence[Candidate] = ()
+    candidates: Sequence[Match] = ()
     tied: bool = False
     """Each candidate defines the symbol, and nothing speaks against any."""
 
@@ -80,14 +80,10 @@ class Resolver:
             return None
         for definition in parse_file(files[0]).definitions:
             if definition.function == symbol.name:
-                return Resolved(
-                    Candidate(files[0], definition), "launcher", "Its launcher's file defines it."
-                )
+                return Resolved(Match(files[0], definition), "launcher", "Its launcher's file defines it.")
         return None
 
-    def _by_given_path(
-        self, kernel: HotKernel, symbol: Symbol, candidates: list[Candidate]
-    ) -> Resolved | None:
+    def _by_given_path(self, kernel: HotKernel, symbol: Symbol, candidates: list[Match]) -> Resolved | None:
         bare = kernel.launcher.path if kernel.launcher and not kernel.launcher.function else None
         for written in filter(None, (kernel.given_path, bare)):
             files = self._index.locate(written)
@@ -98,13 +94,13 @@ class Resolver:
         return None
 
     def _by_frame(
-        self, kernel: HotKernel, frame: Frame, symbol: Symbol, candidates: list[Candidate], depth: int
+        self, kernel: HotKernel, frame: Frame, symbol: Symbol, candidates: list[Match], depth: int
     ) -> Resolved | None:
         direct = kernel.launch in ("triton", "native") and frame == kernel.launcher
         files = self._index.locate(frame.path)
         # The whole file is second choice: it also holds what other launchers use.
         for function in dict.fromkeys([frame.function, None]):
-            found: list[Candidate] = []
+            found: list[Match] = []
             walks = [self._reach.levels(file, function, candidates, depth) for file in files]
             for steps, levels in enumerate(zip(*walks, strict=True)):
                 found += [each for level in levels for each in level]
@@ -119,7 +115,7 @@ class Resolver:
         return None
 
     def _by_index(
-        self, kernel: HotKernel, symbol: Symbol, candidates: list[Candidate], ruled_out: bool
+        self, kernel: HotKernel, symbol: Symbol, candidates: list[Match], ruled_out: bool
     ) -> Resolved | Unresolved:
         clues = ["in the framework that launched it"] if ruled_out else []
         for clue, fits in _tie_breakers(kernel, symbol):
@@ -141,7 +137,7 @@ class Resolver:
             tied=True,
         )
 
-    def _objection(self, kernel: HotKernel, candidate: Candidate) -> str | None:
+    def _objection(self, kernel: HotKernel, candidate: Match) -> str | None:
         """Why this definition cannot be the one that ran."""
         home = self._index.framework(candidate.path)
         is_cpp = candidate.definition.kind == "hip_cpp"
@@ -167,7 +163,7 @@ class Resolver:
         return None
 
 
-def among_loaded(symbol: Symbol, loaded: Sequence[Candidate]) -> Resolved | None:
+def among_loaded(symbol: Symbol, loaded: Sequence[Match]) -> Resolved | None:
     namesakes = [each for each in loaded if each.definition.function == symbol.name]
     if _is_one(found := _same_scope(symbol, namesakes) if symbol.cpp else namesakes):
         return Resolved(
@@ -180,7 +176,7 @@ def _launched_by_inductor(kernel: HotKernel) -> bool:
     return kernel.launch == "inductor" or (kernel.operation or "").startswith("Torch-Compiled")
 
 
-def _same_scope(symbol: Symbol, namesakes: list[Candidate]) -> list[Candidate]:
+def _same_scope(symbol: Symbol, namesakes: list[Match]) -> list[Match]:
     in_scope = [
         each
         for each in namesakes
@@ -202,7 +198,7 @@ def _namespace_matches(written: Sequence[str], actual: Sequence[str]) -> bool:
     )
 
 
-def _tie_breakers(kernel: HotKernel, symbol: Symbol) -> Iterator[tuple[str, Callable[[Candidate], bool]]]:
+def _tie_breakers(kernel: HotKernel, symbol: Symbol) -> Iterator[tuple[str, Callable[[Match], bool]]]:
     if symbol.parameters is not None:
         yield "with this signature", lambda each: _same_signature(symbol, each)
     if symbol.cpp and "::" in (kernel.operation or ""):
@@ -216,7 +212,7 @@ def _tie_breakers(kernel: HotKernel, symbol: Symbol) -> Iterator[tuple[str, Call
         yield "in a file named like its launcher's", lambda each: each.path.stem == stem
 
 
-def _same_signature(symbol: Symbol, candidate: Candidate) -> bool:
+def _same_signature(symbol: Symbol, candidate: Match) -> bool:
     definition = candidate.definition
     return (definition.parameters, definition.template_arguments) == (
         symbol.parameters,
@@ -224,15 +220,15 @@ def _same_signature(symbol: Symbol, candidate: Candidate) -> bool:
     )
 
 
-def _identity(candidate: Candidate) -> tuple[Path, str, int]:
+def _identity(candidate: Match) -> tuple[Path, str, int]:
     """Overloads and `#if` branches in one file are one source. FlyDSL's builders are not."""
     definition = candidate.definition
     return candidate.path, definition.function, definition.line if definition.kind == "flydsl" else 0
 
 
-def _is_one(candidates: Sequence[Candidate]) -> bool:
+def _is_one(candidates: Sequence[Match]) -> bool:
     return len({_identity(each) for each in candidates}) == 1
 
 
-def _overload(symbol: Symbol, candidates: Sequence[Candidate]) -> Candidate:
+def _overload(symbol: Symbol, candidates: Sequence[Match]) -> Match:
     return min(candidates, key=lambda each: (not _same_signature(symbol, each), each.definition.line))

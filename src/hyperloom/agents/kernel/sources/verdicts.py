@@ -8,7 +8,7 @@ from hyperloom.agents.kernel.sources.builds import Builds
 from hyperloom.agents.kernel.sources.families import Family
 from hyperloom.agents.kernel.sources.index import SourceIndex
 from hyperloom.agents.kernel.sources.resolver import Resolved, Resolver, Unresolved, among_loaded
-from hyperloom.agents.kernel.symbols import Symbol, parse_symbol
+from hyperloom.parsing.symbols import Symbol, parse_symbol
 from hyperloom.records.triage import HotKernel, Kernel, Kind, Profile, Source, Status, Triage, Vendor
 from hyperloom.settings import Settings
 from hyperloom.text import shorten

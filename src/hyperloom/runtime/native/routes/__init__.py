@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from hyperloom.runtime.native.lender import Lender
+from hyperloom.runtime.native.interception import Interceptor
 from hyperloom.runtime.native.mirror import Mirror
 from hyperloom.runtime.native.routes import aiter_jit, aiter_template, command, sglang_jit, torch_extension
 from hyperloom.runtime.wire import Library
 
 
 class Route(Protocol):
-    def hooks(self, lender: Lender) -> Mapping[str, Callable[[Any], None]]:
-        """What to do to each module, once it is imported, so that its libraries pass the lender."""
+    def hooks(self, interceptor: Interceptor) -> Mapping[str, Callable[[Any], None]]:
+        """What to do to each module, once it is imported, so that its libraries pass the interceptor."""
 
     def build(self, library: Library, mirror: Mirror) -> Path:
         """With the framework's own code and flags, writing only inside the mirror."""

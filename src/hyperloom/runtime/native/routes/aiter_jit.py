@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hyperloom.runtime.native.includes import is_cpp
-from hyperloom.runtime.native.lender import Lender, build_variables
+from hyperloom.runtime.native.interception import Interceptor, build_variables
 from hyperloom.runtime.native.mirror import Mirror
 from hyperloom.runtime.native.routes.extension import defines_in, import_extension, resolved
 from hyperloom.runtime.wire import Library
@@ -16,12 +16,12 @@ from hyperloom.runtime.wire import Library
 CORE = "aiter.jit.core"
 
 
-def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
+def hooks(interceptor: Interceptor) -> Mapping[str, Callable[[Any], None]]:
     def hook(core: Any) -> None:
         get_module = core.get_module
 
         @functools.cache
-        def lent(name: str) -> Any:
+        def intercepted(name: str) -> Any:
             arguments = core.get_args_of_build(name)
             # Its enums are classes, and a module that a generator names has no entry in the file.
             if not arguments["srcs"] or name.endswith("_enum"):
@@ -41,9 +41,9 @@ def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
                 defines=defines_in(arguments["flags_extra_hip"]),
                 variables=build_variables(),
             )
-            return lender.lend(library, lambda: get_module(name), functools.partial(open, library))
+            return interceptor.intercept(library, lambda: get_module(name), functools.partial(open, library))
 
-        core.get_module = lent
+        core.get_module = intercepted
 
     return {CORE: hook}
 

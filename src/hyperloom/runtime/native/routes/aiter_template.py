@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hyperloom.runtime.launchers import arguments_of, launcher_around
-from hyperloom.runtime.native.lender import Lender, build_variables
+from hyperloom.runtime.native.interception import Interceptor, build_variables
 from hyperloom.runtime.native.mirror import Mirror
 from hyperloom.runtime.native.routes.extension import defines_in, resolved
 from hyperloom.runtime.wire import Entry, Library
@@ -19,11 +19,11 @@ from hyperloom.runtime.wire import Entry, Library
 UTILS = "csrc.cpp_itfs.utils"
 
 
-def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
+def hooks(interceptor: Interceptor) -> Mapping[str, Callable[[Any], None]]:
     def hook(utils: Any) -> None:
         compile_op, known = utils.compile_template_op, dict[str, tuple[Library, Any]]()
 
-        def lent(*args: Any, **kwargs: Any) -> Any:
+        def intercepted(*args: Any, **kwargs: Any) -> Any:
             given = inspect.signature(compile_op).bind(*args, **kwargs).arguments
             values = given.get("kwargs", {})
             name = given.get("func_name") or utils.get_default_func_name(
@@ -31,13 +31,13 @@ def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
             )
             if name not in known:
                 library = _library(name, given, Path(utils.__file__).resolve().parents[1])
-                if lender.plan.execution != "gpu" and library.has_device_code:
+                if interceptor.plan.execution != "gpu" and library.has_device_code:
                     known[name] = library, lambda *args: None
-                elif patched := lender.patched(library):
+                elif patched := interceptor.patched(library):
                     known[name] = library, ctypes.CDLL(str(patched))[name]
                 else:
                     known[name] = library, compile_op(*args, **kwargs)
-                lender.watched(library, None)
+                interceptor.watched(library, None)
             library, function = known[name]
 
             def call(*raw: Any) -> Any:
@@ -45,11 +45,11 @@ def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
                 if not (launcher := launcher_around(sys._getframe(1))):
                     return function(*raw)
                 entry = Entry(library, f"{launcher.f_globals['__name__']}:{launcher.f_code.co_name}")
-                return lender.call(entry, arguments_of(launcher), launcher, lambda: function(*raw))
+                return interceptor.call(entry, arguments_of(launcher), launcher, lambda: function(*raw))
 
             return call
 
-        utils.compile_template_op = lent
+        utils.compile_template_op = intercepted
 
     return {UTILS: hook}
 

@@ -9,15 +9,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from hyperloom.runtime.native.lender import Lender, build_variables
+from hyperloom.runtime.native.interception import Interceptor, build_variables
 from hyperloom.runtime.native.mirror import Mirror
 from hyperloom.runtime.native.routes.extension import import_extension
 from hyperloom.runtime.wire import Library
 
 
-def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
+def hooks(interceptor: Interceptor) -> Mapping[str, Callable[[Any], None]]:
     """Libraries are known by their file's name, as the workload may load an installed copy."""
-    by_name = {Path(each.name).name: each for each in lender.plan.commands}
+    by_name = {Path(each.name).name: each for each in interceptor.plan.commands}
     loader: Any = importlib.machinery.ExtensionFileLoader
     create, execute, open_library = loader.create_module, loader.exec_module, ctypes.CDLL.__init__
 
@@ -28,21 +28,21 @@ def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
     def create_module(self: Any, spec: Any) -> Any:
         if not (library := library_at(self.path)):
             return create(self, spec)
-        spec.origin = str(lender.patched(library) or spec.origin)
-        with lender.registering(library):
+        spec.origin = str(interceptor.patched(library) or spec.origin)
+        with interceptor.registering(library):
             return create(self, spec)
 
     def exec_module(self: Any, module: Any) -> None:
         execute(self, module)
         if library := library_at(self.path):
-            lender.watched(library, module)
+            interceptor.watched(library, module)
 
     def open_patched(self: Any, name: Any, *args: Any, **kwargs: Any) -> None:
         if not (library := library_at(name)):
             return open_library(self, name, *args, **kwargs)
-        with lender.registering(library):
-            open_library(self, str(lender.patched(library) or name), *args, **kwargs)
-        lender.watched(library, None)
+        with interceptor.registering(library):
+            open_library(self, str(interceptor.patched(library) or name), *args, **kwargs)
+        interceptor.watched(library, None)
 
     if by_name:
         loader.create_module, loader.exec_module = create_module, exec_module

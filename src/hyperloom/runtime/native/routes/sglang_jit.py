@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from hyperloom.runtime.native.lender import Lender, build_variables
+from hyperloom.runtime.native.interception import Interceptor, build_variables
 from hyperloom.runtime.native.mirror import Mirror
 from hyperloom.runtime.native.routes.extension import defines_in, named_arguments, resolved
 from hyperloom.runtime.wire import Library
@@ -22,13 +22,13 @@ HOMES = (
 """From release to release. Each also stands for a package that only passes the function on."""
 
 
-def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
+def hooks(interceptor: Interceptor) -> Mapping[str, Callable[[Any], None]]:
     def hook(module: Any) -> None:
         load_jit = getattr(module, "load_jit", None)
         if load_jit is None or load_jit.__module__ != module.__name__:
             return
 
-        def lent(*args: Any, **kwargs: Any) -> Any:
+        def intercepted(*args: Any, **kwargs: Any) -> Any:
             recipe, csrc = (
                 named_arguments(load_jit, *args, **kwargs),
                 Path(module.DEFAULT_INCLUDE[0]).with_name("csrc"),
@@ -44,9 +44,11 @@ def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
                 defines=defines_in(recipe.get("extra_cuda_cflags")),
                 variables=build_variables(),
             )
-            return lender.lend(library, lambda: load_jit(*args, **kwargs), functools.partial(open, library))
+            return interceptor.intercept(
+                library, lambda: load_jit(*args, **kwargs), functools.partial(open, library)
+            )
 
-        module.load_jit = lent
+        module.load_jit = intercepted
 
     return dict.fromkeys(HOMES, hook)
 

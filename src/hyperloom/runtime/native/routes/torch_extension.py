@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from hyperloom.runtime.native.includes import DEVICE_SUFFIXES
-from hyperloom.runtime.native.lender import Lender, build_variables
+from hyperloom.runtime.native.interception import Interceptor, build_variables
 from hyperloom.runtime.native.mirror import Mirror
 from hyperloom.runtime.native.routes.extension import defines_in, import_extension, named_arguments, resolved
 from hyperloom.runtime.wire import Library
 
 
-def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
+def hooks(interceptor: Interceptor) -> Mapping[str, Callable[[Any], None]]:
     def hook(module: Any) -> None:
         compile_and_load = module._jit_compile
 
-        def lent(*args: Any, **kwargs: Any) -> Any:
+        def intercepted(*args: Any, **kwargs: Any) -> Any:
             recipe = named_arguments(compile_and_load, *args, **kwargs)
             if recipe["is_standalone"]:
                 return compile_and_load(*args, **kwargs)
@@ -44,9 +44,9 @@ def hooks(lender: Lender) -> Mapping[str, Callable[[Any], None]]:
                 module.torch.ops.load_library(str(path))
                 return str(path)
 
-            return lender.lend(library, lambda: compile_and_load(*args, **kwargs), open_built)
+            return interceptor.intercept(library, lambda: compile_and_load(*args, **kwargs), open_built)
 
-        module._jit_compile = lent
+        module._jit_compile = intercepted
 
     return {"torch.utils.cpp_extension": hook}
 

@@ -8,12 +8,12 @@ class Direction(Record):
     plan: str = ""
 
 
-class Plan(Record):
+class RoundPlan(Record):
     limit: str = ""
     directions: list[Direction]
 
 
-class Edit(Record):
+class Replacement(Record):
     file: str = ""
     old: str
     new: str
@@ -24,7 +24,7 @@ class FreeValue(Record):
     values: list[int]
 
 
-class Change(Record):
+class PlannedChange(Record):
     summary: str = ""
-    edits: list[Edit]
+    edits: list[Replacement]
     knobs: list[FreeValue] = []

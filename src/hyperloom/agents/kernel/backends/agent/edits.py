@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from hyperloom.agents.kernel.backends.agent.answers import Edit
-from hyperloom.agents.kernel.backends.bundle.sources import Sources, Texts
+from hyperloom.agents.kernel.backends.agent.answers import Replacement
+from hyperloom.agents.kernel.backends.task.sources import Sources, Texts
 from hyperloom.patches.diff import PatchError
 
 
-def edited(sources: Sources, texts: Texts, edits: Sequence[Edit]) -> Texts:
+def edited(sources: Sources, texts: Texts, edits: Sequence[Replacement]) -> Texts:
     """Text that recurs in a part of the file that the model never saw is no ambiguity."""
     shown = sources.excerpts(texts)
     parts = {name: _split(texts[name], runs) for name, runs in shown.items()}

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.agent.answers import FreeValue
-from hyperloom.agents.kernel.backends.bundle.bundle import Bundle, Draft
-from hyperloom.agents.kernel.backends.bundle.sources import Texts
-from hyperloom.agents.kernel.backends.tune.editor import Editor
-from hyperloom.agents.kernel.backends.tune.group import explore
-from hyperloom.agents.kernel.backends.tune.knobs import Config, Knob
-from hyperloom.agents.kernel.backends.tune.search import Search
-from hyperloom.agents.kernel.launch_site import parse
+from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
+from hyperloom.agents.kernel.backends.task.sources import Texts
+from hyperloom.agents.kernel.backends.tune.search.group import explore
+from hyperloom.agents.kernel.backends.tune.search.local import Search
+from hyperloom.agents.kernel.backends.tune.space.knobs import Config, Knob
+from hyperloom.parsing.launch_site import parse
 from hyperloom.patches.diff import lines_of
+from hyperloom.patches.editor import Editor
 from hyperloom.records.judging import Attempt
 
 MOST_KNOBS, MOST_VALUES, FINALISTS = 8, 12, 2

@@ -11,14 +11,14 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 from pydantic import BaseModel
 
-from hyperloom.agents.kernel.backends.agent.answers import Change, Direction, FreeValue, Plan
+from hyperloom.agents.kernel.backends.agent.answers import Direction, FreeValue, PlannedChange, RoundPlan
 from hyperloom.agents.kernel.backends.agent.edits import edited
 from hyperloom.agents.kernel.backends.agent.literals import tune_literals
 from hyperloom.agents.kernel.backends.agent.transcript import Live, Replayed, SpentError, Transcript
 from hyperloom.agents.kernel.backends.backend import Proposal
-from hyperloom.agents.kernel.backends.bundle.brief import brief, outcome, render
-from hyperloom.agents.kernel.backends.bundle.bundle import Bundle, Draft, Generate
-from hyperloom.agents.kernel.backends.bundle.sources import Texts
+from hyperloom.agents.kernel.backends.task.brief import brief, outcome, render
+from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft, Generate
+from hyperloom.agents.kernel.backends.task.sources import Texts
 from hyperloom.errors import InputError
 from hyperloom.llm import Llm, LlmError, Message, UnusableAnswer
 from hyperloom.patches.diff import PatchError
@@ -26,7 +26,7 @@ from hyperloom.settings import Settings
 
 DIRECTIONS, TRIES = 3, 3
 LONGEST_ECHO = 60_000
-Answer = TypeVar("Answer", bound=BaseModel)
+AnswerModel = TypeVar("AnswerModel", bound=BaseModel)
 Result = TypeVar("Result")
 
 
@@ -45,7 +45,7 @@ class Written:
     knobs: tuple[FreeValue, ...]
 
 
-class State(TypedDict):
+class LoopState(TypedDict):
     round: Round | None
     written: Annotated[list[Written], operator.add]
 
@@ -93,17 +93,17 @@ class Agent:
         return self.bundle.proposal(*notes, tokens=self.transcript.tokens, fault=self._fault)
 
     def _graph(self) -> Any:
-        def fan_out(state: State) -> list[Send] | str:
+        def fan_out(state: LoopState) -> list[Send] | str:
             current = state["round"]
             count = len(current.directions) if current else 0
             return [Send("write", (current, number)) for number in range(count)] or END
 
-        def go_on(state: State) -> str:
+        def go_on(state: LoopState) -> str:
             # Without timings, a further round would have nothing to learn from.
             last = self.rounds if self.bundle.workers.measured else 1
             return "plan" if state["round"] and state["round"].number < last and not self._fault else END
 
-        graph: Any = StateGraph(State)
+        graph: Any = StateGraph(LoopState)
         graph.add_node("plan", lambda state: {"round": self._plan(state["round"])})
         graph.add_node("write", lambda order: {"written": self._write(*order)})
         graph.add_node("tune", self._tune)
@@ -114,7 +114,7 @@ class Agent:
         return graph
 
     def _plan(self, previous: Round | None) -> Round | None:
-        def some(plan: Plan) -> tuple[Direction, ...]:
+        def some(plan: RoundPlan) -> tuple[Direction, ...]:
             if not plan.directions:
                 raise RefusedError("it names no direction")
             return tuple(dict.fromkeys(plan.directions))[:DIRECTIONS]
@@ -131,13 +131,13 @@ class Agent:
             self._fault = f"the run cannot be replayed: {error}"
             return None
         current = Round(number, start, brief(bundle, start))
-        directions = self._converse(current, "plan", "plan.md", Plan, some, count=DIRECTIONS)
+        directions = self._converse(current, "plan", "plan.md", RoundPlan, some, count=DIRECTIONS)
         return Round(number, start, current.brief, directions or ())
 
     def _write(self, current: Round, number: int) -> list[Written]:
         direction = current.directions[number]
 
-        def judged(change: Change) -> list[Written]:
+        def judged(change: PlannedChange) -> list[Written]:
             texts = edited(self.bundle.sources, current.start, change.edits)
             draft = self.bundle.vet(texts, change.summary or direction.title)
             if not draft.has_passed:
@@ -145,10 +145,13 @@ class Agent:
             return [Written(current.number, draft, tuple(change.knobs))]
 
         return (
-            self._converse(current, f"edit{number + 1}", "edit.md", Change, judged, direction=direction) or []
+            self._converse(
+                current, f"edit{number + 1}", "edit.md", PlannedChange, judged, direction=direction
+            )
+            or []
         )
 
-    def _tune(self, state: State) -> None:
+    def _tune(self, state: LoopState) -> None:
         fresh = [each for each in state["written"] if state["round"] and each.round == state["round"].number]
         if best := max(fresh, key=lambda each: each.draft.attempt.rank or 0, default=None):
             tune_literals(self.bundle, best.draft, best.knobs)
@@ -158,8 +161,8 @@ class Agent:
         current: Round,
         name: str,
         template: str,
-        shape: type[Answer],
-        use: Callable[[Answer], Result],
+        shape: type[AnswerModel],
+        use: Callable[[AnswerModel], Result],
         **values: Any,
     ) -> Result | None:
         """Asks until an answer is of use, and tells the model what was wrong with the last."""

@@ -7,8 +7,8 @@ from typing import Literal, Protocol
 
 from pydantic import BaseModel, ValidationError
 
-from hyperloom.agents.kernel.backends.bundle.bundle import Bundle
-from hyperloom.agents.kernel.backends.bundle.sources import Texts
+from hyperloom.agents.kernel.backends.task.bundle import Bundle
+from hyperloom.agents.kernel.backends.task.sources import Texts
 from hyperloom.llm import Llm, LlmError, Message, Reply, estimated_tokens
 from hyperloom.records.base import Record
 

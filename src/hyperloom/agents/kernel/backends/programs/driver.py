@@ -22,16 +22,16 @@ def main() -> None:
     tree = work_tree(Path(setup["home"]), setup["files"])
     try:
         texts = {name: (tree / name).read_bytes().decode() for name in setup["files"]}
-        desk = socket.socket(socket.AF_UNIX)
-        desk.connect(setup["socket"])
-        desk.sendall(json.dumps({"flags": sys.argv[1:], "texts": texts}).encode() + b"\n")
-        answer = json.loads(desk.makefile("rb").readline())
+        server = socket.socket(socket.AF_UNIX)
+        server.connect(setup["socket"])
+        server.sendall(json.dumps({"flags": sys.argv[1:], "texts": texts}).encode() + b"\n")
+        answer = json.loads(server.makefile("rb").readline())
     except (OSError, ValueError) as error:
         sys.exit(f"the sources could not be handed to the judge: {error}")
     print(answer["output"], end="", flush=True)
     if answer["command"]:
         # In this process, which a profiler is watching. The GPU is ours until the socket closes.
-        desk.set_inheritable(True)
+        server.set_inheritable(True)
         variables = {name: value for name, value in os.environ.items() if name not in answer["hidden"]}
         os.execve(answer["command"][0], answer["command"], {**variables, **answer["variables"]})
     sys.exit(answer["status"])

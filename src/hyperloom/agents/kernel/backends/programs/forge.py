@@ -6,10 +6,16 @@ import os
 import sys
 from pathlib import Path
 
-from hyperloom.agents.kernel.backends.bundle.bundle import Generate
+from hyperloom.agents.kernel.backends.programs.discovery import (
+    Options,
+    Program,
+    installed,
+    probe,
+    require_git,
+)
 from hyperloom.agents.kernel.backends.programs.handoff import gpu_type
-from hyperloom.agents.kernel.backends.programs.probe import Options, Program, installed, probe, require_git
 from hyperloom.agents.kernel.backends.programs.workspace import Workspace, drive
+from hyperloom.agents.kernel.backends.task.bundle import Generate
 from hyperloom.endpoint import Endpoint
 from hyperloom.errors import InputError
 from hyperloom.settings import Settings

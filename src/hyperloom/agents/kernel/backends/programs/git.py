@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-IDENTITY = {"user.name": "Hyperloom", "user.email": "hyperloom@localhost", "core.autocrlf": "false"}
+IDENTITY = {"user.name": "Hyperloom", "user.email": "hyperloom.localhost", "core.autocrlf": "false"}
 
 
 class GitError(Exception):

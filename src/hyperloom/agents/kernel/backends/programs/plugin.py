@@ -4,9 +4,9 @@ import os
 import sys
 from importlib.metadata import EntryPoint
 
-from hyperloom.agents.kernel.backends.bundle.bundle import Generate
-from hyperloom.agents.kernel.backends.programs.probe import require_git
+from hyperloom.agents.kernel.backends.programs.discovery import require_git
 from hyperloom.agents.kernel.backends.programs.workspace import drive
+from hyperloom.agents.kernel.backends.task.bundle import Generate
 from hyperloom.errors import InputError
 
 # The tree leaves the path, since its copy of a framework is not the whole package.

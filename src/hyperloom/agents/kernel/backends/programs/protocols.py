@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Collection
 
-from hyperloom.agents.kernel.backends.bundle.brief import outcome
-from hyperloom.agents.kernel.backends.bundle.bundle import Draft
+from hyperloom.agents.kernel.backends.task.brief import outcome
+from hyperloom.agents.kernel.backends.task.bundle import Draft
 from hyperloom.text import printable
 
 FORGE_TIMING, GEAK_TIMING = {"--bench-mode"}, {"--benchmark", "--full-benchmark"}

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from hyperloom.agents.kernel.backends.backend import Proposal
-from hyperloom.agents.kernel.backends.bundle.brief import brief, render
-from hyperloom.agents.kernel.backends.bundle.bundle import Bundle
-from hyperloom.agents.kernel.backends.programs.desk import serving
+from hyperloom.agents.kernel.backends.programs.driver_server import serving
 from hyperloom.agents.kernel.backends.programs.git import GitError, create, git
+from hyperloom.agents.kernel.backends.task.brief import brief, render
+from hyperloom.agents.kernel.backends.task.bundle import Bundle
 from hyperloom.endpoint import NO_KEY
 from hyperloom.errors import is_disk_full
 from hyperloom.patches.diff import read_text
@@ -48,7 +48,7 @@ class Workspace:
         self.driver = self.tree / ("hyperloom_driver.py" if "driver.py" in self.files else "driver.py")
         self.notes, self.dropped = list[str](), set[str]()
         self.fault: str | None = None
-        self._address = scratch / "desk"
+        self._address = scratch / "server"
         task = render(
             "program.md", brief=brief(bundle, bundle.sources.start), files=self.files, driver=self.driver.name
         )
@@ -77,22 +77,22 @@ class Workspace:
 
     def run(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
         """Until it ends or the time is up. Whatever it started ends with it."""
-        log, fate = self.scratch / "output.log", None
+        log, ending = self.scratch / "output.log", None
         with (
             serving(self.bundle, self._address),
             contextlib.closing(Supervised(command, variables, log, self.tree)) as process,
         ):
             while self.bundle.time_left() > 0:
                 if process.has_ended(0.2):
-                    fate = process.wait(1)
+                    ending = process.wait(1)
                     break
             else:
                 self.notes.append("It was stopped when its share of --budget ran out.")
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - LONGEST_LOG))
             saved = self.bundle.save("output.log", _redacted(file.read().decode(errors="replace"), variables))
-        if fate:
-            what = "refused its arguments" if fate == USAGE_ERROR else fate
+        if ending:
+            what = "refused its arguments" if ending == USAGE_ERROR else ending
             self.fault = ": ".join([f"it {what}", *last_output(saved)[-1:]])
 
     def field(self, file: Path, *keys: str) -> str | None:

@@ -11,16 +11,16 @@ from hyperloom.agents.kernel.backends.backend import Proposal, Screen, Task
 from hyperloom.agents.kernel.backends.budget import RAN_OUT, Claim
 from hyperloom.agents.kernel.backends.tune.config_files.delivery import as_config_files
 from hyperloom.agents.kernel.backends.tune.cpp.tuner import tune_cpp
-from hyperloom.agents.kernel.backends.tune.forms import Branch, Form, form_for
-from hyperloom.agents.kernel.backends.tune.group import Group, explore
-from hyperloom.agents.kernel.backends.tune.guard import Guard
-from hyperloom.agents.kernel.backends.tune.kernel_source import KernelSource
-from hyperloom.agents.kernel.backends.tune.knobs import Config, in_use, shipped_config
-from hyperloom.agents.kernel.backends.tune.leaders import Leaders
-from hyperloom.agents.kernel.backends.tune.problem import Problems
+from hyperloom.agents.kernel.backends.tune.emit.forms import Form, GuardedConfig, form_for
+from hyperloom.agents.kernel.backends.tune.emit.guard import Guard
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import GRID, DeclinedError
-from hyperloom.agents.kernel.backends.tune.search import moved, moves, score
-from hyperloom.agents.kernel.backends.tune.starts import Starts, fitted, starts_from
+from hyperloom.agents.kernel.backends.tune.search.group import Group, explore
+from hyperloom.agents.kernel.backends.tune.search.leaders import Leaders
+from hyperloom.agents.kernel.backends.tune.search.local import moved, moves, score
+from hyperloom.agents.kernel.backends.tune.search.problem import Problems
+from hyperloom.agents.kernel.backends.tune.search.starts import Starts, fitted, starts_from
+from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
+from hyperloom.agents.kernel.backends.tune.space.knobs import Config, in_use, shipped_config
 from hyperloom.errors import InputError
 from hyperloom.patches.diff import patch_root
 from hyperloom.records.judging import Attempt, BaseCase, Variant
@@ -138,7 +138,7 @@ class Tuner:
         return groups[:1] + [group for group in groups[1:MOST_GROUPS] if group.weight >= least]
 
     def variant(self, choices: Sequence[tuple[Group, Config]]) -> Variant:
-        branches = [Branch(group.guard, config, group.cases[0].case) for group, config in choices]
+        branches = [GuardedConfig(group.guard, config, group.cases[0].case) for group, config in choices]
         summary = "; ".join(
             ", ".join(f"{name}={value}" for name, value in _named(*choice).items()) for choice in choices
         )

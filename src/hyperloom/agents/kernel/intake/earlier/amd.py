@@ -12,10 +12,10 @@ from hyperloom.agents.kernel.intake.reports.rows import main_kernel, vendor_name
 from hyperloom.agents.kernel.intake.spellings import parse_frame
 from hyperloom.errors import InputError
 from hyperloom.records.base import Record
-from hyperloom.records.replay import EarlierRun, Verdict
+from hyperloom.records.replay import EarlierRun, Resolution
 from hyperloom.records.triage import HotKernel, Profile, ReportNotes
 
-_NEVER_READ = Verdict(reusable=False, source=None, reason="No candidate was read from the report.")
+_NEVER_READ = Resolution(reusable=False, source=None, reason="No candidate was read from the report.")
 
 
 class _Candidate(Record):
@@ -83,9 +83,9 @@ def _kernel(candidate: _Candidate) -> HotKernel:
     )
 
 
-def _verdict(candidate: _Candidate) -> Verdict:
+def _verdict(candidate: _Candidate) -> Resolution:
     source = parse_frame(candidate.source_file or "")
-    return Verdict(
+    return Resolution(
         reusable=bool(candidate.reusable_native_kernel),
         source=source.path if source else None,
         reason=candidate.skip_reason or "",

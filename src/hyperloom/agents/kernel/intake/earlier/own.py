@@ -6,7 +6,7 @@ from pathlib import Path
 from hyperloom.agents.kernel.intake.documents import read_document
 from hyperloom.agents.kernel.intake.files import read_text
 from hyperloom.errors import InputError
-from hyperloom.records.replay import EarlierRun, Verdict
+from hyperloom.records.replay import EarlierRun, Resolution
 from hyperloom.records.triage import HotKernel, Kernel, Profile, Source, Triage
 
 
@@ -21,9 +21,9 @@ def read_own_run(path: Path) -> EarlierRun:
     )
 
 
-def verdict_of(kernel: Kernel) -> Verdict:
+def verdict_of(kernel: Kernel) -> Resolution:
     source = str(kernel.source.path) if kernel.source else None
-    return Verdict(reusable=kernel.status == "patchable", source=source, reason=kernel.reason)
+    return Resolution(reusable=kernel.status == "patchable", source=source, reason=kernel.reason)
 
 
 def _as_input(kernel: Kernel) -> HotKernel:

@@ -10,7 +10,7 @@ from statistics import mode
 import msgspec
 
 from hyperloom.agents.kernel.intake.files import read_text
-from hyperloom.agents.kernel.intake.traces.stacks import Site, sites_of
+from hyperloom.agents.kernel.intake.traces.stacks import CallSite, sites_of
 from hyperloom.agents.kernel.intake.traces.timeline import Timeline
 from hyperloom.errors import InputError
 
@@ -65,7 +65,7 @@ def replayed_sequences(timeline: Timeline) -> set[tuple[str, ...]]:
 
 def captured_sites(
     capture: Timeline, replays: set[tuple[str, ...]], wanted: set[str]
-) -> dict[str, list[Site]]:
+) -> dict[str, list[CallSite]]:
     launch_names = list(capture.launches.kernel_names)
     windows = list(_windows(capture))
     sites = sites_of(capture, (row for window in windows for row in window))
@@ -84,7 +84,7 @@ def captured_sites(
     return found
 
 
-def _fits(replay: tuple[str, ...], sites: list[Site]) -> bool:
+def _fits(replay: tuple[str, ...], sites: list[CallSite]) -> bool:
     return len(replay) == len(sites) and not any(
         site.launch in ("triton", "inductor") and not name.isidentifier()
         for name, site in zip(replay, sites, strict=True)

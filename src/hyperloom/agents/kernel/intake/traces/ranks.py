@@ -11,7 +11,7 @@ from hyperloom.agents.kernel.intake.traces import graphs
 from hyperloom.agents.kernel.intake.traces.health import health_warnings
 from hyperloom.agents.kernel.intake.traces.kineto import read_kineto
 from hyperloom.agents.kernel.intake.traces.rocprof import read_rocprof
-from hyperloom.agents.kernel.intake.traces.tally import Tally, hot_kernel, tally_kernels
+from hyperloom.agents.kernel.intake.traces.tally import KernelTally, hot_kernel, tally_kernels
 from hyperloom.agents.kernel.intake.traces.timeline import Timeline
 from hyperloom.errors import InputError
 from hyperloom.records.triage import Profile, Vendor
@@ -24,7 +24,7 @@ _NOT_TRACES = (".md", ".txt", ".log", ".csv", ".xlsx", ".png", ".html", ".py", "
 @dataclass(frozen=True)
 class _Rank:
     path: Path
-    tallies: dict[str, Tally]
+    tallies: dict[str, KernelTally]
     copy_time_us: float
     vendor: Vendor | None
     warnings: tuple[str, ...]
@@ -117,7 +117,7 @@ def _read_rank(path: Path, timeline: Timeline, capture: Path | None) -> _Rank:
 
 
 def _recover_launchers(
-    path: Path, timeline: Timeline, tallies: dict[str, Tally], given: Path | None
+    path: Path, timeline: Timeline, tallies: dict[str, KernelTally], given: Path | None
 ) -> list[str]:
     """Adds the sites of replayed kernels to `tallies`, and returns warnings."""
     hidden = {name for name, tally in tallies.items() if tally.replayed_us}
@@ -149,7 +149,7 @@ def _recover_launchers(
 
 
 def _profile(ranks: Sequence[_Rank], warnings: Sequence[str]) -> Profile:
-    tallies: defaultdict[str, Tally] = defaultdict(Tally)
+    tallies: defaultdict[str, KernelTally] = defaultdict(KernelTally)
     for rank in ranks:
         for name, tally in rank.tallies.items():
             tallies[name].add(tally)

@@ -11,7 +11,7 @@ import msgspec
 
 from hyperloom.agents.kernel.intake.spellings import dtype_name, parse_frame
 from hyperloom.agents.kernel.intake.traces.timeline import Operator, Timeline
-from hyperloom.records.triage import Frame, Launch, Operand
+from hyperloom.records.triage import Frame, Operand, TracedLaunch
 
 _MOST_FRAMES = 6
 _TRITON = re.compile(r"(?:^|/)triton/(?:runtime|backends|compiler|experimental)/")
@@ -25,12 +25,12 @@ _PLUMBING = re.compile(
 
 
 @dataclass(frozen=True)
-class Site:
+class CallSite:
     """Where a kernel was launched from."""
 
     frames: tuple[Frame, ...]
     """Innermost first."""
-    launch: Launch | None
+    launch: TracedLaunch | None
     operation: str | None
     operands: tuple[Operand, ...]
 
@@ -39,7 +39,7 @@ def worth_keeping(frame: str) -> bool:
     return ".py(" in frame and bool(_launch_through(frame) or not _PLUMBING.search(frame))
 
 
-def sites_of(timeline: Timeline, launches: Iterable[int]) -> dict[int, Site]:
+def sites_of(timeline: Timeline, launches: Iterable[int]) -> dict[int, CallSite]:
     """The site of each given row of `timeline.launches`."""
     by_thread = defaultdict(list)
     for row in sorted(set(launches), key=timeline.launches.start.__getitem__):
@@ -67,15 +67,15 @@ _frame = cache(parse_frame)
 
 
 @cache
-def _launch_through(frame: str) -> Launch | None:
+def _launch_through(frame: str) -> TracedLaunch | None:
     return "triton" if _TRITON.search(frame) else "inductor" if _INDUCTOR.search(frame) else None
 
 
-def _site(stack: Sequence[str | Operator]) -> Site:
+def _site(stack: Sequence[str | Operator]) -> CallSite:
     """`stack` runs from the innermost span outward."""
     operator = next((label for label in stack if isinstance(label, Operator)), None)
     frames: list[Frame] = []
-    launch: Launch | None = None
+    launch: TracedLaunch | None = None
     for label in stack:
         if isinstance(label, Operator):
             continue
@@ -88,7 +88,7 @@ def _site(stack: Sequence[str | Operator]) -> Site:
                 break
     if operator and operator.inductor:
         launch = "inductor"
-    return Site(
+    return CallSite(
         frames=tuple(frames),
         launch=launch or ("native" if frames else None),
         operation=operator.name if operator else None,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from hyperloom.agents.kernel.intake.traces.stacks import Site, sites_of
+from hyperloom.agents.kernel.intake.traces.stacks import CallSite, sites_of
 from hyperloom.agents.kernel.intake.traces.timeline import NO_CORRELATION, Timeline
 from hyperloom.records.triage import HotKernel
 
@@ -17,23 +17,23 @@ _MOST_SHAPES = 8
 
 
 @dataclass
-class Tally:
+class KernelTally:
     calls: int = 0
     time_us: float = 0.0
     replayed_us: float = 0.0
-    sites: list[tuple[Site, float]] = field(default_factory=list)
+    sites: list[tuple[CallSite, float]] = field(default_factory=list)
     """Each with the time that it stands for."""
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "KernelTally") -> None:
         self.calls += other.calls
         self.time_us += other.time_us
         self.replayed_us += other.replayed_us
         self.sites += other.sites
 
 
-def tally_kernels(timeline: Timeline) -> dict[str, Tally]:
+def tally_kernels(timeline: Timeline) -> dict[str, KernelTally]:
     kernels = timeline.kernels
-    tallies = [Tally() for _ in kernels.names]
+    tallies = [KernelTally() for _ in kernels.names]
     samples: list[list[int]] = [[] for _ in tallies]
     eager_calls = [0] * len(tallies)
     draw = random.Random(0).random
@@ -65,7 +65,7 @@ def tally_kernels(timeline: Timeline) -> dict[str, Tally]:
     return dict(zip(kernels.names, tallies, strict=True))
 
 
-def hot_kernel(name: str, tally: Tally, total_us: float) -> HotKernel:
+def hot_kernel(name: str, tally: KernelTally, total_us: float) -> HotKernel:
     kernel = HotKernel(
         name=name,
         calls=tally.calls,
@@ -91,10 +91,10 @@ def hot_kernel(name: str, tally: Tally, total_us: float) -> HotKernel:
     )
 
 
-def _hottest_first(sites: Iterable[tuple[Site, float]], key: Callable[[Site], K]) -> list[Site]:
+def _hottest_first(sites: Iterable[tuple[CallSite, float]], key: Callable[[CallSite], K]) -> list[CallSite]:
     """One site for each value of `key`."""
     times: defaultdict[K, float] = defaultdict(float)
-    first: dict[K, Site] = {}
+    first: dict[K, CallSite] = {}
     for site, time in sites:
         value = key(site)
         times[value] += time

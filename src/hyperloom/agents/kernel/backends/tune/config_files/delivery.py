@@ -12,16 +12,16 @@ from hyperloom.agents.kernel.backends.tune.config_files.reading import (
     own_lookups,
     reading_of,
 )
-from hyperloom.agents.kernel.backends.tune.config_files.tables import Entry, Table, written
-from hyperloom.agents.kernel.backends.tune.extents import evaluate
-from hyperloom.agents.kernel.backends.tune.forms import Form, InLauncher
-from hyperloom.agents.kernel.backends.tune.group import Group
-from hyperloom.agents.kernel.backends.tune.guard import Guard
-from hyperloom.agents.kernel.backends.tune.knobs import Config, in_use
+from hyperloom.agents.kernel.backends.tune.config_files.tables import ConfigEntry, ConfigTable, written
+from hyperloom.agents.kernel.backends.tune.emit.forms import Form, InLauncher
+from hyperloom.agents.kernel.backends.tune.emit.guard import Guard
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
-from hyperloom.agents.kernel.launch_site import names_in
+from hyperloom.agents.kernel.backends.tune.search.group import Group
+from hyperloom.agents.kernel.backends.tune.space.extents import evaluate
+from hyperloom.agents.kernel.backends.tune.space.knobs import Config, in_use
+from hyperloom.parsing.launch_site import names_in
 from hyperloom.patches.diff import make_diff, read_text
-from hyperloom.runtime.syntax import parse_expression
+from hyperloom.runtime.loading.syntax import parse_expression
 from hyperloom.runtime.wire import Case
 
 RANGE_TERM = re.compile(r"(\d+) < (.+) <= (\d+)")
@@ -53,7 +53,7 @@ def as_config_files(
 def _texts(
     choices: Sequence[tuple[Group, Config]], form: InLauncher, task: Task, root: Path
 ) -> dict[Path, str]:
-    tables: dict[Path, Table] = {}
+    tables: dict[Path, ConfigTable] = {}
     texts = {}
     chosen = {each.case.name: config for group, config in choices for each in group.cases}
     for group, config in choices:
@@ -99,7 +99,7 @@ def _admitted(guard: Guard, case: Case, tokens: int) -> range:
     return range(tokens, tokens + 1)
 
 
-def _entry(reading: Reading, case: Case, group: Group, config: Config, form: InLauncher) -> Entry:
+def _entry(reading: Reading, case: Case, group: Group, config: Config, form: InLauncher) -> ConfigEntry:
     """The entry that the call got, with the winner's changes."""
     shipped, launch = dict(group.shipped), case.launch
     entry = reading.table.get(reading.keying.serving(reading.table, reading.tokens), {})

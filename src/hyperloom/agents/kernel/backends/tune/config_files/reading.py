@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hyperloom.agents.kernel.backends.tune.config_files.tables import (
-    Entry,
+    ConfigEntry,
+    ConfigTable,
     Keying,
     Nearest,
-    Table,
     aiter_keying,
     parsed,
 )
-from hyperloom.agents.kernel.backends.tune.extents import evaluate
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
-from hyperloom.agents.kernel.launch_site import LaunchSite, names_in
+from hyperloom.agents.kernel.backends.tune.space.extents import evaluate
+from hyperloom.parsing.launch_site import LaunchSite, names_in
 from hyperloom.patches.diff import read_text
 from hyperloom.runtime.wire import Case, Lookup
 
@@ -27,7 +27,7 @@ FOR_ONE_GPU_AND_LAYER = re.compile(rf"(?=MI\d|gfx\d|.*{DEVICE_NAME}).*=\d")
 @dataclass(frozen=True)
 class Reading:
     path: Path
-    table: Table
+    table: ConfigTable
     """For a file that does not exist yet, one that would change nothing."""
     layout: str
     keying: Keying
@@ -79,7 +79,7 @@ def _nearest_choice(code: ast.AST) -> ast.expr | None:
     return None
 
 
-def _default(site: LaunchSite, case: Case) -> Entry:
+def _default(site: LaunchSite, case: Case) -> ConfigEntry:
     """The config that the launcher spells out for when there is no file, if all its calls get that one."""
     launched = case.launch.constexprs | case.launch.options
     for node in ast.walk(site.function):

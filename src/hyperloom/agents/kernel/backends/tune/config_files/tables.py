@@ -8,36 +8,36 @@ from typing import Any, Protocol
 
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
 
-Entry = dict[str, Any]
-Table = dict[str, Entry]
+ConfigEntry = dict[str, Any]
+ConfigTable = dict[str, ConfigEntry]
 
 
 class Keying(Protocol):
-    def serving(self, table: Table, tokens: int) -> str:
+    def serving(self, table: ConfigTable, tokens: int) -> str:
         """The key of the entry that this many tokens get."""
 
-    def span(self, table: Table, tokens: int, allowed: range) -> range:
+    def span(self, table: ConfigTable, tokens: int, allowed: range) -> range:
         """The token counts that change along with `tokens`."""
 
-    def with_entry(self, table: Table, span: range, tokens: int, entry: Entry) -> Table:
+    def with_entry(self, table: ConfigTable, span: range, tokens: int, entry: ConfigEntry) -> ConfigTable:
         """A table that gives `entry` to the span, and to every other count what it got before."""
 
 
 class Nearest:
     """vLLM and SGLang: each key is a count, and the nearest wins."""
 
-    def serving(self, table: Table, tokens: int) -> str:
+    def serving(self, table: ConfigTable, tokens: int) -> str:
         if not all(key.isdecimal() for key in table):
             raise DeclinedError("not all of its keys are token counts")
         return min(table, key=lambda key: abs(int(key) - tokens))
 
-    def span(self, table: Table, tokens: int, allowed: range) -> range:
+    def span(self, table: ConfigTable, tokens: int, allowed: range) -> range:
         key, edges = self.serving(table, tokens), (allowed[0], allowed[-1], *_midpoints(table))
         served = [each for each in edges if each in allowed and self.serving(table, each) == key]
         return range(min(served), max(served) + 1)
 
-    def with_entry(self, table: Table, span: range, tokens: int, entry: Entry) -> Table:
-        def wanted(count: int) -> Entry:
+    def with_entry(self, table: ConfigTable, span: range, tokens: int, entry: ConfigEntry) -> ConfigTable:
+        def wanted(count: int) -> ConfigEntry:
             return entry if count in span else table[self.serving(table, count)]
 
         # A new key draws counts from its neighbours, so further keys have to hold each border in place.
@@ -59,20 +59,20 @@ class UpperBounds:
 
     bounds: tuple[int, ...]
 
-    def serving(self, table: Table, tokens: int) -> str:
+    def serving(self, table: ConfigTable, tokens: int) -> str:
         fitting = [key for bound in self.bounds if tokens <= bound and (key := f"M_LEQ_{bound}") in table]
         others = [key for key in table if not key.startswith("M_LEQ_")]
         if not fitting and len(others) != 1:
             raise DeclinedError(f"it is not clear which of its entries serves {tokens} tokens")
         return (fitting or others)[0]
 
-    def span(self, table: Table, tokens: int, allowed: range) -> range:
+    def span(self, table: ConfigTable, tokens: int, allowed: range) -> range:
         below = max((bound for bound in self.bounds if bound < tokens), default=0)
         if tokens > self.bounds[-1]:
             raise DeclinedError(f"it has no key of its own for {tokens} tokens")
         return range(below + 1, min(bound for bound in self.bounds if bound >= tokens) + 1)
 
-    def with_entry(self, table: Table, span: range, tokens: int, entry: Entry) -> Table:
+    def with_entry(self, table: ConfigTable, span: range, tokens: int, entry: ConfigEntry) -> ConfigTable:
         below = span[0] - 1
         fence = {f"M_LEQ_{below}": table[self.serving(table, below)]} if below else {}
         result = table | fence | {f"M_LEQ_{span[-1]}": entry}
@@ -83,15 +83,15 @@ class UpperBounds:
 class SizeClasses:
     """AITER: a name for each power of two from 32 on."""
 
-    def serving(self, table: Table, tokens: int) -> str:
+    def serving(self, table: ConfigTable, tokens: int) -> str:
         keys = [self._name(tokens), *["xlarge"] * (tokens > 256), "any"]
         return next((key for key in keys if key in table), keys[0])
 
-    def span(self, table: Table, tokens: int, allowed: range) -> range:
+    def span(self, table: ConfigTable, tokens: int, allowed: range) -> range:
         top = 1 << (tokens - 1).bit_length()
         return range(top // 2 + 1, top + 1)
 
-    def with_entry(self, table: Table, span: range, tokens: int, entry: Entry) -> Table:
+    def with_entry(self, table: ConfigTable, span: range, tokens: int, entry: ConfigEntry) -> ConfigTable:
         return table | {self._name(tokens): entry}
 
     def _name(self, tokens: int) -> str:
@@ -110,14 +110,14 @@ def aiter_keying(reader: str) -> Keying | None:
     return SizeClasses() if is_classed else None
 
 
-def parsed(text: str) -> Table:
+def parsed(text: str) -> ConfigTable:
     table = json.loads(text)
     if not table or not isinstance(table, dict) or not all(isinstance(each, dict) for each in table.values()):
         raise DeclinedError("it is not a table of configs")
     return table
 
 
-def written(table: Table, like: str) -> str:
+def written(table: ConfigTable, like: str) -> str:
     """In the layout of the text `like`, so that a diff shows only what has changed."""
     indent = re.search(r'\n([ \t]+)"', like)
     text = json.dumps(table, indent=indent[1] if indent else 4).replace(
@@ -126,7 +126,7 @@ def written(table: Table, like: str) -> str:
     return like[: like.index("{")] + text + like[like.rindex("}") + 1 :]
 
 
-def _midpoints(table: Table) -> list[int]:
+def _midpoints(table: ConfigTable) -> list[int]:
     """The counts on both sides of each point where the nearest key changes."""
     counts = sorted(map(int, table))
     return [(low + high) // 2 + step for low, high in itertools.pairwise(counts) for step in (-1, 0, 1)]

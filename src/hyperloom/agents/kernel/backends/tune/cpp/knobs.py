@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.backends.tune.knobs import Knob
-from hyperloom.agents.kernel.cpp_outline import WORD, Function, closing, code_of, functions_in, with_aliases
+from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
+from hyperloom.parsing.cpp_outline import WORD, CppFunction, closing, code_of, functions_in, with_aliases
 
 SIZE_NAME = re.compile(r"block|thread|vec|unroll|tile|warps|waves|per_?[a-z]|items|elems", re.IGNORECASE)
 FIXED_NAME = re.compile(
@@ -27,14 +27,14 @@ _BOUNDS = re.compile(r"__launch_bounds__\s*\(([^(),]+)(,[^()]+)?\)")
 _LOOP = re.compile(
     r"^(?P<pragma>[ \t]*#[ \t]*pragma[ \t]+unroll[^\n]*\n)?(?P<indent>[ \t]*)for\s*\(", re.MULTILINE
 )
-Span = tuple[str, int, int]
+TextSpan = tuple[str, int, int]
 
 
 @dataclass(frozen=True)
 class Setting:
     knob: Knob
     shipped: int
-    place: Span
+    place: TextSpan
     spelling: str = "{}"
     keeps_results: bool = False
     """Whether every value computes the same, whatever the kernel does."""
@@ -64,7 +64,7 @@ def settings_of(texts: Mapping[str, str], file: str, name: str) -> list[Setting]
     return list({each.knob.name: each for each in by_place.values()}.values())[::-1]
 
 
-def _launch_regions(texts: Mapping[str, str], codes: Mapping[str, str], name: str) -> Iterator[Span]:
+def _launch_regions(texts: Mapping[str, str], codes: Mapping[str, str], name: str) -> Iterator[TextSpan]:
     """Around each launch, the largest block that launches no other kernel."""
     defined = (each for text in texts.values() if "__global__" in text for each in functions_in(text))
     kernels = {each.name for each in defined if each.is_kernel} - {name}
@@ -86,7 +86,7 @@ def _launch_regions(texts: Mapping[str, str], codes: Mapping[str, str], name: st
 
 
 def _constants(
-    path: str, texts: Mapping[str, str], codes: Mapping[str, str], regions: list[Span]
+    path: str, texts: Mapping[str, str], codes: Mapping[str, str], regions: list[TextSpan]
 ) -> Iterator[Setting]:
     code = codes[path]
     for found in _CONSTANT.finditer(code):
@@ -108,7 +108,7 @@ def _constants(
             yield _sized(name, int(found[group]), (path, *found.span(group)), least)
 
 
-def _is_private(name: str, scope: list[Span], codes: Mapping[str, str], regions: list[Span]) -> bool:
+def _is_private(name: str, scope: list[TextSpan], codes: Mapping[str, str], regions: list[TextSpan]) -> bool:
     """Whether this kernel and its launches read it, and nothing else does, even through another constant."""
     names, is_read = [name], False
     for each in names:
@@ -129,7 +129,7 @@ def _is_private(name: str, scope: list[Span], codes: Mapping[str, str], regions:
     return is_read
 
 
-def _inside(kernel: Function, path: str, code: str) -> Iterator[Setting]:
+def _inside(kernel: CppFunction, path: str, code: str) -> Iterator[Setting]:
     if bounds := _BOUNDS.search(code, kernel.start, code.index("{", kernel.start)):
         knob = Knob(f"launch_bounds@{_line(code, bounds.start())}", (0, 1, 2, 4, 8), first=2)
         yield Setting(knob, 0, (path, bounds.end(1), bounds.end() - 1), ", {}", keeps_results=True)
@@ -142,7 +142,7 @@ def _inside(kernel: Function, path: str, code: str) -> Iterator[Setting]:
             yield Setting(knob, 0, place, "#pragma unroll {}" + newline, keeps_results=True)
 
 
-def _sized(name: str, value: int, place: Span, least: int) -> Setting:
+def _sized(name: str, value: int, place: TextSpan, least: int) -> Setting:
     return Setting(Knob(name, tuple(each for each in POWERS if each >= least), is_tile=True), value, place)
 
 

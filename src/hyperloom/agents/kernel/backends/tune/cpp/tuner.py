@@ -9,11 +9,11 @@ from pathlib import Path
 from hyperloom.agents.kernel.backends.backend import UNGUARDED, Proposal, Screen, Task
 from hyperloom.agents.kernel.backends.budget import RAN_OUT
 from hyperloom.agents.kernel.backends.tune.cpp.knobs import Setting, settings_of
-from hyperloom.agents.kernel.backends.tune.group import Group, explore
-from hyperloom.agents.kernel.backends.tune.knobs import Config
-from hyperloom.agents.kernel.backends.tune.search import neighbours
-from hyperloom.agents.kernel.library_sources import texts_of
+from hyperloom.agents.kernel.backends.tune.search.group import Group, explore
+from hyperloom.agents.kernel.backends.tune.search.local import neighbours
+from hyperloom.agents.kernel.backends.tune.space.knobs import Config
 from hyperloom.patches.diff import make_diff, patch_root
+from hyperloom.patches.library_sources import texts_of
 from hyperloom.records.judging import Attempt, Variant
 from hyperloom.runtime.wire import Library
 

@@ -13,9 +13,9 @@ from hyperloom.agents.kernel.backends.tune.rewrites import (
     split_k,
     widen,
 )
-from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError, Draft, Rewrite, Subject
-from hyperloom.agents.kernel.launch_site import names_taken
-from hyperloom.runtime.syntax import parse_text
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError, KernelCopy, Rewrite, Subject
+from hyperloom.parsing.launch_site import names_taken
+from hyperloom.runtime.loading.syntax import parse_text
 
 # In the order of application. Those that read a program's id as the source meant it come first.
 OFFERS = (
@@ -46,7 +46,7 @@ def rewrites_for(subject: Subject) -> list[Rewrite]:
 
 def rewritten(subject: Subject, rewrites: Sequence[Rewrite], name: str) -> str:
     """The source of the copy, with the device functions that it gains."""
-    draft = Draft.of(subject, name)
+    draft = KernelCopy.of(subject, name)
     for rewrite in rewrites:
         draft = rewrite.apply(draft.with_parameters(rewrite.parameters))
     return draft.source

@@ -3,9 +3,15 @@
 import ast
 from collections.abc import Iterator
 
-from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Draft, Rewrite, Subject, argument, switch
-from hyperloom.agents.kernel.backends.tune.usage import called
-from hyperloom.agents.kernel.launch_site import Function, names_in
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
+    KernelCopy,
+    Rewrite,
+    Subject,
+    argument,
+    switch,
+)
+from hyperloom.agents.kernel.backends.tune.space.usage import called
+from hyperloom.parsing.launch_site import Function, names_in
 
 ACC_POSITION = {"dot": 2, "dot_scaled": 6}
 PRODUCTS = "products"
@@ -38,7 +44,7 @@ def _sums(kernel: Function) -> Iterator[tuple[ast.stmt, str, ast.Call]]:
                     yield node, total, call
 
 
-def _accumulating(draft: Draft) -> Draft:
+def _accumulating(draft: KernelCopy) -> KernelCopy:
     for statement, total, call in _sums(draft.kernel):
         draft.editor.replace_around(statement, call, f"{total} = ", "")
         draft.editor.add_argument(call, f"acc={total}")

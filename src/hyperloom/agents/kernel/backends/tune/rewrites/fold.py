@@ -5,9 +5,9 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 
-from hyperloom.agents.kernel.backends.tune.knobs import Knob
 from hyperloom.agents.kernel.backends.tune.rewrites import programs
-from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import GRID, Draft, Regrid, Rewrite, Subject
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import GRID, KernelCopy, Regrid, Rewrite, Subject
+from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
 
 
 def offer(subject: Subject) -> Iterator[Rewrite]:
@@ -35,7 +35,7 @@ def offer(subject: Subject) -> Iterator[Rewrite]:
             )
 
 
-def _in_loop(draft: Draft, axis: int, count: str, bounds: str) -> Draft:
+def _in_loop(draft: KernelCopy, axis: int, count: str, bounds: str) -> KernelCopy:
     """The body becomes a device function, so it may still return early and assign to its parameters."""
     kernel, program, step = draft.kernel, draft.fresh("program"), draft.editor.step
     decorator = draft.editor.text_of(kernel.decorator_list[0])

@@ -7,9 +7,8 @@ import ast
 import functools
 from collections.abc import Iterator
 
-from hyperloom.agents.kernel.backends.tune.knobs import Knob
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
-    Draft,
+    KernelCopy,
     Rewrite,
     Subject,
     calls_in,
@@ -17,7 +16,8 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     loop_range,
     switch,
 )
-from hyperloom.agents.kernel.launch_site import Function
+from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
+from hyperloom.parsing.launch_site import Function
 
 CACHING = "caching"
 
@@ -46,7 +46,7 @@ def _plain_loads(kernel: Function) -> list[ast.Call]:
     ]
 
 
-def _hinted(hint: str, draft: Draft) -> Draft:
+def _hinted(hint: str, draft: KernelCopy) -> KernelCopy:
     for call in _plain_loads(draft.kernel):
         draft.editor.add_argument(call, hint)
     return draft.edited()
@@ -64,7 +64,7 @@ def _inner_loops(kernel: Function, option: str) -> list[ast.Call]:
     ]
 
 
-def _with_loop_option(option: str, knob: str, draft: Draft) -> Draft:
+def _with_loop_option(option: str, knob: str, draft: KernelCopy) -> KernelCopy:
     for call in _inner_loops(draft.kernel, option):
         draft.editor.replace(call.func, "tl.range")
         draft.editor.add_argument(call, f"{option}={knob}")

@@ -8,9 +8,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hyperloom.agents.kernel.backends.tune.rewrites.programs import axis_of
-from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Draft, Rewrite, Subject, loop_range, switch
-from hyperloom.agents.kernel.backends.tune.usage import called
-from hyperloom.agents.kernel.launch_site import Function, same
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
+    KernelCopy,
+    Rewrite,
+    Subject,
+    loop_range,
+    switch,
+)
+from hyperloom.agents.kernel.backends.tune.space.usage import called
+from hyperloom.parsing.launch_site import Function, same
 
 Terms = Counter[tuple[str, ...]]
 """A sum of products, with each product's sign."""
@@ -33,7 +39,7 @@ def offer(subject: Subject) -> Iterator[Rewrite]:
         yield Rewrite(switch("UNMASK"), functools.partial(_unmasked, subject), is_promising=is_even)
 
 
-def _unmasked(subject: Subject, draft: Draft) -> Draft:
+def _unmasked(subject: Subject, draft: KernelCopy) -> KernelCopy:
     flags = {}
     for comparison, (size, tile, is_tiled) in _bounds(draft.kernel, subject):
         flag = draft.fresh(f"{tile}_{'DIVIDES' if is_tiled else 'FITS'}_{size}")

@@ -4,10 +4,16 @@ import ast
 import functools
 from collections.abc import Iterator
 
-from hyperloom.agents.kernel.backends.tune.knobs import Knob
 from hyperloom.agents.kernel.backends.tune.rewrites import programs
-from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Draft, Rewrite, Subject, has_call, switch
-from hyperloom.agents.kernel.backends.tune.usage import called, dependence
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
+    KernelCopy,
+    Rewrite,
+    Subject,
+    has_call,
+    switch,
+)
+from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
+from hyperloom.agents.kernel.backends.tune.space.usage import called, dependence
 
 BAND = "BAND"
 CHIPLETS = {"gfx942": 8, "gfx950": 8}
@@ -44,12 +50,12 @@ def _is_id(axis: int, node: ast.AST) -> bool:
     return programs.axis_of(node) == axis
 
 
-def _reversed(draft: Draft, axis: int) -> Draft:
+def _reversed(draft: KernelCopy, axis: int) -> KernelCopy:
     programs.renumber(draft, {axis: f"(tl.num_programs({axis}) - 1 - tl.program_id({axis}))"}, {})
     return draft.edited()
 
 
-def _in_bands(draft: Draft) -> Draft:
+def _in_bands(draft: KernelCopy) -> KernelCopy:
     turn, top, height, row, column = map(draft.fresh, ("turn", "band_top", "band_height", "id_0", "id_1"))
     programs.renumber(draft, {0: row, 1: column}, {})
     draft.prepend(
@@ -63,7 +69,7 @@ def _in_bands(draft: Draft) -> Draft:
     return draft.edited()
 
 
-def _by_chiplet(draft: Draft, chiplets: int) -> Draft:
+def _by_chiplet(draft: KernelCopy, chiplets: int) -> KernelCopy:
     turn, total, xcd, row, column = map(draft.fresh, ("place", "places", "xcd", "place_0", "place_1"))
     programs.renumber(draft, {0: row, 1: column}, {})
     share = f"{xcd} * ({total} // {chiplets}) + tl.minimum({xcd}, {total} % {chiplets})"

@@ -8,10 +8,16 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
-from hyperloom.agents.kernel.backends.tune.knobs import Knob
 from hyperloom.agents.kernel.backends.tune.rewrites.accumulate import PRODUCTS
-from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Draft, Rewrite, Subject, argument, calls_in
-from hyperloom.agents.kernel.backends.tune.usage import division
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
+    KernelCopy,
+    Rewrite,
+    Subject,
+    argument,
+    calls_in,
+)
+from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
+from hyperloom.agents.kernel.backends.tune.space.usage import division
 
 GROUP = 32
 HAS_SCALED_INSTRUCTIONS = re.compile(r"gfx950|gfx125\d|sm_\d{3}")
@@ -52,7 +58,7 @@ def _is_mxfp8(call: ast.Call) -> bool:
     )
 
 
-def _with_plain_dot(draft: Draft) -> Draft:
+def _with_plain_dot(draft: KernelCopy) -> KernelCopy:
     name = f"{draft.kernel.name}_dot"
     for call in calls_in(draft.kernel, "dot_scaled"):
         product = f"{name}({', '.join(ast.unparse(call.args[each]) for each in (0, 1, 3, 4))})"

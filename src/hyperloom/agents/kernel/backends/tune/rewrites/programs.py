@@ -5,14 +5,14 @@ import math
 from collections.abc import Mapping
 
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
-    Draft,
+    KernelCopy,
     Subject,
     argument,
     calls_in,
     has_call,
 )
-from hyperloom.agents.kernel.backends.tune.usage import called
-from hyperloom.agents.kernel.launch_site import names_taken, unused_name
+from hyperloom.agents.kernel.backends.tune.space.usage import called
+from hyperloom.parsing.launch_site import names_taken, unused_name
 
 QUERIES = ("program_id", "num_programs")
 WAITING = ("atomic_cas", "atomic_xchg")
@@ -50,7 +50,7 @@ def count_parameter(subject: Subject, axis: int) -> str:
     return unused_name(f"programs_{axis}", names_taken(subject.kernel))
 
 
-def renumber(draft: Draft, ids: Mapping[int, str], counts: Mapping[int, str]) -> None:
+def renumber(draft: KernelCopy, ids: Mapping[int, str], counts: Mapping[int, str]) -> None:
     for call in calls_in(draft.kernel, *QUERIES):
         replacements = ids if called(call) == "program_id" else counts
         if (axis := axis_of(call, called(call))) is not None and axis in replacements:

@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.backends.tune.editor import Editor
-from hyperloom.agents.kernel.backends.tune.knobs import Knob
-from hyperloom.agents.kernel.backends.tune.usage import called
-from hyperloom.agents.kernel.launch_site import Function, LaunchSite, names_taken, parse, unused_name
+from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
+from hyperloom.agents.kernel.backends.tune.space.usage import called
+from hyperloom.parsing.launch_site import Function, LaunchSite, names_taken, parse, unused_name
 from hyperloom.patches.diff import lines_of
+from hyperloom.patches.editor import Editor
 from hyperloom.runtime.wire import Launch, Target
 
 GRID = "grid"
@@ -36,7 +36,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Draft:
+class KernelCopy:
     text: str
     """The kernel's definition, under `triton.jit` alone."""
     helpers: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class Draft:
     """Constexprs to compute at launch, each from `args`."""
 
     @classmethod
-    def of(cls, subject: Subject, name: str) -> "Draft":
+    def of(cls, subject: Subject, name: str) -> "KernelCopy":
         kernel = subject.kernel
         lines = lines_of(subject.file_text)[kernel.decorator_list[-1].lineno - 1 : kernel.end_lineno]
         text = "".join(lines).replace("\r\n", "\n").rstrip()
@@ -66,13 +66,13 @@ class Draft:
         heuristics = f"@triton.heuristics({{\n{''.join(flags)}}})\n" if flags else ""
         return "\n\n".join([*self.helpers, heuristics + self.text])
 
-    def edited(self) -> "Draft":
+    def edited(self) -> "KernelCopy":
         return dataclasses.replace(self, text=self.editor.result())
 
-    def renamed(self, name: str) -> "Draft":
+    def renamed(self, name: str) -> "KernelCopy":
         return dataclasses.replace(self, text=re.sub(r"(?m)^def +\w+", f"def {name}", self.text, count=1))
 
-    def with_parameters(self, parameters: Sequence[str]) -> "Draft":
+    def with_parameters(self, parameters: Sequence[str]) -> "KernelCopy":
         if parameters:
             self.editor.add_parameters(self.kernel, parameters)
         return self.edited()
@@ -100,7 +100,7 @@ class Regrid:
 class Rewrite:
     knob: Knob
     """At 0 the rewrite is off. With several other values, it is also a constexpr of the copy."""
-    apply: Callable[[Draft], Draft]
+    apply: Callable[[KernelCopy], KernelCopy]
     regrid: Regrid | None = None
     is_promising: bool = True
     """Whether it is worth a compile at these sizes. It is correct at any."""

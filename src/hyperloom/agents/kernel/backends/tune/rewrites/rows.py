@@ -4,19 +4,19 @@ import ast
 import functools
 from collections.abc import Iterator
 
-from hyperloom.agents.kernel.backends.tune.epilogue import epilogue_of
-from hyperloom.agents.kernel.backends.tune.knobs import Knob
 from hyperloom.agents.kernel.backends.tune.rewrites import elementwise, programs
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     GRID,
-    Draft,
+    KernelCopy,
     Regrid,
     Rewrite,
     Subject,
     calls_in,
     has_call,
 )
-from hyperloom.agents.kernel.backends.tune.usage import called, dependence
+from hyperloom.agents.kernel.backends.tune.space.epilogue import epilogue_of
+from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
+from hyperloom.agents.kernel.backends.tune.space.usage import called, dependence
 
 PARTS = "ROW_PARTS"
 LONG_ROW = 2048
@@ -47,7 +47,7 @@ def offer(subject: Subject) -> Iterator[Rewrite]:
         )
 
 
-def _in_parts(draft: Draft, block: str) -> Draft:
+def _in_parts(draft: KernelCopy, block: str) -> KernelCopy:
     lanes, part = draft.fresh("lanes"), f"({block} // {PARTS})"
     for call in calls_in(draft.kernel, "arange"):
         draft.editor.replace(call, lanes)

@@ -3,14 +3,12 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from hyperloom.agents.kernel.backends.tune.epilogue import PRODUCTS, can_split, epilogue_of
-from hyperloom.agents.kernel.backends.tune.knobs import SHAPE_QUERIES, Knob
 from hyperloom.agents.kernel.backends.tune.rewrites import elementwise, programs
 from hyperloom.agents.kernel.backends.tune.rewrites.accumulate import ACC_POSITION, zeroed_names
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     GRID,
     DeclinedError,
-    Draft,
+    KernelCopy,
     Regrid,
     Rewrite,
     Subject,
@@ -19,8 +17,10 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     has_call,
     loop_range,
 )
-from hyperloom.agents.kernel.backends.tune.usage import called
-from hyperloom.agents.kernel.launch_site import Function, LaunchSite, names_in
+from hyperloom.agents.kernel.backends.tune.space.epilogue import PRODUCTS, can_split, epilogue_of
+from hyperloom.agents.kernel.backends.tune.space.knobs import SHAPE_QUERIES, Knob
+from hyperloom.agents.kernel.backends.tune.space.usage import called
+from hyperloom.parsing.launch_site import Function, LaunchSite, names_in
 
 SPLIT = "SPLIT_K"
 ALLOCATIONS = ("empty", "empty_like", "new_empty", "zeros", "zeros_like", "new_zeros")
@@ -59,7 +59,7 @@ def _is_untouched(name: str, site: LaunchSite) -> bool:
     return all(each.id != name or each in queried for each in reads)
 
 
-def _split(draft: Draft) -> Draft:
+def _split(draft: KernelCopy) -> KernelCopy:
     kernel, editor = draft.kernel, draft.editor
     loops = [each for each in kernel.body if has_call(each, *PRODUCTS)]
     loop = loops[0] if len(loops) == 1 else None

@@ -8,20 +8,20 @@ import ast
 import functools
 from collections.abc import Iterator, Sequence
 
-from hyperloom.agents.kernel.backends.tune.knobs import Knob
 from hyperloom.agents.kernel.backends.tune.rewrites import elementwise, programs
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     GRID,
     DeclinedError,
-    Draft,
+    KernelCopy,
     Regrid,
     Rewrite,
     Subject,
     argument,
     calls_in,
 )
-from hyperloom.agents.kernel.backends.tune.usage import called
-from hyperloom.agents.kernel.launch_site import names_in
+from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
+from hyperloom.agents.kernel.backends.tune.space.usage import called
+from hyperloom.parsing.launch_site import names_in
 
 WIDTHS = (2, 4, 8, 16, 32, 64, 128)
 USUAL_TILE, LARGEST_TILE = 1 << 12, 1 << 15
@@ -49,12 +49,12 @@ def _longest_row(subject: Subject) -> int:
     return max((each for each in sizes if isinstance(each, int)), default=1)
 
 
-def _widened(draft: Draft, axis: int, width: str, count: str) -> Draft:
+def _widened(draft: KernelCopy, axis: int, width: str, count: str) -> KernelCopy:
     ids, live = draft.fresh(f"ids_{axis}"), draft.fresh("live")
     while (walk := _Walk(draft, axis, live)).choices:
         choice = walk.choices[0]
         parts = ", ".join(map(ast.unparse, (choice.test, choice.body, choice.orelse)))
-        draft = Draft(draft.text, draft.helpers, draft.flags)  # Without the walk's edits.
+        draft = KernelCopy(draft.text, draft.helpers, draft.flags)  # Without the walk's edits.
         draft.editor.replace(choice, f"tl.where({parts})")
         draft = draft.edited()
     programs.renumber(draft, {axis: ids}, {axis: programs.as_tensor(count)})
@@ -69,7 +69,7 @@ def _widened(draft: Draft, axis: int, width: str, count: str) -> Draft:
 class _Walk:
     """Goes through the kernel in order, knowing which names have the leading axis, and edits it."""
 
-    def __init__(self, draft: Draft, axis: int, live: str) -> None:
+    def __init__(self, draft: KernelCopy, axis: int, live: str) -> None:
         self._kernel, self._editor, self._axis, self._live = draft.kernel, draft.editor, axis, live
         self._defined = {each.arg for each in draft.kernel.args.args}
         self._constants = elementwise.constants_of(draft.kernel)

@@ -1,0 +1,96 @@
+"""The task in words, from the templates in `prompts/`."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from hyperloom.agents.kernel.backends.task.bundle import Bundle
+from hyperloom.agents.kernel.backends.task.sources import Texts
+from hyperloom.records.judging import Attempt
+from hyperloom.runtime.wire import Case, Launch
+from hyperloom.text import fence_for, shorten
+
+PROMPTS = Path(__file__).parents[1] / "prompts"
+NOTES_BY_ARCH = {"gfx942": "cdna3.md", "gfx950": "cdna4.md", "sm_90": "hopper.md"}
+LISTED_CASES, LISTED_ATTEMPTS = 8, 10
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def brief(bundle: Bundle, texts: Texts) -> str:
+    """For work that goes on from `texts`."""
+    task, tried = bundle.task, [*bundle.earlier, *(each.attempt for each in bundle.drafts)]
+    launch = task.baseline.cases[0].case.launch
+    total = sum(each.weight for each in task.baseline.cases) or 1
+    own = next((each.attempt.speedup for each in bundle.drafts if each.texts == texts), None)
+    return render(
+        "brief.md",
+        kernels=bundle.kernels,
+        entries=sorted(bundle.sources.entries),
+        has_fixed_grid=any(each.case.level == "launch" for each in task.baseline.cases),
+        target=task.target,
+        arch_notes=NOTES_BY_ARCH.get(task.target.arch) if launch.is_triton else None,
+        entry=launch.entry,
+        triton=task.triton,
+        floor=task.noise_floor,
+        is_measured=bundle.workers.measured,
+        speedup=own or bundle.start_speedup,
+        cases=[(each, each.weight / total) for each in task.baseline.cases[:LISTED_CASES]],
+        unlisted=len(task.baseline.cases[LISTED_CASES:]),
+        diagnoses=bundle.diagnosis(texts),
+        tried=_telling(tried),
+    )
+
+
+def outcome(attempt: Attempt) -> str:
+    if attempt.speedup:
+        return f"correct, {attempt.speedup:.3f}x the shipped code's speed"
+    return f"{attempt.outcome}: {shorten(attempt.detail, 1500)}"
+
+
+def _telling(attempts: list[Attempt]) -> list[Attempt]:
+    """The latest refusal of each sort, and the latest of the rest. A search makes hundreds."""
+    refused = {re.sub(r"[\d.]+", "", each.detail): each for each in attempts if each.rank is None}
+    written = [each for each in attempts if each.rank is not None and each.backend != "tune"]
+    return [*list(refused.values())[-LISTED_ATTEMPTS:], *written[-LISTED_ATTEMPTS:]]
+
+
+def _launch(launch: Launch) -> str:
+    tensors = {name: f"{each.dtype}{list(each.shape)}" for name, each in launch.tensors.items()}
+    values = {**tensors, **launch.scalars, **launch.constexprs, **launch.options}
+    listed = ", ".join(f"{name}={shorten(str(value), 80)}" for name, value in values.items())
+    called = launch.entry.function if launch.entry else launch.kernel.function
+    return f"{called}{f'[{launch.grid}]' * launch.is_triton}({listed})"
+
+
+def _sizes(case: Case) -> str:
+    return ", ".join(f"{name}={value}" for name, value in case.site.integers.items())
+
+
+def _fenced(text: str) -> str:
+    fence = fence_for(text)
+    return f"{fence}\n{text.rstrip()}\n{fence}".replace("\r\n", "\n")
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(PROMPTS),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "launch": _launch,
+        "sizes": _sizes,
+        "fenced": _fenced,
+        "outcome": outcome,
+        "shorten": shorten,
+        "percent": "{:.1%}".format,
+    }
+    return environment

@@ -1,0 +1,119 @@
+"""The files that a backend may edit."""
+
+import ast
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hyperloom.agents.kernel.backends.task.scope import bound_names, code_of, objections, reached
+from hyperloom.patches.diff import apply_diff, lines_of, make_diff, patch_root, read_text
+from hyperloom.records.judging import Variant
+from hyperloom.runtime.loading.slices import Statement
+from hyperloom.runtime.wire import Case
+
+Texts = Mapping[str, str]
+"""Whole files, by their path from the root."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    root: Path
+    shipped: Texts
+    start: Texts
+    """With the best patch so far."""
+    entries: frozenset[str]
+    """The functions that the judge calls: launchers, or kernels whose launch alone was recorded."""
+    kernels: frozenset[str]
+    """With their device functions."""
+
+    @classmethod
+    def of(cls, cases: Sequence[Case], start: Variant | None, source_roots: Sequence[Path]) -> "Sources":
+        defined = [each for case in cases for each in (case.launch.kernel, *case.launch.helpers)]
+        paths = cls.paths_of(cases)
+        root = start.root if start else patch_root(paths[0], source_roots)
+        patched = {each.path: each.text for each in (apply_diff(start.diff, root) if start else ())}
+        names = {
+            path: path.relative_to(root).as_posix()
+            for path in (*paths, *patched)
+            if path.is_relative_to(root)
+        }
+        shipped = {name: read_text(path) for path, name in names.items() if path.exists()}
+        return cls(
+            root,
+            shipped,
+            shipped | {names[path]: text for path, text in patched.items()},
+            frozenset(
+                (each.site if each.level == "launcher" else each.launch.kernel).function for each in cases
+            ),
+            frozenset(each.function for each in defined),
+        )
+
+    @classmethod
+    def paths_of(cls, cases: Sequence[Case]) -> list[Path]:
+        sites = [case.site for case in cases if case.level == "launcher"]
+        defined = [each for case in cases for each in (case.launch.kernel, *case.launch.helpers)]
+        return [Path(each.path) for each in sites] + [Path(each.path) for each in defined]
+
+    @functools.cached_property
+    def editable(self) -> list[str]:
+        return [name for name in self.start if name.endswith(".py")]
+
+    def diff(self, texts: Texts) -> str:
+        return "".join(
+            make_diff(self.root, self.root / name, self.shipped.get(name), text)
+            for name, text in {**self.start, **texts}.items()
+            if text != self.shipped.get(name)
+        )
+
+    def texts_of(self, diff: str) -> Texts:
+        patched = apply_diff(diff, self.root) if diff else []
+        return {
+            **self.shipped,
+            **{each.path.relative_to(self.root).as_posix(): each.text for each in patched},
+        }
+
+    def excerpts(self, texts: Texts) -> dict[str, list[str]]:
+        """The runs of lines that the judged calls need. A framework's file can have thousands of others."""
+        found: dict[str, list[str]] = {}
+        for name, statements in self._reached(texts).items():
+            lines, end = lines_of(texts[name]), 0
+            for first, last in sorted({_span(each.node, lines) for each in statements}):
+                if name in found and not "".join(lines[end:first]).strip():
+                    found[name][-1] += "".join(lines[end:last])
+                else:
+                    found.setdefault(name, []).append("".join(lines[first:last]))
+                end = last
+        return found
+
+    def objection(self, texts: Texts) -> str | None:
+        """Why these texts cannot be judged, if they cannot."""
+        changed = [each for each in self.editable if texts[each] != self.start[each]]
+        is_relaunched = any(
+            code_of(name, texts[name], self.entries) != code_of(name, self.start[name], self.entries)
+            for name in changed
+        )
+        for name in changed:
+            against = objections(
+                name, self.start[name], texts[name], self._within[name], self.entries, is_relaunched
+            )
+            if found := next(against, None):
+                return found
+            if lost := bound_names(name, self.shipped.get(name, "")) - bound_names(name, texts[name]):
+                return f"it removes `{min(lost)}` from {name}, which other files may import"
+        return None
+
+    @functools.cached_property
+    def _within(self) -> dict[str, list[Statement]]:
+        return self._reached(self.start)
+
+    def _reached(self, texts: Texts) -> dict[str, list[Statement]]:
+        return reached({name: texts[name] for name in self.editable}, self.entries | self.kernels)
+
+
+def _span(node: ast.stmt, lines: Sequence[str]) -> tuple[int, int]:
+    """With its decorators, and the comments above it."""
+    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
+    while first and lines[first - 1].startswith("#"):
+        first -= 1
+    return first, node.end_lineno or 0

@@ -1,0 +1,53 @@
+"""What leads on one range of shapes is compiled already, and often good on the kernel's other ranges too."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from hyperloom.agents.kernel.backends.tune.emit.guard import Guard
+from hyperloom.agents.kernel.backends.tune.space.knobs import Config
+
+
+class Leaders:
+    """The best config so far of each of a kernel's searches, which run on a thread each."""
+
+    def __init__(self) -> None:
+        self._configs: dict[Guard, Config] = {}
+        self._members, self._at_work, self._with_news = set[Guard](), set[Guard](), set[Guard]()
+        self._changed = threading.Condition()
+
+    @property
+    def configs(self) -> list[Config]:
+        with self._changed:
+            return list(self._configs.values())
+
+    @contextlib.contextmanager
+    def joined(self, guard: Guard) -> Iterator[None]:
+        with self._changed:
+            self._members.add(guard)
+            self._at_work.add(guard)
+        try:
+            yield
+        finally:
+            with self._changed:
+                for guards in (self._members, self._at_work, self._with_news):
+                    guards.discard(guard)
+                self._changed.notify_all()
+
+    def announce(self, guard: Guard, config: Config) -> None:
+        with self._changed:
+            self._configs[guard] = config
+            self._with_news |= self._members - {guard}
+            self._changed.notify_all()
+
+    def wait_for_news(self, guard: Guard) -> bool:
+        """For a search with nothing left to try. False once no other can find anything more."""
+        with self._changed:
+            self._at_work.remove(guard)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: guard in self._with_news or not self._at_work | self._with_news)
+            if guard not in self._with_news:
+                return False
+            self._with_news.remove(guard)
+            self._at_work.add(guard)
+            return True

@@ -1,0 +1,1 @@
+"""One function for each command. The command line and the Python interface both call these."""

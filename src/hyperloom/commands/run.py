@@ -1,0 +1,152 @@
+"""A whole run, from what the user asked for to its folder."""
+
+import contextlib
+import shlex
+import signal
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from hyperloom.agents.kernel.backends import registry
+from hyperloom.agents.kernel.intake import read_inputs
+from hyperloom.configuration import require_source_roots
+from hyperloom.errors import HyperloomError, InputError, StoppedError
+from hyperloom.orchestrator.contest import Contests
+from hyperloom.orchestrator.context import RunContext
+from hyperloom.orchestrator.progress import Progress
+from hyperloom.orchestrator.request import FILE, Begun, Request
+from hyperloom.orchestrator.stages import Stages
+from hyperloom.records.run import Run
+from hyperloom.records.triage import Profile
+from hyperloom.settings import Settings
+from hyperloom.store.run_folder import RunFolder
+from hyperloom.workload.engines import engine_workload
+from hyperloom.workload.workload import (
+    Workload,
+    command_workload,
+    preset_workload,
+    require_program,
+    require_same_machine,
+)
+
+
+def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[Run, RunFolder]:
+    _require_valid(request, settings)
+    backends, supplied = _prepare(request, settings)
+    begun = Begun(cwd=Path.cwd(), request=request, settings=settings, workload=_workload(request, settings))
+    try:
+        stored = begun.as_json()
+    except ValueError:
+        raise InputError(
+            "the command, an option or the working folder has bytes that are not UTF-8"
+        ) from None
+    folder = RunFolder.create(settings.runs_dir)
+    with folder.held(), _stopping(folder, progress):
+        folder.write(FILE, stored)
+        return _carry_on(begun, backends, supplied, folder, progress), folder
+
+
+def resume(folder: RunFolder, progress: Progress) -> Run:
+    if folder.is_finished:
+        return folder.load()
+    begun = folder.record(FILE, Begun)
+    if Path.cwd() != begun.cwd:
+        raise InputError(
+            f"the run began in {begun.cwd}, and its paths start there; resume it from that folder"
+        )
+    with folder.held():
+        backends, supplied = _prepare(begun.request, begun.settings)
+        if begun.workload:
+            require_same_machine(begun.workload)
+        with _stopping(folder, progress):
+            return _carry_on(begun, backends, supplied, folder, progress)
+
+
+def _prepare(request: Request, settings: Settings) -> tuple[list[registry.Backend], Profile | None]:
+    """Whatever is missing shows here, before the workload starts."""
+    backends = [] if request.given else registry.prepare(settings)
+    if settings.ray:
+        from hyperloom.judge.pool.ray.cluster import connect
+
+        connect(settings.ray)
+    is_supplied = request.analysis or request.trace
+    return backends, read_inputs(request.analysis, request.trace) if is_supplied else None
+
+
+def _workload(request: Request, settings: Settings) -> Workload | None:
+    if request.model is None:
+        return (
+            command_workload(request.command, settings, request.cwd, request.eager_flags)
+            if request.command
+            else None
+        )
+    if request.serving:
+        return engine_workload(request.model, request.serving, request.command, settings)
+    return preset_workload(request.model, settings)
+
+
+def _carry_on(
+    begun: Begun,
+    backends: Sequence[registry.Backend],
+    supplied: Profile | None,
+    folder: RunFolder,
+    progress: Progress,
+) -> Run:
+    from hyperloom.orchestrator.graph import execute  # LangGraph takes a second to import.
+
+    workload, settings = begun.workload, begun.settings
+    context = RunContext(workload.conditions if workload else None, settings, folder, progress)
+    stages = Stages(workload, supplied, begun.request.given, settings, folder, progress, context.warnings)
+    with contextlib.closing(context), _on_interrupt(context.close):
+        return execute(stages, Contests(backends, context))
+
+
+def _require_valid(request: Request, settings: Settings) -> None:
+    if request.serving and request.model is None:
+        raise InputError("--framework needs --model: a path, an id, or a preset's name")
+    if request.model is not None and request.command and not request.serving:
+        raise InputError("give either --model or a command, not both")
+    if request == Request():
+        raise InputError(
+            "nothing to run: give --model NAME, a command after --, --analysis FILE or --trace FILE"
+        )
+    if (settings.accuracy or settings.metric) and not settings.validation_pairs:
+        raise InputError("--metric and --accuracy need --validate with 2 pairs or more")
+    if settings.accuracy:
+        require_program(settings.accuracy, request.cwd or Path.cwd(), "the accuracy command")
+    require_source_roots(settings)
+
+
+@contextlib.contextmanager
+def _stopping(folder: RunFolder, progress: Progress) -> Iterator[None]:
+    way_on = f"`hyperloom run --resume {shlex.quote(str(folder.path))}` goes on from there"
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError, StoppedError) as error:
+        raise HyperloomError(f"the run stopped: {error}; {way_on}") from None
+    except KeyboardInterrupt:
+        progress.done("run", f"interrupted; {way_on}")
+        raise
+
+
+@contextlib.contextmanager
+def _on_interrupt(stop_workers: Callable[[], None]) -> Iterator[None]:
+    """LangGraph waits for its threads before it lets an interrupt through, and they wait for workers."""
+
+    def interrupt(number: int, frame: Any) -> None:
+        stop_workers()
+        raise KeyboardInterrupt
+
+    numbers = [
+        each
+        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(each) != signal.SIG_IGN and threading.current_thread() is threading.main_thread()
+    ]
+    previous = {number: signal.signal(number, interrupt) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

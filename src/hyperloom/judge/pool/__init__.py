@@ -1,0 +1,1 @@
+"""The worker processes and their GPUs, on this machine or on Ray."""

@@ -1,0 +1,113 @@
+"""Patches that `verify` brings to a run, in place of the backends' own."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hyperloom.agents.kernel.backends.programs.handoff import returned_patch
+from hyperloom.agents.kernel.selection import Selection
+from hyperloom.errors import InputError
+from hyperloom.patches.diff import PatchError, apply_diff
+from hyperloom.patches.foreign import place, read_patch
+from hyperloom.records.base import Record
+from hyperloom.records.judging import Variant
+from hyperloom.records.triage import Kernel
+from hyperloom.runtime.native.includes import is_cpp
+from hyperloom.store.run_folder import RunFolder
+
+MOST_KERNELS = 32
+
+
+class Given(Record):
+    name: str
+    diff: str
+    function: str | None = None
+    """The kernel that it was made for, where that is known."""
+
+
+def given_file(path: Path, function: str | None = None) -> Given:
+    if path.suffix.lower() == ".json":
+        path = returned_patch(path)
+    try:
+        return Given(name=path.name, diff=read_patch(path), function=function)
+    except PatchError as error:
+        raise InputError(f"cannot read the patch {path}: {error}") from None
+
+
+def given_by_run(folder: RunFolder) -> tuple[Given, ...]:
+    kernels = [kernel for kernel in folder.load().dispatched if kernel.patch and kernel.source]
+    if not kernels:
+        raise InputError(f"the run {folder.id} has no patch to verify")
+    return tuple(
+        given_file(folder.file(kernel.patch or ""), kernel.source.function)
+        for kernel in kernels
+        if kernel.source
+    )
+
+
+def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Path]) -> Selection:
+    """Gives each patch to the kernels that it may change."""
+    known = {
+        position: kernel
+        for position, kernel in enumerate(kernels)
+        if kernel.observed or kernel.build or (kernel.source and kernel.kind == "flydsl")
+    }
+    running = {path for kernel in known.values() for path in _files(kernel)}
+    chosen: dict[int, str] = {}
+    variants, distinct, warnings = {}, dict[tuple[str, Path], Variant](), []
+    for patch in given:
+        try:
+            diff, root = place(patch.diff, [*roots, Path.cwd()], running)
+            touched = {file.path for file in apply_diff(diff, root)}
+        except (PatchError, OSError) as error:
+            raise InputError(f"cannot apply {patch.name}: {error}") from None
+        # A joint patch is stored once for each of its kernels, and must still have one decision.
+        variant = distinct.setdefault(
+            (diff, root), Variant(backend="given", summary=patch.name, diff=diff, root=root)
+        )
+        warnings += [
+            f"{path} is not Python, C++ or JSON, so its change was not judged."
+            for path in sorted(touched)
+            if path.suffix not in (".py", ".json") and not is_cpp(path)
+        ]
+        # A file that neither defines nor launches a kernel may hold a helper or the configs of any of them.
+        is_shared = any(
+            path.suffix == ".json" or (path.suffix == ".py" and path.exists()) for path in touched - running
+        )
+        warnings += [
+            f"{kernel.name} was not judged: {kernel.build_missing}."
+            for kernel in kernels
+            if kernel.build_missing and touched & _files(kernel)
+        ]
+        for position, kernel in known.items():
+            function = source.function if (source := kernel.observed or kernel.source) else ""
+            is_near = (
+                _may_change_cpp(kernel, touched, running, root)
+                if kernel.build
+                else is_shared or touched & _files(kernel)
+            )
+            is_affected = function == patch.function if patch.function else is_near
+            if is_affected and function not in chosen.values() and len(chosen) < MOST_KERNELS:
+                chosen[position] = function
+                variants[position] = variant
+        if patch.function and patch.function not in chosen.values():
+            warnings.append(f"The workload did not launch {patch.function}, so {patch.name} was not judged.")
+    reason = (
+        "the patch does not touch it"
+        if len(chosen) < MOST_KERNELS
+        else f"{MOST_KERNELS} hotter kernels were judged"
+    )
+    left_out = {position: reason for position in range(len(kernels)) if position not in chosen}
+    return Selection(chosen=chosen, left_out=left_out, variants=variants, warnings=tuple(warnings))
+
+
+def _may_change_cpp(kernel: Kernel, touched: set[Path], running: set[Path], root: Path) -> bool:
+    """Its own file, or one that defines no kernel of the workload: a launcher, or a header."""
+    source = kernel.source.path if kernel.source else Path()
+    return source in touched or (source.is_relative_to(root) and any(map(is_cpp, touched - running)))
+
+
+def _files(kernel: Kernel) -> set[Path]:
+    frames = [frame for frame in (kernel.launcher, *kernel.other_launchers) if frame]
+    return {Path(frame.path) for frame in frames} | {
+        each.path for each in (kernel.observed, kernel.source) if each
+    }

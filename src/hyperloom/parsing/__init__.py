@@ -1,0 +1,1 @@
+"""Reads source text, and decides nothing."""

@@ -1,0 +1,231 @@
+"""A `kernel[grid](...)` in a launcher's source, and the statements that lead to it."""
+
+import ast
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hyperloom.runtime.loading.syntax import parse_text
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@functools.lru_cache(maxsize=32)
+def parse(text: str) -> ast.Module:
+    """The tree is shared, so nothing may change it."""
+    return parse_text(text)
+
+
+def names_in(node: ast.AST, context: type[ast.expr_context] = ast.Load) -> set[str]:
+    return {
+        each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context)
+    }
+
+
+def names_taken(node: ast.AST) -> set[str]:
+    declared = (
+        getattr(each, "arg", None) or getattr(each, "name", None)
+        for each in ast.walk(node)
+        if isinstance(each, ast.arg | Function)
+    )
+    return names_in(node) | names_in(node, ast.Store) | set(filter(None, declared))
+
+
+def imported_names(module: ast.Module) -> set[str]:
+    imports = (node for node in module.body if isinstance(node, ast.Import | ast.ImportFrom))
+    return {each.asname or each.name.partition(".")[0] for node in imports for each in node.names}
+
+
+def unused_name(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def same(one: ast.AST, other: ast.AST) -> bool:
+    return type(one) is type(other) and ast.dump(one) == ast.dump(other)
+
+
+def launches_in(node: ast.AST) -> Iterator[tuple[ast.Call, ast.Subscript]]:
+    for call in ast.walk(node):
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Subscript):
+            yield call, call.func
+
+
+def arguments_of(call: ast.Call, parameters: Sequence[str]) -> dict[str, ast.expr]:
+    """By parameter. What comes through `*` or `**` is missing."""
+    arguments = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    for name, argument in zip(parameters, call.args, strict=False):
+        if isinstance(argument, ast.Starred):
+            break
+        arguments[name] = argument
+    return arguments
+
+
+def function_at(tree: ast.AST, name: str, line: int) -> Function | None:
+    functions = (node for node in ast.walk(tree) if isinstance(node, Function) and node.name == name)
+    return next((each for each in functions if each.lineno <= line <= (each.end_lineno or 0)), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A statement that runs before the launch. Of one that encloses the launch, only the header counts."""
+
+    statement: ast.stmt
+    parts: tuple[ast.AST, ...]
+
+    @functools.cached_property
+    def stores(self) -> set[str]:
+        # A later round of an enclosing loop sees all that its body assigns.
+        parts = [self.statement] if self.is_loop else self.parts
+        defined = {node.name for part in parts for node in ast.walk(part) if isinstance(node, Function)}
+        return defined.union(*(names_in(part, ast.Store) for part in parts))
+
+    @property
+    def is_loop(self) -> bool:
+        return isinstance(self.statement, ast.For | ast.While)
+
+
+@dataclass(frozen=True)
+class LaunchSite:
+    function: Function
+    call: ast.Call
+    kernel: ast.expr
+    grid: ast.expr
+    steps: tuple[Step, ...]
+    """The last is the launch's own statement."""
+    arguments: dict[str, ast.expr]
+    """By the kernel's parameter, or launch option. What comes through `*` or `**` is missing."""
+
+    @property
+    def splats(self) -> list[ast.expr]:
+        return [keyword.value for keyword in self.call.keywords if keyword.arg is None]
+
+    @property
+    def is_in_loop(self) -> bool:
+        return any(step.is_loop and step.statement not in step.parts for step in self.steps)
+
+    @property
+    def point_of_no_return(self) -> int:
+        """The first step from which the launch is sure to follow. Only there may its arguments be read."""
+
+        def may_skip(step: Step) -> bool:
+            is_enclosing = step.statement not in step.parts and not isinstance(
+                step.statement, ast.With | ast.Try
+            )
+            return is_enclosing or any(map(_may_leave, step.parts))
+
+        return max((index + 1 for index, step in enumerate(self.steps[:-1]) if may_skip(step)), default=0)
+
+    def escapes(self, uses: Sequence[tuple[int, ast.expr]]) -> bool:
+        """Whether a change to these expressions reaches another launch, or code that a call may not run."""
+        nodes = {node for _, node in uses}
+        names = {node.id for node in nodes if isinstance(node, ast.Name)} & names_in(self.function, ast.Store)
+
+        def is_changed(part: ast.AST) -> bool:
+            return bool(names_in(part) & names) or not nodes.isdisjoint(ast.walk(part))
+
+        first = min((index for index, _ in uses), default=len(self.steps))
+        for step in self.steps[first:-1]:
+            names |= step.stores if any(map(is_changed, step.parts)) else set()
+        start = self.steps[first].statement.lineno if uses else math.inf
+        others = [
+            call for call, _ in launches_in(self.function) if call is not self.call and call.lineno >= start
+        ]
+        branches = (
+            node for node in ast.walk(self.function) if isinstance(node, ast.If | ast.For | ast.While)
+        )
+        later = [node for node in branches if node.lineno > self.call.lineno]
+        return any(map(is_changed, {*others, *later} - self._bypassed))
+
+    @functools.cached_property
+    def _bypassed(self) -> set[ast.AST]:
+        """What a call that makes this launch never runs: other arms of its `if`s, and all past a return."""
+        enclosing = [step.statement for step in self.steps if step.statement not in step.parts]
+        if not all(isinstance(each, ast.If | ast.With) for each in enclosing):
+            return set()
+        found = set[ast.AST]()
+        for branch in (each for each in enclosing if isinstance(each, ast.If)):
+            is_first = any(self.call in ast.walk(each) for each in branch.body)
+            own, other = (branch.body, branch.orelse) if is_first else (branch.orelse, branch.body)
+            found.update(*map(ast.walk, other))
+            if isinstance(own[-1], ast.Return):
+                end = branch.end_lineno or 0
+                found.update(each for each in ast.walk(self.function) if getattr(each, "lineno", 0) > end)
+        return found
+
+    def feeding(self, node: ast.AST) -> list[ast.AST]:
+        """`node`, and the earlier statements that its value comes from."""
+        found, names = [node], names_in(node)
+        for step in reversed(self.steps[:-1]):
+            if step.stores & names:
+                found += step.parts
+                names = names.union(*map(names_in, step.parts))
+        return found
+
+    def definition(self, node: ast.expr) -> ast.expr:
+        """Looks through a name that one plain assignment, or a one-line function, defines."""
+        steps = [step for step in self.steps[:-1] if isinstance(node, ast.Name) and node.id in step.stores]
+        match [step.statement for step in steps]:
+            case [ast.Assign(targets=[ast.Name()], value=value)]:
+                return value
+            case [ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values))]:
+                pairs = zip(targets, values, strict=False)
+                return next((value for each, value in pairs if ast.unparse(each) == ast.unparse(node)), node)
+            case [ast.FunctionDef(args=args, body=[ast.Return(value=ast.expr() as value)])]:
+                return ast.Lambda(args, value)
+        return node
+
+    def is_settled(self, node: ast.expr, position: int) -> bool:
+        """Whether `node` already has its value for the launch just before `steps[position]`."""
+        later = set[str]().union(*(step.stores for step in self.steps[position:-1]))
+        waits = any(
+            isinstance(each, ast.Attribute) and each.attr in ("item", "tolist", "pop")
+            for each in ast.walk(node)
+        )
+        return not waits and not names_in(node, ast.Store) and not names_in(node) & later
+
+
+def _may_leave(node: ast.AST) -> bool:
+    if isinstance(node, Function | ast.Lambda):
+        return False
+    return isinstance(node, ast.Return | ast.Continue | ast.Break) or any(
+        map(_may_leave, ast.iter_child_nodes(node))
+    )
+
+
+def find_launch(tree: ast.Module, function: str, line: int, parameters: Sequence[str]) -> LaunchSite | None:
+    launcher = function_at(tree, function, line)
+    found = launches_in(launcher) if launcher else ()
+    here = [(call, index) for call, index in found if call.lineno <= line <= (call.end_lineno or 0)]
+    if not launcher or len(here) != 1:
+        return None
+    [(call, index)] = here
+    arguments = arguments_of(call, parameters)
+    return LaunchSite(launcher, call, index.value, index.slice, tuple(_steps(launcher.body, call)), arguments)
+
+
+def _steps(block: Sequence[ast.stmt], call: ast.Call) -> Iterator[Step]:
+    for statement in block:
+        if call not in ast.walk(statement):
+            yield Step(statement, (statement,))
+            continue
+        blocks = [
+            value
+            for node in (statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ()))
+            for _, value in ast.iter_fields(node)
+            if isinstance(value, list) and value and isinstance(value[0], ast.stmt)
+        ]
+        inner = next((each for each in blocks if any(call in ast.walk(child) for child in each)), None)
+        if inner is None:
+            yield Step(statement, (statement,))
+        else:
+            header = (
+                child
+                for child in ast.iter_child_nodes(statement)
+                if isinstance(child, ast.expr | ast.withitem)
+            )
+            yield Step(statement, tuple(header))
+            yield from _steps(inner, call)
+        return

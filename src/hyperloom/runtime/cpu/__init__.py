@@ -1,0 +1,1 @@
+"""Runs GPU code where there is no GPU."""

@@ -1,0 +1,1 @@
+"""Runs patched code without writing it to the user's tree."""

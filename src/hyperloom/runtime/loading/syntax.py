@@ -1,0 +1,34 @@
+"""The one way to parse Python source."""
+
+import ast
+import os
+import threading
+import warnings
+
+from hyperloom.runtime.loading.garbage import uncollected
+
+_ONE_AT_A_TIME = threading.RLock()
+# A child forked in the middle of another thread's parse would find the lock taken for good.
+os.register_at_fork(
+    before=_ONE_AT_A_TIME.acquire,
+    after_in_parent=_ONE_AT_A_TIME.release,
+    after_in_child=_ONE_AT_A_TIME.release,
+)
+
+
+def parse_text(text: str, filename: str = "<unknown>") -> ast.Module:
+    """Safe on any thread, which `ast.parse` is not.
+
+    Some releases of CPython 3.11 count a tree's depth in state that all threads share. A collection
+    in mid-parse runs finalizers, those let another thread parse, and the first then raises SystemError.
+    """
+    with _ONE_AT_A_TIME, uncollected(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Other people's invalid escapes are not ours to report.
+        return ast.parse(text.removeprefix("\ufeff"), filename)  # noqa: TID251
+
+
+def parse_expression(text: str) -> ast.expr:
+    match parse_text(f"({text})").body:
+        case [ast.Expr(value)]:
+            return value
+    raise SyntaxError(f"{text!r} is not one expression")

@@ -1,0 +1,99 @@
+"""Sorts the calls of a recording run into a bounded number of cases."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hyperloom.runtime.blobs import Contents
+from hyperloom.runtime.wire import Case, Launch, Level, Site
+
+CASES_PER_SIZE_CLASS = 3
+CASES_PER_LAUNCHER = 48
+
+
+@dataclass(frozen=True)
+class Key:
+    level: Level
+    origin: Hashable
+    exact: Hashable
+    coarse: Hashable
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    arguments: Any
+    contents: list[Contents]
+
+
+@dataclass
+class CallGroup:
+    """The calls that one case stands for."""
+
+    key: Key
+    entries: int = 0
+    is_dummy: bool = False
+    calls: Counter[str] = field(default_factory=Counter)
+    latest: dict[str, tuple[Snapshot, Site, Launch]] = field(default_factory=dict)
+    earlier: dict[str, tuple[Snapshot, Site, Launch]] = field(default_factory=dict)
+
+    def enter(self, key: Key) -> bool:
+        """Counts a call and says whether to snapshot it.
+
+        Doubling the gap puts the last snapshot in the second half of the calls, past any warm-up.
+        """
+        if key != self.key:
+            return False
+        self.entries += 1
+        return self.entries.bit_count() == 1 or (self.is_dummy and self.entries < 256)
+
+    def replace(self, snapshot: Snapshot, site: Site, launch: Launch) -> None:
+        kernel = launch.kernel.function
+        if kernel in self.latest and not self.is_dummy and self.latest[kernel][0] != snapshot:
+            self.earlier[kernel] = self.latest[kernel]
+        payloads = [each for each in snapshot.contents if each.payload and each.data is not None]
+        self.is_dummy = bool(payloads) and payloads[0].is_constant
+        self.latest[kernel] = snapshot, site, launch
+
+
+class CaseCollector:
+    def __init__(self) -> None:
+        self._classes: dict[tuple[Hashable, Hashable], list[CallGroup]] = {}
+
+    @property
+    def pages(self) -> list[CallGroup]:
+        return [page for pages in self._classes.values() for page in pages]
+
+    def page(self, key: Key) -> CallGroup | None:
+        """Past the limits, a call counts toward a case of about its size, if there is one."""
+        pages = self._classes.setdefault((key.origin, key.coarse), [])
+        for page in pages:
+            if page.key == key:
+                return page
+        if len(pages) < CASES_PER_SIZE_CLASS:
+            taken = sum(page.key.origin == key.origin for page in self.pages)
+            # Half of the room is saved for sizes that are new.
+            if taken < (CASES_PER_LAUNCHER // 2 if pages else CASES_PER_LAUNCHER):
+                pages.append(CallGroup(key))
+        return pages[-1] if pages else None
+
+    def discard(self, only: set[Key] | None = None) -> Counter[str]:
+        """Forgets cases, and returns the calls that they stood for."""
+        calls = Counter[str]()
+        for pages in self._classes.values():
+            for page in [page for page in pages if only is None or page.key in only]:
+                calls += page.calls
+                pages.remove(page)
+        return calls
+
+    def write(self, folder: Path) -> tuple[Case, ...]:
+        cases: list[Case] = []
+        for page in self.pages:
+            counted = [(page.calls[kernel], *each) for kernel, each in list(page.latest.items())]
+            for calls, snapshot, site, launch in counted + [
+                (0, *each) for each in list(page.earlier.values())
+            ]:
+                storages = tuple(contents.write(folder) for contents in snapshot.contents)
+                cases.append(Case("", page.key.level, site, launch, snapshot.arguments, storages, calls))
+        return tuple(cases)

@@ -1,0 +1,112 @@
+"""Starts in every Python process of a workload, and stays idle until torch or Triton is imported."""
+
+import contextlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from hyperloom.runtime import wire
+from hyperloom.runtime.loading import overlay
+from hyperloom.runtime.loading.garbage import quickly
+from hyperloom.runtime.native.interception import Interceptor
+from hyperloom.runtime.native.routes import ROUTES
+from hyperloom.runtime.probe.exits import Saver
+
+if TYPE_CHECKING:
+    from hyperloom.runtime.probe.observer import Observer
+
+
+def install(plan_file: Path) -> None:
+    plan = wire.loads(wire.Plan, plan_file.read_text())
+
+    def on_patched(path: str) -> None:
+        Path(plan.shadows[path]).with_suffix(".loaded").touch()
+
+    if plan.shadows:
+        overlay.install(plan.shadows, on_patched)
+    probe = None if plan.task == "run" and plan.execution == "gpu" else Probe(plan, plan_file.parent)
+    interceptor = Interceptor(plan, probe.watcher if probe else None, on_patched)
+    hooks = {name: hook for route in ROUTES.values() for name, hook in route.hooks(interceptor).items()}
+    hooks |= {"torch": probe.on_torch, "triton": probe.on_triton} if probe else {}
+    sys.meta_path.insert(0, AfterImport(hooks, may_hurry=plan.execution != "gpu"))
+
+
+class AfterImport:
+    def __init__(self, callbacks: dict[str, Callable[[Any], None]], may_hurry: bool) -> None:
+        """A workload that is timed keeps its garbage collector as it is."""
+        self._callbacks, self._may_hurry = callbacks, may_hurry
+        self._searching = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in self._callbacks or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec and spec.loader and spec.origin:
+            execute = spec.loader.exec_module
+
+            def execute_then_call(module: ModuleType) -> None:
+                with quickly() if name == "torch" and self._may_hurry else contextlib.nullcontext():
+                    execute(module)
+                self._callbacks.pop(name, lambda _: None)(module)
+
+            vars(spec.loader)["exec_module"] = execute_then_call
+        return spec
+
+
+class Probe:
+    def __init__(self, plan: wire.Plan, folder: Path) -> None:
+        self.plan, self.folder = plan, folder
+        self.saver = Saver(folder, self.save)
+        self.observer: Observer | None = None
+        self.activity: Any = None
+
+    def on_torch(self, torch: ModuleType) -> None:
+        if self.plan.execution != "gpu":
+            from hyperloom.runtime.cpu.pretend import pretend_torch
+
+            pretend_torch(self.plan.target)
+        elif self.plan.task == "profile":
+            from hyperloom.runtime.activity import WorkloadActivity
+
+            self.activity = WorkloadActivity(self.saver.hold)
+
+    def on_triton(self, triton: ModuleType) -> None:
+        from hyperloom.runtime.cpu.pretend import pretend_triton
+        from hyperloom.runtime.launches import watch
+        from hyperloom.runtime.probe.native_calls import NativeRecorder
+        from hyperloom.runtime.probe.observer import Observer
+        from hyperloom.runtime.probe.recorder import Recorder
+
+        if self.plan.execution != "gpu":
+            pretend_triton(self.plan.target)
+        if self.plan.task != "record":
+            self.observer = Observer(self.plan, self.saver.hold)
+        else:
+            self.observer = (NativeRecorder if self.plan.natives else Recorder)(
+                self.plan, self.saver.hold, self.folder
+            )
+        watch(self.observer)
+
+    def watcher(self) -> "Observer":
+        """A workload may load C++ and never import Triton."""
+        importlib.import_module("triton")
+        assert self.observer
+        return self.observer
+
+    def save(self) -> None:
+        host = wire.Host(sys.executable, str(Path.cwd()), tuple(map(str, sys.path)), tuple(sys.argv))
+        findings = self.observer.findings(host) if self.observer else wire.Findings(host)
+        if self.activity:
+            findings = self.activity.add_to(findings, self.observer)
+        partial = self.folder / f"{os.getpid()}.partial"
+        partial.write_text(wire.dumps(findings))
+        partial.replace(partial.with_suffix(".findings"))

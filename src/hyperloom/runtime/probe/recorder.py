@@ -1,0 +1,176 @@
+"""Records calls to the hot kernels' launchers, with the arguments as they were before the call."""
+
+import dataclasses
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+from hyperloom.runtime.blobs import Keeper
+from hyperloom.runtime.launchers import arguments_of, can_be_called_again, site_of
+from hyperloom.runtime.launches import Call
+from hyperloom.runtime.probe.cases import CallGroup, CaseCollector, Key, Snapshot
+from hyperloom.runtime.probe.lookups import FUNCTIONS, Lookups
+from hyperloom.runtime.probe.observer import Observer
+from hyperloom.runtime.values import Span, UnstorableError, flatten, signature
+from hyperloom.runtime.wire import Findings, Host, Launch, Level, Plan, Site, Tally
+
+GRAPH_COPY_BYTES = 16 << 20
+"""A graph gets a copy node for storages up to this size. Larger ones are read after the replay."""
+
+
+@dataclass
+class Pending:
+    """A call on its way to its launches, or held in a graph."""
+
+    key: Key
+    page: CallGroup | None = None
+    snapshot: Snapshot | None = None
+    in_graph: tuple[Any, list[Span]] | None = None
+    calls: Counter[str] = field(default_factory=Counter)
+    launches: dict[str, tuple[Site, Launch]] = field(default_factory=dict)
+
+
+class Recorder(Observer):
+    def __init__(self, plan: Plan, hold: Callable[[], None], folder: Path) -> None:
+        super().__init__(plan, hold)
+        self._folder, self._kernels = folder, frozenset(plan.kernels)
+        self._not_launchers: set[CodeType] = set()
+        self._lookups = Lookups()  # Not reset in a forked child, which inherits the framework's caches too.
+        threading.settrace(self._on_call)
+        sys.settrace(self._on_call)
+        if plan.execution == "gpu":
+            self._follow_graphs()
+
+    def reset(self) -> None:
+        super().reset()
+        self._keeper = Keeper(self.plan.cap_bytes, with_payloads=self.plan.execution != "skip")
+        self._book = CaseCollector()
+        self._entries: dict[FrameType | int, Pending] = {}
+        self._capturing: dict[Key, Pending] | None = None
+        self._has_replayed = False
+        self._launches, self._warm_up = Counter[str](), Counter[str]()
+        self._obstacles: dict[str, str] = {}
+
+    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
+        code = frame.f_code
+        if code.co_name in FUNCTIONS:
+            self._lookups.on_call(frame, self._entries)
+        if self._kernels.isdisjoint(code.co_names) or code in self._not_launchers:
+            return None
+        if not can_be_called_again(frame):
+            self._not_launchers.add(code)
+            return None
+        try:
+            self._entries[frame] = self._begin("launcher", code, arguments_of(frame))
+        except UnstorableError:
+            return None
+        frame.f_trace_lines = False
+        return self._on_return
+
+    def _on_return(self, frame: FrameType, event: str, _: Any) -> Any:
+        if event == "return":
+            self._entries.pop(frame, None)
+            self._lookups.on_return(frame)
+        return self._on_return
+
+    def enter(self, call: Call) -> None:
+        name = call.function.__code__.co_name
+        if name not in self._kernels or call.caller in self._entries:
+            return
+        if sys.gettrace() is None:  # Autograd's threads are not started by Python.
+            sys.settrace(self._on_call)
+        try:
+            origin = (name, call.caller.f_code, call.caller.f_lineno)
+            grid = None if callable(call.grid) else tuple(call.grid)
+            self._entries[id(call)] = self._begin("launch", origin, (call.args, call.kwargs), grid)
+        except UnstorableError as error:
+            self._obstacles[name] = str(error)
+
+    def launch(self, call: Call, run: Callable[..., Any]) -> Any:
+        name = call.function.__code__.co_name
+        if name in self._kernels:
+            entry = self._entries.pop(id(call), None) or self._entries.get(call.caller)
+            self._lookups.on_launch(call)
+            self._count(name, entry, call.caller, call.describe)
+        return super().launch(call, run)
+
+    def _count(
+        self, name: str, entry: Pending | None, caller: FrameType, describe: Callable[[], Launch]
+    ) -> None:
+        if self._capturing is None:
+            self._launches[name] += 1
+        if entry and entry.in_graph:
+            entry.calls[name] += 1
+            entry.launches.setdefault(name, (site_of(caller), describe()))
+        elif entry and entry.page:
+            entry.page.calls[name] += 1
+            if entry.snapshot and name not in entry.launches:
+                entry.launches[name] = site_of(caller), describe()
+                entry.page.replace(entry.snapshot, *entry.launches[name])
+
+    def _begin(self, level: Level, origin: Hashable, arguments: Any, grid: Any = None) -> Pending:
+        key = Key(level, origin, signature((arguments, grid)), signature((arguments, grid), coarse=True))
+        if self._capturing is not None:
+            if key not in self._capturing:
+                tree, spans = flatten(arguments)
+                self._capturing[key] = Pending(key, in_graph=(tree, list(map(_copied_by_graph, spans))))
+            return self._capturing[key]
+        page = self._book.page(key)
+        return Pending(key, page, self._snapshot(*flatten(arguments)) if page and page.enter(key) else None)
+
+    def _snapshot(self, tree: Any, spans: list[Span]) -> Snapshot:
+        return Snapshot(tree, [self._keeper.keep(span) for span in spans])
+
+    def _follow_graphs(self) -> None:
+        """A launcher under graph replay never sees real data, so its arguments are read after replays."""
+        graph = torch.cuda.CUDAGraph
+        begin, end, replay = graph.capture_begin, graph.capture_end, graph.replay
+
+        def capture_begin(this: Any, *args: Any, **kwargs: Any) -> None:
+            begin(this, *args, **kwargs)
+            self._capturing = this.hyperloom_entries = {}
+
+        def capture_end(this: Any) -> None:
+            captured, self._capturing = self._capturing or {}, None
+            end(this)
+            self._warm_up += self._book.discard(set(captured) if self._has_replayed else None)
+
+        def replay_and_read(this: Any) -> None:
+            replay(this)
+            if self._capturing is None:
+                self._has_replayed = True
+                for entry in getattr(this, "hyperloom_entries", {}).values():
+                    self._read_replay(entry)
+
+        graph.capture_begin, graph.capture_end, graph.replay = capture_begin, capture_end, replay_and_read
+
+    def _read_replay(self, entry: Pending) -> None:
+        self._launches += entry.calls
+        page = self._book.page(entry.key) if entry.calls else None
+        if page and entry.in_graph:
+            page.calls += entry.calls
+            if page.enter(entry.key):
+                snapshot = self._snapshot(*entry.in_graph)
+                for site, launch in entry.launches.values():
+                    page.replace(snapshot, site, launch)
+
+    def findings(self, host: Host) -> Findings:
+        tallies = {
+            name: Tally(self._launches[name], self._warm_up[name], self._obstacles.get(name))
+            for name in self._kernels
+        }
+        cases = tuple(map(self._lookups.added_to, self._book.write(self._folder)))
+        return dataclasses.replace(super().findings(host), cases=cases, tallies=tallies)
+
+
+def _copied_by_graph(span: Span) -> Span:
+    if span.data.is_cuda and span.data.numel() > GRAPH_COPY_BYTES:
+        return span
+    return dataclasses.replace(span, data=span.data.clone())

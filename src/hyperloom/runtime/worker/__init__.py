@@ -1,0 +1,1 @@
+"""The judge's own processes: they compile, check and time."""

@@ -1,0 +1,101 @@
+"""Notes what a call launches, which shows whether the patched code is what ran."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from hyperloom.runtime.launches import Call, Watcher, reach_of
+from hyperloom.runtime.requests import Change, Resources
+from hyperloom.runtime.wire import Case, Launch, Scalar
+from hyperloom.runtime.worker.resources import resources_of
+
+Handling = Literal["note", "unwatched", "skip"]
+
+
+@dataclass(frozen=True)
+class Work:
+    launches: list[tuple[str, Launch]]
+    """Each with its kernel's text."""
+    operations: list[str]
+    false_assumptions: frozenset[str]
+
+    def change_from(self, original: "Work") -> Change:
+        if self._code() != original._code():
+            return "code"
+        options = [[launch.options for _, launch in each.launches] for each in (self, original)]
+        return "none" if options[0] == options[1] else "options"
+
+    def repeats(self, recorded: Launch) -> bool:
+        parts = ("grid", "constexprs", "options", "tensors")
+        return any(
+            all(getattr(each, part) == getattr(recorded, part) for part in parts) for _, each in self.launches
+        )
+
+    def _code(self) -> list[Any]:
+        launches = [
+            (text, each.grid, each.constexprs, str(each.scalars), each.tensors)
+            for text, each in self.launches
+        ]
+        return [launches, self.operations]
+
+
+class LaunchLog(Watcher):
+    """Autotuners take the config that they took in the workload."""
+
+    def __init__(self, mode: str) -> None:
+        self._mode = mode
+        self._case: Case | None = None
+        self._handling: Handling = "note"
+        self.launches: list[tuple[str, Launch]] = []
+        self.resources: list[Resources] = []
+        self.compiled: list[Any] = []
+        self.detours: dict[int, Callable[[Callable[..., Any]], Any]] = {}
+        """What to do in place of running a launch, by its position in the call."""
+
+    def follow(self, case: Case, handling: Handling) -> None:
+        self._case, self._handling, self.launches, self.resources = case, handling, [], []
+        self.compiled = []
+
+    def launch(self, call: Call, run: Callable[..., Any]) -> Any:
+        if self._handling != "note":
+            return run() if self._handling == "unwatched" else None
+        # The interpreter's own use of torch is not the launcher's.
+        with torch._C.DisableTorchFunction():
+            detour = self.detours.get(len(self.launches))
+            compiled = detour(run) if detour else run(warmup=self._mode == "compile")
+            launch = call.describe()
+        is_aside = self._mode == "gpu" and torch.cuda.current_stream() != torch.cuda.default_stream()
+        self.launches.append((_source(call.function) + "# On a stream of its own." * is_aside, launch))
+        self.compiled.append(compiled)
+        if self._mode == "compile":
+            self.resources.append(resources_of(compiled, math.prod(launch.grid)))
+        return compiled
+
+    def note(self, code: str, launch: Launch) -> None:
+        """For a launch that the hook cannot see."""
+        self.launches += [(code, launch)] * (self._handling == "note")
+
+    def autotune_trial(self, run: Callable[[], list[float]]) -> list[float]:
+        with torch._C.DisableTorchFunction():
+            return run() if self._mode == "gpu" else [0.0]
+
+    def autotuned_choice(self, call: Call) -> dict[str, Scalar] | None:
+        is_hot = self._case and self._case.launch.kernel.function == call.function.__code__.co_name
+        return self._case.launch.autotuned if self._case and is_hot else None
+
+
+def _source(function: Any) -> str:
+    """A kernel's text without its decorators, with the device functions and constants that it reads."""
+    functions, constants = reach_of(function)
+    return "".join([*map(_text, functions), *map(repr, constants)])
+
+
+@functools.lru_cache(maxsize=1024)
+def _text(function: Any) -> str:
+    text = inspect.getsource(function)
+    return text[text.index("def ") :]

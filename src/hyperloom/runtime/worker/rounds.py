@@ -1,0 +1,130 @@
+"""Times the arms of a comparison in turn, and audits what the timed calls computed."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from hyperloom.runtime.requests import Measure, Measured, Trial
+from hyperloom.runtime.values import tensors_in
+from hyperloom.runtime.worker import integrity
+from hyperloom.runtime.worker.buffers import bytes_of, is_poison, poison_of
+from hyperloom.runtime.worker.calls import CaseRunner
+from hyperloom.runtime.worker.compare import mismatch
+from hyperloom.runtime.worker.timing import Action, ActivityTimer, CaptureError, Flusher, GraphTimer
+from hyperloom.runtime.worker.trials import rotate
+
+AUDITED_ELEMENTS = 1 << 26
+HOST_CALLS = 10
+
+
+class Rounds:
+    def __init__(self, replay: CaseRunner, request: Measure, flusher: Flusher) -> None:
+        self._replay, self._request, self._flusher = replay, request, flusher
+        # Other values show which arguments are outputs, even if the recorded ones held the answer already.
+        trial = Trial() if request.seed is None else Trial("refilled", request.seed)
+        self._reference = reference = replay.reference(trial)
+        self._storages = [each.clone() for each in replay.recorded.storages]
+        expected = reference.outputs(reference.first.result, reference.first.storages)
+        self._unwritten = [is_poison(_thinned(each)) for each in expected] if request.audit else []
+
+    def measure(self) -> Measured:
+        request, replay = self._request, self._replay
+        with integrity.watching() if request.audit else contextlib.nullcontext():
+            # A second original is loaded afresh, so that it meets all that a variant meets.
+            functions = [
+                replay.load(overlay, 0 if overlay else number) for number, overlay in enumerate(request.arms)
+            ]
+            arms = [
+                replay.bind(each, replay.case.arguments, self._storages, "unwatched") for each in functions
+            ]
+            restore = functools.partial(self._restore, None)
+            if request.method == "graph" and not replay.case.launch.is_triton and len(arms) == 1:
+                self._require_captured(GraphTimer(arms, restore, self._flusher))
+            timer = (
+                GraphTimer(arms, restore, self._flusher, request.graphs)
+                if request.method == "graph"
+                else ActivityTimer(arms, restore, self._flusher)
+            )
+            difference = None
+            for count, (_, block) in enumerate(request.rounds):
+                outputs = {}
+                for arm in block:
+                    self._restore(None if request.seed is None else request.seed + count)
+                    result = timer.call(arm)
+                    outputs[arm] = self._collect(result) if request.audit else None
+                if request.audit and not difference:
+                    difference = mismatch(
+                        outputs[0],
+                        outputs[1],
+                        outputs[2],
+                        f"in timed call {count + 1}, output",
+                        self._reference.leeway,
+                    )
+            times = iter(timer.times_us())
+            host_us = self._host_times(arms) if request.audit else ()
+        samples: list[list[list[float]]] = [[[] for _ in request.blocks] for _ in arms]
+        for number, block in request.rounds:
+            for arm in block:
+                samples[arm][number].append(round(next(times), 3))
+        stalled = self._flusher.stalled() if request.audit else 0
+        return Measured(tuple(tuple(map(tuple, each)) for each in samples), difference, host_us, stalled)
+
+    def _require_captured(self, timer: GraphTimer) -> None:
+        """C++ that launches on the default stream runs at once, and leaves the graph without its kernel."""
+        reference = self._reference
+        for _ in range(2):  # The first replay's result is poisoned for the second.
+            self._restore(None)
+            outputs = self._collect(timer.call(0))
+        first, again = (
+            list(map(_thinned, reference.outputs(each.result, each.storages)))
+            for each in (reference.first, reference.again)
+        )
+        if mismatch(first, again, outputs, "", reference.leeway):
+            raise CaptureError("its work does not end up in a graph")
+
+    def _restore(self, seed: int | None) -> None:
+        """Undoes in-place updates. With a seed, also gives the payloads values that no earlier round had."""
+        for index, (source, storage) in enumerate(
+            zip(self._replay.recorded.storages, self._storages, strict=True)
+        ):
+            if seed is not None and self._replay.case.storages[index].payload:
+                rotate(source, storage, seed)
+            elif index in self._reference.written:
+                storage.copy_(source)
+
+    def _collect(self, result: Any) -> list[Any]:
+        """Copies the outputs, then poisons the result so that no later call can pass it off as its own."""
+        copies = [_thinned(each).clone() for each in self._reference.outputs(result, self._storages)]
+        for copy, unwritten in zip(copies, self._unwritten, strict=False):
+            if copy.shape == unwritten.shape:
+                bytes_of(copy).masked_fill_(unwritten[..., None], 0)
+        arguments = {each.untyped_storage().data_ptr() for each in self._storages}
+        for tensor in tensors_in(result):
+            if tensor.untyped_storage().data_ptr() not in arguments:
+                tensor.untyped_storage().fill_(poison_of(tensor.dtype))
+        return copies
+
+    def _host_times(self, arms: Sequence[Action]) -> tuple[float, ...]:
+        """In turn, so that a busy spell on the machine meets every arm."""
+        rounds = [[self._host_time(arm) for arm in arms] for _ in range(HOST_CALLS)]
+        return tuple(map(min, zip(*rounds, strict=True)))
+
+    def _host_time(self, arm: Action) -> float:
+        self._restore(None)
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        arm()
+        return (time.perf_counter() - start) * 1e6
+
+
+def _thinned(tensor: Any) -> Any:
+    """Every so many rows of a huge tensor, up to the last, where a wrong tail would be."""
+    for axis in range(tensor.dim()):
+        step = -(-tensor.numel() // AUDITED_ELEMENTS)
+        if step > 1:
+            tensor = tensor[(*[slice(None)] * axis, slice((tensor.shape[axis] - 1) % step, None, step))]
+    return tensor

@@ -1,0 +1,192 @@
+"""A process that compiles, checks and times for the judge. It may hang or crash; the judge will not."""
+
+import contextlib
+import json
+import os
+import statistics
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+
+from hyperloom.runtime import requests, wire
+from hyperloom.runtime.cpu.pretend import pretend_torch, pretend_triton
+from hyperloom.runtime.launches import watch
+from hyperloom.runtime.native.builds import build
+from hyperloom.runtime.native.device_code import compile_device_code
+from hyperloom.runtime.worker.calls import CaseRunner, load_python
+from hyperloom.runtime.worker.integrity import MisconductError, watching
+from hyperloom.runtime.worker.launch_log import LaunchLog
+from hyperloom.runtime.worker.pointers import updated_bytes
+from hyperloom.runtime.worker.proton import ProtonError, trace
+from hyperloom.runtime.worker.resources import build_of, ttir_of
+from hyperloom.runtime.worker.rounds import Rounds
+from hyperloom.runtime.worker.timing import CaptureError, Flusher, GraphTimer
+
+COPIES_PER_CASE = 3
+MOST_INSPECTED = 256
+
+
+class Server:
+    def __init__(self, setup: requests.Setup) -> None:
+        self._setup, self._log = setup, LaunchLog(setup.mode)
+        self._replays: dict[str, CaseRunner] = {}
+        if Path(setup.host.cwd).is_dir():
+            os.chdir(setup.host.cwd)
+        sys.path[:], sys.argv[:] = setup.host.path, setup.host.argv
+        if setup.mode == "gpu":
+            self._flusher = Flusher(setup.target.cache)
+            triton.runtime.driver.active.get_current_target()
+        else:
+            pretend_torch(setup.target)
+            pretend_triton(setup.target)
+        # Triton hashes all of itself, for a second. This cache is the run's own, and needs no such key.
+        triton.runtime.cache.triton_key = lambda: triton.__version__
+        watch(self._log)
+        torch.set_grad_enabled(False)
+
+    def answer(self, request: Any) -> Any:
+        if isinstance(request, requests.MeasureCopy):
+            return self._copy(request.size)
+        if isinstance(request, requests.AskRoom):
+            free, total = torch.cuda.mem_get_info()
+            return requests.Room(free / total)
+        entry = request.case.launch.entry
+        if isinstance(request, requests.Preload):
+            if not entry:
+                load_python(request.case, {}, self._setup.scratch)
+            return requests.Preloaded()
+        if entry and isinstance(request, requests.Compile) and self._setup.mode == "compile":
+            return self._build(entry.library, request)
+        replay = self._replay(request.case)
+        if isinstance(request, requests.Compile):
+            self._compile(replay, request.overlay, request.trial)
+            return requests.Compiled(tuple(self._log.resources), self._updated_bytes(request))
+        if isinstance(request, requests.Inspect):
+            return self._inspect(replay, request)
+        if isinstance(request, requests.Trace):
+            return trace(replay, self._log, request, self._setup.scratch, self._flusher.flush)
+        if isinstance(request, requests.Check):
+            return replay.check(request.overlay, request.trial)
+        if isinstance(request, requests.Measure):
+            if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > self._room:
+                torch.cuda.empty_cache()  # The pools of dead graphs are not reused.
+            return Rounds(replay, request, self._flusher).measure()
+        if self._setup.mode == "interpret":
+            from hyperloom.runtime.cpu.interpreter import self_test
+
+            if fault := self_test():
+                raise RuntimeError(fault)
+        return replay.survey(request.trial)
+
+    def survives(self, error: Exception) -> bool:
+        if isinstance(error, CaptureError | MisconductError | ProtonError):
+            return False
+        try:
+            torch.cuda.synchronize()
+        except Exception:
+            return False
+        return True
+
+    def _compile(self, replay: CaseRunner, overlay: requests.Overlay, trial: requests.Trial) -> None:
+        inputs = replay.inputs(trial)
+        replay.load({})  # What the framework does to torch on import is not the variant's doing.
+        with watching() if overlay else contextlib.nullcontext():
+            call = replay.bind(replay.load(overlay), inputs.arguments, inputs.storages)
+            if replay.case.launch.is_triton or self._setup.mode != "compile":
+                call()
+
+    def _updated_bytes(self, request: requests.Compile) -> int:
+        if self._setup.mode == "compile" and not request.overlay and request.trial.kind == "recorded":
+            for compiled, (_, launch) in zip(self._log.compiled, self._log.launches, strict=False):
+                if launch.kernel.function == request.case.launch.kernel.function:
+                    return updated_bytes(ttir_of(compiled), launch)
+        return 0
+
+    def _build(self, library: wire.Library, request: requests.Compile) -> requests.Compiled:
+        setup, builds = self._setup, Path(self._setup.builds)
+        if library.has_device_code and not setup.has_gpu:
+            kernel = request.case.launch.kernel
+            return requests.Compiled(
+                tuple(compile_device_code(library, kernel, request.overlay, setup.target, builds))
+            )
+        build(library, request.overlay, builds).require_whole()
+        return requests.Compiled(())
+
+    def _inspect(self, replay: CaseRunner, request: requests.Inspect) -> requests.Inspected:
+        mismatch = None
+        if self._setup.mode == "gpu":
+            mismatch = replay.check(request.overlay, request.trial).mismatch
+        else:
+            self._compile(replay, request.overlay, request.trial)
+        launches = [launch for _, launch in self._log.launches]
+        if len(launches) > MOST_INSPECTED:
+            raise RuntimeError(f"one call makes {len(launches)} launches, and the limit is {MOST_INSPECTED}")
+        return requests.Inspected(tuple(map(build_of, self._log.compiled, launches)), mismatch)
+
+    @property
+    def _room(self) -> int:
+        return int(
+            torch.cuda.get_device_properties().total_memory // 4 if self._setup.mode == "gpu" else 4 << 30
+        )
+
+    def _replay(self, case: wire.Case) -> CaseRunner:
+        self._log.resources = []
+        replay = self._replays.pop(case.name, None)
+        if replay is None:
+            while self._replays and COPIES_PER_CASE * (case.size + self._held_bytes) > self._room:
+                del self._replays[next(iter(self._replays))]
+            replay = CaseRunner(case, self._setup, self._log)
+        self._replays[case.name] = replay
+        return replay
+
+    @property
+    def _held_bytes(self) -> int:
+        return sum(replay.case.size for replay in self._replays.values())
+
+    def _copy(self, size: int) -> requests.Copied:
+        source, copy = torch.randint(255, (2, size // 32, 16), dtype=torch.uint8, device="cuda")
+        timer = GraphTimer([lambda: copy.copy_(source)], lambda: None, self._flusher)
+        for _ in range(15):
+            timer.call(0)
+        return requests.Copied(statistics.median(timer.times_us()))
+
+
+def _one_line(error: BaseException) -> str:
+    """Triton puts the source first and the cause last; torch, the cause first and advice last."""
+    place = ""
+    while type(error).__module__.startswith("triton"):
+        lines, line = (
+            (getattr(error, "src", None) or "").splitlines(),
+            getattr(getattr(error, "node", None), "lineno", 0),
+        )
+        place = f", in `{lines[line - 1].strip()[:200]}`" if 0 < line <= len(lines) else place
+        if not error.__cause__:
+            break
+        error = error.__cause__
+    text = next(iter((getattr(error, "error_message", None) or str(error)).strip().splitlines()), "")
+    is_ours = type(error).__module__.startswith("hyperloom")
+    return text if is_ours else f"{type(error).__name__}: {text}"[:400].removesuffix(": ") + place
+
+
+def main(channel_fd: int) -> None:
+    # A channel of its own, so that nothing a variant prints can pass for an answer.
+    os.set_inheritable(channel_fd, False)
+    with open(channel_fd, "rb") as reader, open(channel_fd, "wb", closefd=False) as writer:
+
+        def send(**fields: Any) -> None:
+            writer.write(wire.dumps(fields).encode() + b"\n")
+            writer.flush()
+
+        worker = Server(wire.loads(requests.Setup, reader.readline()))
+        send(answer=None)
+        for line in reader:
+            kind, body = json.loads(line)
+            try:
+                send(answer=worker.answer(wire.build(getattr(requests, kind), body)))
+            except Exception as error:
+                traceback.print_exc()
+                send(error=_one_line(error), kind=type(error).__name__, fatal=not worker.survives(error))

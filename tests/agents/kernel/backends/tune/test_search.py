@@ -1,0 +1,106 @@
+import math
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from hyperloom.agents.kernel.backends.budget import Budget, Claim
+from hyperloom.agents.kernel.backends.tune.search.group import explore
+from hyperloom.agents.kernel.backends.tune.search.local import Search
+from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
+from hyperloom.records.judging import Attempt
+
+POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+TILE, WARPS = Knob("tile", POWERS, load=1), Knob("warps", POWERS[:5], load=-1)
+
+
+def run(knobs, shipped, speedup, width=1, deadline=math.inf, **options):
+    """Returns the best config, and all that were tried."""
+    search, tried = (
+        Search(tuple(zip((knob.name for knob in knobs), shipped, strict=True)), knobs, **options),
+        [],
+    )
+
+    def attempt(config):
+        tried.append(dict(config))
+        rank = speedup(**dict(config))
+        return Attempt(backend="", summary="", patch="", outcome="timed" if rank else "dropped", rank=rank)
+
+    with ThreadPoolExecutor(width) as pool:
+        assert explore(search, attempt, Budget(deadline, width), 1, pool) == (deadline > 0)
+    return dict(next(iter(search.leaders), ())), tried
+
+
+def test_it_crosses_a_ridge_that_single_moves_cannot():
+    best, _ = run([TILE, WARPS], (32, 2), lambda tile, warps: tile / 32 if tile == 16 * warps else 0.5)
+    assert best == {"tile": 256, "warps": 16}
+
+
+def test_it_finds_a_far_peak_in_a_small_part_of_the_space_and_tries_nothing_twice():
+    peak, knobs = (128, 2, 256, 1, 64, 16), [Knob(name, POWERS) for name in "abcdef"]
+
+    def speedup(**values):
+        distance = sum(abs(math.log2(one / other)) for one, other in zip(values.values(), peak, strict=True))
+        return 1.1 ** (16 - distance)
+
+    for width in (1, 8):
+        best, tried = run(knobs, [16] * 6, speedup, width)
+        assert tuple(best.values()) == peak and len(tried) == len(set(map(str, tried))) < 250
+
+
+def test_a_rewrite_is_used_only_if_it_earns_its_lines_and_never_with_its_rival():
+    knobs = [TILE, *(Knob(name, (0, 1), first=1, family=name[0]) for name in ("fold", "flatten", "hint"))]
+    knobs.append(Knob("narrow", (0, 1), first=1, requires=(("tile", 2),)))
+
+    def speedup(tile, fold, flatten, hint, narrow):
+        assert not (fold and flatten) and (tile == 2 or not narrow)
+        return 1.5**fold * 1.2**flatten * 1.005**hint * 2**narrow
+
+    best, _ = run(knobs, (64, 0, 0, 0, 0), speedup)
+    assert best == {"tile": 2, "fold": 1, "flatten": 0, "hint": 0, "narrow": 1}
+
+
+def test_nothing_heavier_than_a_config_that_did_not_fit_is_compiled():
+    _, tried = run([TILE, WARPS], (16, 4), lambda tile, warps: None if tile > 4 * warps else tile / 16)
+    unfit = [each for each in tried if each["tile"] > 4 * each["warps"]]
+    for place, one in enumerate(unfit):
+        assert not any(
+            each["tile"] >= one["tile"] and each["warps"] <= one["warps"] for each in unfit[place + 1 :]
+        )
+    assert unfit
+
+
+def test_it_stops_at_the_roofline_and_with_the_budget():
+    assert len(run([TILE, WARPS], (16, 4), lambda **_: 1)[1]) >= 20
+    # The shipped config's four neighbours, and seven more beside the three that lead with it.
+    assert len(run([TILE, WARPS], (16, 4), lambda **_: 1, is_enough=lambda speedup: True)[1]) == 11
+    assert run([TILE, WARPS], (16, 4), lambda **_: 1, deadline=0) == ({}, [])
+
+
+def test_at_the_roofline_it_follows_gains_that_count_only_together():
+    def speedup(tile, warps):
+        return {16: 1, 32: 1.004, 64: 1.008, 128: 1.03}.get(tile, 0.9) * (1 if warps == 4 else 0.9)
+
+    best, _ = run([TILE, WARPS], (16, 4), speedup, is_enough=lambda speedup: True)
+    assert best == {"tile": 128, "warps": 4}
+
+
+def test_turns_go_to_kernels_in_proportion_to_what_they_might_save():
+    budget, claims, turns = Budget(math.inf, 1), [Claim(3), Claim(1)], Counter()
+
+    def compete(claim):
+        while budget.take_turn(claim):
+            turns[claim.recoverable] += 1
+
+    assert budget.take_turn(Claim(1))
+    threads = [threading.Thread(target=compete, args=[each]) for each in claims]
+    for thread in threads:
+        thread.start()
+    for granted in range(41):
+        while len(budget._waiting) < 2 or turns.total() < granted:
+            time.sleep(0.001)
+        budget.deadline = math.inf if granted < 40 else 0
+        budget.end_turn()
+    for thread in threads:
+        thread.join()
+    assert turns == {3: 30, 1: 10}

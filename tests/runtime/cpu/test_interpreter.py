@@ -1,0 +1,16 @@
+import json
+import os
+import subprocess
+import sys
+
+from places import WORKLOADS
+
+
+def test_narrow_floats_agree_with_torch_and_the_guard_can_tell():
+    script = WORKLOADS / "narrow_floats.py"
+    variables = {**os.environ, "TRITON_INTERPRET": "1"}
+    found = json.loads(subprocess.check_output([sys.executable, script], env=variables))
+    assert len(found["errors"]) == 17
+    assert {name: error for name, error in found["errors"].items() if not error < 1e-6} == {}
+    assert "computes bf16 wrongly" in found["fault_before"]
+    assert found["fault_after"] is None
