@@ -1,0 +1,91 @@
+"""The calls that a patch may serve. All is pinned to what was judged, but for sizes whose range was tried."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from hyperloom.records.base import Record
+from hyperloom.runtime.wire import Scalar, Target
+
+
+class SizeRange(Record):
+    """Both ends are in it."""
+
+    low: int
+    high: int
+    step: int = 1
+
+    @property
+    def values(self) -> range:
+        return range(self.low, self.high + 1, self.step)
+
+    def __str__(self) -> str:
+        return f"{self.low} to {self.high}" + (f" in steps of {self.step}" if self.step > 1 else "")
+
+
+class Size(Record):
+    """`factor` times the `variables`, over `divisor` and rounded up, plus `offset`. Or any size `within`."""
+
+    factor: int = 1
+    variables: tuple[str, ...] = ()
+    divisor: int = 1
+    offset: int = 0
+    within: SizeRange | None = None
+
+    def at(self, sizes: Mapping[str, int]) -> int:
+        product = self.factor * math.prod(sizes[name] for name in self.variables)
+        return -(-product // self.divisor) + self.offset
+
+    def __str__(self) -> str:
+        """As Python."""
+        if self.within:
+            return repr(self.within.values)
+        terms = [str(self.factor)] if self.factor != 1 or not self.variables else []
+        text = " * ".join([*terms, *self.variables])
+        if self.divisor > 1:
+            text = f"({text} + {self.divisor - 1}) // {self.divisor}"
+        return f"{text} + {self.offset}" if self.offset else text
+
+
+class Pattern(Record):
+    """What one argument has to be."""
+
+    kind: Literal["tensor", "size", "sequence", "dict", "plain", "dtype", "text"]
+    """`text` is for a value that is known by its `str`, such as an enum's member."""
+    value: Scalar = None
+    """Of a plain value. A tensor and a dtype have the dtype's name here."""
+    size: Size | None = None
+    shape: tuple[Size, ...] = ()
+    strides: tuple[Size, ...] | None = None
+    """None for a contiguous tensor."""
+    on_gpu: bool = True
+    items: tuple["Pattern", ...] = ()
+    """Of a dict, its pairs."""
+
+
+class Domain(Record):
+    arguments: dict[str, Pattern]
+    """By the callee's parameters, in their order."""
+    sizes: dict[str, SizeRange] = {}
+    """The variables of the patterns. Each is the length of some tensor's axis."""
+
+
+class GuardRow(Record):
+    domain: Domain
+    cases: tuple[str, ...]
+    """The recorded calls that it was made for."""
+    config: dict[str, Scalar] = {}
+
+
+class Guard(Record):
+    """The table with which a patch chooses its calls. Any other call runs the shipped code."""
+
+    name: str
+    """What the names in its text start with."""
+    path: Path
+    """The file that holds it."""
+    target: Target
+    rows: tuple[GuardRow, ...]
+    draft: str = ""
+    """Of written code, the backend's own diff, before it was made a guarded copy."""
