@@ -1,11 +1,15 @@
 """What the benchmark knows about one shipping kernel at one shape."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import torch
+from shipping.sizes import Count, Lengths
 
 PACKAGES = {"sglang-1.0.1": "sglang==1.0.1", "liger-kernel-0.8.7": "liger-kernel==0.8.7"}
 """Each folder of the sources, and what pip unpacks into it."""
@@ -36,8 +40,11 @@ class Case:
     file: Path
     launcher: str
     kernel: str
-    full: Callable[[], Arguments]
-    small: Callable[[], Arguments]
+    full: partial[Arguments]
+    small: partial[Arguments]
+    varies: Count | Lengths
+    width: str
+    """A parameter of the builder that belongs to the model, and that may be halved."""
     writes: tuple[str, ...] = ()
     """The arguments through which the launcher gives results."""
     scratch: tuple[str, ...] = ()
@@ -53,6 +60,25 @@ class Case:
     def arguments(self, small: bool = False) -> Arguments:
         torch.manual_seed(0)
         return self.small() if small else self.full()
+
+    def sizes(self, small: bool) -> dict[str, int]:
+        return self.varies.sizes(self._parameters(small))
+
+    def drawn(
+        self, small: bool, sizes: dict[str, int], random: Random, is_other_width: bool
+    ) -> Arguments | None:
+        """Arguments of other sizes. None if those do not fit together."""
+        changes = self.varies.parameters(sizes, random)
+        if changes is None:
+            return None
+        parameters = self._parameters(small) | changes
+        if is_other_width:
+            parameters[self.width] //= 2
+        return self.full.func(**parameters)
+
+    def _parameters(self, small: bool) -> dict[str, Any]:
+        builder = self.small if small else self.full
+        return inspect.signature(builder.func).bind_partial(*builder.args).arguments | builder.keywords
 
     def restorer(self, arguments: Arguments) -> Callable[[], None]:
         """Undoes a call, so that the next does not find its answer already in its output buffers."""

@@ -6,21 +6,22 @@ from itertools import accumulate
 import torch
 from shipping.case import SGLANG_OPS, WARPS_ONLY, Case, Space, fills_registers
 from shipping.data import integers, normal, zeros
+from shipping.sizes import Count, Lengths
 from triton import cdiv
 
 KV_SPLITS = 8
 
 
-def prefill_arguments(batch, length, heads, kv_heads, dim):
-    tokens = batch * length
+def prefill_arguments(lengths, heads, kv_heads, dim):
+    tokens = sum(lengths)
     return {
         "q": normal(tokens, heads, dim),
         "k": normal(tokens, kv_heads, dim),
         "v": normal(tokens, kv_heads, dim),
         "o": zeros(tokens, heads, dim),
-        "b_start_loc": integers(range(0, tokens, length)),
-        "b_seq_len": integers([length] * batch),
-        "max_input_len": length,
+        "b_start_loc": integers([0, *accumulate(lengths[:-1])]),
+        "b_seq_len": integers(lengths),
+        "max_input_len": max(lengths),
         "is_causal": True,
     }
 
@@ -36,8 +37,10 @@ def prefill_attention(batch, length, heads, kv_heads, dim):
         file=SGLANG_OPS / "attention/prefill_attention.py",
         launcher="context_attention_fwd",
         kernel="_fwd_kernel",
-        full=partial(prefill_arguments, batch, length, heads, kv_heads, dim),
-        small=partial(prefill_arguments, 2, 150, 2, 1, 80),
+        full=partial(prefill_arguments, [length] * batch, heads, kv_heads, dim),
+        small=partial(prefill_arguments, [150, 150], 2, 1, 80),
+        varies=Lengths(passes_longest=True),
+        width="dim",
         writes=("o",),
         least_bytes=2 * batch * length * 2 * (heads + kv_heads) * dim,
         flops=2 * batch * heads * length * (length + 1) * dim,
@@ -81,6 +84,8 @@ def decode_attention(lengths, heads, kv_heads, dim):
         kernel="_fwd_grouped_kernel_stage1",
         full=partial(decode_arguments, lengths, heads, kv_heads, dim),
         small=partial(decode_arguments, (37, 300), 4, 1, 64),
+        varies=Lengths(),
+        width="dim",
         writes=("o",),
         scratch=("attn_logits", "attn_lse"),
         least_bytes=4 * (sum(lengths) * kv_heads + len(lengths) * heads) * dim + 8 * sum(lengths),
@@ -114,6 +119,8 @@ def merge_state(tokens, heads, dim):
         kernel="merge_state_kernel",
         full=partial(merge_arguments, tokens, heads, dim),
         small=partial(merge_arguments, 7, 3, 80),
+        varies=Count("tokens"),
+        width="dim",
         least_bytes=3 * tokens * heads * (2 * dim + 4),
         flops=3 * tokens * heads * dim,
         space=WARPS_ONLY,

@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from shipping.case import SGLANG_OPS, Case, Space, fills_registers
 from shipping.data import FP8, mxfp8, mxfp8_bytes, normal, uniform
+from shipping.sizes import Count
 from triton import cdiv
 
 SCALE_BLOCK = 128
@@ -23,6 +24,8 @@ def mxfp8_linear(name, baseline, m, n, k, *, small_m, row_tiles, column_tiles):
         kernel="_mxfp8_linear_kernel",
         full=partial(mxfp8_arguments, m, n, k),
         small=partial(mxfp8_arguments, small_m, 200, 512),
+        varies=Count("m"),
+        width="k",
         least_bytes=mxfp8_bytes((m + n) * k) + 2 * m * n,
         flops=2 * m * n * k,
         dtype=FP8,
@@ -60,6 +63,8 @@ def block_fp8_gemm(m, n, k):
         kernel="_w8a8_block_fp8_matmul",
         full=partial(block_fp8_arguments, m, n, k),
         small=partial(block_fp8_arguments, 70, 200, 384),
+        varies=Count("m"),
+        width="k",
         least_bytes=(m + n) * k + 4 * (m + n // SCALE_BLOCK) * k // SCALE_BLOCK + 2 * m * n,
         flops=2 * m * n * k,
         dtype=FP8,

@@ -6,6 +6,7 @@ from itertools import accumulate
 import torch
 from shipping.case import SGLANG_OPS, Case, Space
 from shipping.data import integers, normal, uniform
+from shipping.sizes import Lengths
 from triton import cdiv
 
 CHUNK, DIM = 64, 128
@@ -37,6 +38,8 @@ def chunk_output(lengths, key_heads, heads):
         kernel="chunk_fwd_kernel_o",
         full=partial(chunk_arguments, lengths, key_heads, heads),
         small=partial(chunk_arguments, (70, 13), 1, 2),
+        varies=Lengths(),
+        width="heads",
         least_bytes=4 * tokens * ((key_heads + heads) * DIM + heads) + 2 * chunks * heads * DIM * DIM,
         flops=2 * tokens * heads * DIM * (DIM + CHUNK + 1),
         space=Space(

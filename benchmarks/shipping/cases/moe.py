@@ -16,6 +16,7 @@ from shipping.data import (
     uniform,
     zeros,
 )
+from shipping.sizes import Count
 from triton import cdiv
 
 ROUTE_BLOCK = 64
@@ -54,6 +55,8 @@ def mxfp8_grouped(tokens, top_k, experts, n, k):
         kernel="_mxfp8_grouped_gemm_kernel",
         full=partial(grouped_arguments, tokens, top_k, experts, n, k),
         small=partial(grouped_arguments, 13, 2, 3, 200, 512),
+        varies=Count("tokens"),
+        width="k",
         least_bytes=mxfp8_bytes((tokens + experts * n) * k) + 2 * tokens * top_k * n,
         flops=2 * tokens * top_k * n * k,
         dtype=FP8,
@@ -97,6 +100,8 @@ def fused_moe(tokens, top_k, experts, n, k):
         kernel="fused_moe_kernel",
         full=partial(fused_arguments, tokens, top_k, experts, n, k),
         small=partial(fused_arguments, 13, 2, 3, 200, 256),
+        varies=Count("tokens"),
+        width="k",
         writes=("C",),
         least_bytes=2 * ((tokens + experts * n) * k + tokens * top_k * n),
         flops=2 * tokens * top_k * n * k,

@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from shipping.case import SGLANG_OPS, WARPS_ONLY, Case
 from shipping.data import integers, normal
+from shipping.sizes import Count
 
 DIM = 128
 SECTIONS = (16, 24, 24)
@@ -41,6 +42,8 @@ def rope(tokens, heads, kv_heads):
         kernel="_triton_mrope_forward_fused",
         full=partial(rope_arguments, tokens, heads, kv_heads),
         small=partial(rope_arguments, 13, 3, 1),
+        varies=Count("tokens"),
+        width="heads",
         writes=("q", "k"),
         least_bytes=4 * elements + tokens // 2 * 2 * DIM + tokens * 3 * 8,
         flops=3 * elements,

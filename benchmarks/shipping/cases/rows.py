@@ -4,6 +4,7 @@ from functools import partial
 
 from shipping.case import LIGER_OPS, SGLANG_OPS, WARPS_ONLY, Case
 from shipping.data import normal
+from shipping.sizes import Count
 
 QUANT_GROUP = 128
 
@@ -20,6 +21,8 @@ def group_quant(rows, columns):
         kernel="_per_token_group_quant_int8",
         full=partial(quant_arguments, rows, columns, group_size=QUANT_GROUP),
         small=partial(quant_arguments, 7, 3 * QUANT_GROUP, group_size=QUANT_GROUP),
+        varies=Count("rows"),
+        width="columns",
         least_bytes=rows * (3 * columns + 4 * columns // QUANT_GROUP),
         flops=3 * rows * columns,
         space=WARPS_ONLY,
@@ -35,6 +38,8 @@ def token_quant(rows, columns):
         kernel="_per_token_quant_int8",
         full=partial(quant_arguments, rows, columns),
         small=partial(quant_arguments, 7, 300),
+        varies=Count("rows"),
+        width="columns",
         least_bytes=rows * (3 * columns + 4),
         flops=3 * rows * columns,
         space=WARPS_ONLY,
@@ -54,6 +59,8 @@ def swiglu(rows, columns):
         kernel="_swiglu_forward_kernel",
         full=partial(swiglu_arguments, rows, columns),
         small=partial(swiglu_arguments, 7, 300),
+        varies=Count("rows"),
+        width="columns",
         least_bytes=6 * rows * columns,
         flops=5 * rows * columns,
         space=WARPS_ONLY,
@@ -80,6 +87,8 @@ def rms_norm(rows, columns):
         kernel="_rms_norm_forward_kernel",
         full=partial(rms_norm_arguments, rows, columns),
         small=partial(rms_norm_arguments, 7, 300),
+        varies=Count("rows"),
+        width="columns",
         least_bytes=4 * rows * (columns + 1) + 2 * columns,
         flops=4 * rows * columns,
         space=WARPS_ONLY,

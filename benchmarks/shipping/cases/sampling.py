@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from shipping.case import SGLANG_OPS, Case, Space
 from shipping.data import normal, uniform
+from shipping.sizes import Count
 from triton import cdiv
 
 
@@ -23,6 +24,8 @@ def sampling_softmax(rows, vocabulary):
         kernel="_normalize_kernel",
         full=partial(softmax_arguments, rows, vocabulary),
         small=partial(softmax_arguments, 3, 5000),
+        varies=Count("rows"),
+        width="vocabulary",
         least_bytes=8 * rows * vocabulary,
         flops=5 * rows * vocabulary,
         dtype=torch.float32,

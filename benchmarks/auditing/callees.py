@@ -1,0 +1,60 @@
+"""A domain describes the arguments of the function that launches the kernel, which may be an inner one."""
+
+import functools
+import inspect
+
+from auditing import domain
+
+
+class Callees:
+    """Watches the shipped functions whose parameters the rows name, when `launcher` is called."""
+
+    def __init__(self, launcher, rows):
+        self.launcher, self._rows, self._calls = launcher, rows, []
+        namespace = inspect.unwrap(launcher).__globals__
+        functions = {name: value for name, value in namespace.items() if inspect.isfunction(value)}
+        for parameters in {frozenset(row["arguments"]) for row in rows}:
+            matching = {
+                name: function
+                for name, function in functions.items()
+                if parameters == set(inspect.signature(function).parameters)
+            }
+            if not matching:
+                raise LookupError(f"no function beside {launcher.__name__} takes {sorted(parameters)}")
+            for name, function in matching.items():
+                namespace[name] = self._watched(function)
+                if function is launcher:
+                    self.launcher = namespace[name]
+
+    def forget(self):
+        self._calls.clear()
+
+    def is_inside(self):
+        return any(domain.contains(row, arguments) for row, arguments in self._pairs())
+
+    def admitted(self, sizes):
+        """For each row, the values that it admits of each size. The last call had these sizes."""
+        return [
+            {name: domain.admitted(row, arguments, size) for name, size in sizes.items()}
+            for row, arguments in self._pairs()
+        ]
+
+    def _pairs(self):
+        return [
+            (row, arguments)
+            for row in self._rows
+            for arguments in self._calls
+            if row["arguments"].keys() == arguments.keys()
+        ]
+
+    def _watched(self, function):
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def watched(*args, **kwargs):
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            self._calls.append(bound.arguments)
+            return function(*args, **kwargs)
+
+        return watched

@@ -1,0 +1,63 @@
+"""Notes Triton's launches, which show whether a call took the patched path."""
+
+import contextlib
+import inspect
+
+import torch
+from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.jit import JITFunction
+
+DEFAULT_OPTIONS = {"num_warps": 4, "num_ctas": 1, "waves_per_eu": 0, "matrix_instr_nonkdim": 0, "kpack": 1}
+
+
+@contextlib.contextmanager
+def noting_launches():
+    """Gives a list that grows by each launch's kernel name, grid, scalars and options."""
+    launches, originals = [], {kind: kind.run for kind in (JITFunction, InterpretedFunction)}
+
+    def noting(run):
+        def noted(kernel, *args, grid, warmup, **kwargs):
+            launches.append(_describe(kernel.fn, args, grid, kwargs))
+            return run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+
+        return noted
+
+    for kind, run in originals.items():
+        kind.run = noting(run)
+    try:
+        yield launches
+    finally:
+        for kind, run in originals.items():
+            kind.run = run
+
+
+def _describe(function, args, grid, kwargs):
+    parameters = inspect.signature(function).parameters
+    given = dict(zip(parameters, args, strict=False)) | kwargs
+    defaults = {
+        name: parameter.default
+        for name, parameter in parameters.items()
+        if parameter.default is not parameter.empty
+    }
+    if callable(grid):
+        grid = grid(defaults | given)
+    # To spell out a default changes nothing, and an option that is None has its default.
+    given = {name: value for name, value in given.items() if value is not None or name in parameters}
+    defaults |= DEFAULT_OPTIONS | {"num_stages": 2 if torch.version.hip else 3}
+    settings = {
+        name: _plain(value)
+        for name, value in given.items()
+        if name not in defaults or _plain(value) != _plain(defaults[name])
+    }
+    return function.__name__, (*grid, 1, 1)[:3], settings
+
+
+def _plain(value):
+    """The same for both sides, although each has its own tensors and functions."""
+    if type(value).__name__ == "constexpr":
+        value = value.value
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    if value is None or isinstance(value, int | float | str) or type(value).__name__ == "dtype":
+        return str(value)
+    return type(value).__name__
