@@ -13,8 +13,6 @@ from hyperloom.workload.gpu_lock import gpu_lock
 
 MOST_COMPILERS = 24
 """For each GPU."""
-EARLY_COMPILERS = 6
-"""As many as one case's confirmation uses. They import torch while the original is tried."""
 SHAREABLE_CASE_BYTES = 4 << 30
 """Two runners may not both have room for a larger case."""
 
@@ -39,15 +37,14 @@ class WorkerHost:
         self._release = release
         self._new_worker, self._all, self._closed = new_worker, list[Worker](), threading.Event()
         self._compilers: queue.LifoQueue[Worker] = queue.LifoQueue()
-        compilers = [self._new("compile", 0) for _ in range(width)]
-        for compiler in reversed(compilers):
-            self._compilers.put(compiler)
+        for _ in range(width):
+            self._compilers.put(self._new("compile", 0))
         self._runners = [self._new(mode, gpu) for gpu in range(len(locks))]
         self._turns = Turns(len(locks))
         self._spares: queue.SimpleQueue[tuple[int, Worker]] = queue.SimpleQueue()
         if mode == "gpu":
-            for worker in self._runners + compilers[:EARLY_COMPILERS]:
-                worker.spawn()
+            for runner in self._runners:
+                runner.spawn()
             self._spares.put(self._spare())
 
     @contextlib.contextmanager
