@@ -1,8 +1,31 @@
 """Text from users' files: read as it was saved, and made fit to show."""
 
 import codecs
+import itertools
+import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
+
+AS_WINDOWS = "hyperloom-cp1252"
+"""For `errors=`: bytes that are not UTF-8 mean what they mean to a Windows editor."""
+
+
+def _as_windows(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(AS_WINDOWS, _as_windows)
+
+
+def as_utf8(pieces: Iterator[bytes], errors: str) -> Iterator[bytes]:
+    """From any Unicode encoding. Plain UTF-8 passes unchecked, since a trace may hold gigabytes of it."""
+    first = next(pieces, b"")
+    encoding, pieces = json.detect_encoding(first), itertools.chain([first], pieces)
+    if encoding == "utf-8":
+        return pieces
+    return (text.encode() for text in codecs.iterdecode(pieces, encoding, errors))
 
 
 def read_saved(path: Path, limit: int) -> str:
@@ -14,9 +37,8 @@ def read_saved(path: Path, limit: int) -> str:
         raise ValueError(error.strerror) from None
     if len(data) > limit:
         raise ValueError(f"it is larger than {limit >> 20} MiB")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if is_wide else "utf-8-sig")
+        return b"".join(as_utf8(iter([data]), "strict")).decode()
     except UnicodeDecodeError:
         raise ValueError("it is neither UTF-8 nor UTF-16 text") from None
 

@@ -1,13 +1,12 @@
 """Input files as UTF-8 bytes, however they were compressed or encoded."""
 
-import codecs
-import json
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
 from hyperloom.errors import InputError
+from hyperloom.text import AS_WINDOWS, as_utf8
 
 try:
     from isal import igzip as gzip
@@ -51,7 +50,12 @@ def blocks(path: Path, limit: int = MAX_TRACE_BYTES) -> Generator[bytes, None, N
                 stream = cast(IO[bytes], stack.enter_context(gzip.open(stream)))  # type: ignore[no-untyped-call]
             else:
                 _check_size(path, path.stat().st_size, limit)
-            yield from _as_utf8(path, stream, limit)
+            texts = filter(None, as_utf8(_saved_blocks(path, stream, limit), "replace"))
+            if first := next(texts, None):
+                if b"\0" in first[:4096]:
+                    raise InputError(f"{path}: binary data, not a report or a JSON trace")
+                yield first
+                yield from texts
     except EOFError:
         raise InputError(f"{path}: truncated: the gzip stream ends early") from None
     except _BAD_GZIP as error:
@@ -61,31 +65,19 @@ def blocks(path: Path, limit: int = MAX_TRACE_BYTES) -> Generator[bytes, None, N
 
 
 def read_text(path: Path) -> str:
-    data = b"".join(blocks(path, MAX_DOCUMENT_BYTES))
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        # Windows editors save in the ANSI code page. A few damaged bytes in UTF-8 are not that.
-        repaired = data.decode(errors="replace")
-        return data.decode("cp1252", "replace") if repaired.replace("\ufffd", "").isascii() else repaired
+    return b"".join(blocks(path, MAX_DOCUMENT_BYTES)).decode(errors=AS_WINDOWS)
 
 
-def _as_utf8(path: Path, stream: IO[bytes], limit: int) -> Generator[bytes, None, None]:
+def _saved_blocks(path: Path, stream: IO[bytes], limit: int) -> Iterator[bytes]:
     block = stream.read(MIB)
     for magic, description in _FOREIGN_FORMATS.items():
         if block.startswith(magic):
             raise InputError(f"{path}: this is {description}")
-    encoding = json.detect_encoding(block)
-    decoder = codecs.getincrementaldecoder(encoding)("replace")
     size = 0
     while block:
-        text = block if encoding == "utf-8" else decoder.decode(block).encode()
-        if not size and b"\0" in text[:4096]:
-            raise InputError(f"{path}: binary data, not a report or a JSON trace")
         size += len(block)
         _check_size(path, size, limit)
-        if text:
-            yield text
+        yield block
         block = stream.read(MIB)
 
 
