@@ -18,6 +18,26 @@ TARGETS = (
 
 
 @dataclasses.dataclass(frozen=True)
+class UnitLimits:
+    """What one compute unit holds at once. The defaults are true of all our targets."""
+
+    warps: int
+    reserved_shared: int
+    """The bytes that the driver keeps for each program."""
+    programs: int = 32
+    schedulers: int = 4
+    registers: int = 512
+    """For each lane of a scheduler."""
+    register_granule: int = 8
+
+
+UNIT_LIMITS = {
+    "hip": UnitLimits(warps=32, reserved_shared=0),
+    "cuda": UnitLimits(warps=64, reserved_shared=KIB),
+}
+
+
+@dataclasses.dataclass(frozen=True)
 class Peaks:
     """A data sheet's figures, for dense matrices at the boost clock. Nothing here was measured."""
 

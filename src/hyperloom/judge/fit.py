@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
+from hyperloom.judge.occupancy import occupancy
 from hyperloom.judge.refusals import UnfitError
 from hyperloom.runtime.requests import Resources
 from hyperloom.runtime.wire import Target
-
-REGISTERS_PER_UNIT = {"hip": 131072, "cuda": 65536}
-WARPS_PER_UNIT = {"hip": 32, "cuda": 64}
 
 
 def require_fit(launches: Sequence[Resources], target: Target, allowed_spills: float) -> None:
@@ -29,11 +27,7 @@ def promise(launches: Sequence[Resources], target: Target) -> float:
     """Orders variants that cannot be timed: the share of units busy, times the share of work resident."""
     worst = 1.0
     for launch in launches:
-        resident = min(
-            REGISTERS_PER_UNIT[target.backend] // max(1, launch.registers * launch.warps * target.warp_size),
-            target.shared_memory // max(1, launch.shared_memory),
-            WARPS_PER_UNIT[target.backend] // launch.warps,
-        )
+        resident = occupancy(launch, target).programs
         per_unit = max(1, launch.programs) / target.compute_units
         worst = min(worst, min(1, per_unit) * min(1, resident / per_unit))
     return worst

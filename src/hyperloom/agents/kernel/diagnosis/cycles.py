@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from hyperloom.agents.kernel.diagnosis.footprint import occupancy
 from hyperloom.agents.kernel.diagnosis.instrument import Instrumented
 from hyperloom.agents.kernel.diagnosis.regions import Region
+from hyperloom.judge.occupancy import known_occupancy
 from hyperloom.judge.pool.process import TooSlowError, WorkerError
 from hyperloom.records.diagnosis import RegionCycles
 from hyperloom.runtime.requests import Buffer, Build, Traced
@@ -100,7 +100,7 @@ def _disturbances(
     notes = ["The records went to global memory, which makes short regions look longer."] * (
         place == "global"
     )
-    before, after = occupancy(build.resources, target), occupancy(traced.resources, target)
+    before, after = known_occupancy(build.resources, target), known_occupancy(traced.resources, target)
     if before and after and after.programs != before.programs:
         notes.append(
             f"With the records in it, a unit holds {after.programs} programs and not {before.programs}."
