@@ -94,7 +94,7 @@ def _choose(kernels: Sequence[HotKernel], name: str | None) -> Wanted:
         raise InputError("the workload launched no Triton kernel from Python, and only those can be profiled")
     names = list(dict.fromkeys(source.function for _, source in known))
     nearest = difflib.get_close_matches(name or "", names, MOST_NAMED, 0)
-    more = f" and {len(names) - len(nearest)} more" * (len(names) > len(nearest))
+    more = f" and {len(names) - len(nearest)} more" if len(names) > len(nearest) else ""
     raise InputError(f"the workload launched no Triton kernel {name!r}; it has {', '.join(nearest)}{more}")
 
 

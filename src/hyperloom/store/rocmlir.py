@@ -50,7 +50,7 @@ def problem_key(row: RocmlirRow) -> str:
 
 
 def _header(row: RocmlirRow) -> str:
-    counts = ["numCUs"] * bool(row.compute_units) + ["numChiplets"] * bool(row.chiplets)
+    counts = [name for name, count in (("numCUs", row.compute_units), ("numChiplets", row.chiplets)) if count]
     return "\t".join(["# arch", *counts, "testVector", "perfConfig", *_LATER_COLUMNS[: len(row.rest)]])
 
 

@@ -118,7 +118,7 @@ def _call(callee: str, function: ast.FunctionDef, operands: Sequence[Operand]) -
         elif annotation == "torch.dtype":
             lines.append(f"{keyword}torch.bfloat16,  # a guess")
         else:
-            lines.append(f"{keyword}...,{'  # ' * bool(annotation)}{annotation}")
+            lines.append(f"{keyword}...,  # {annotation}" if annotation else f"{keyword}...,")
     lines += [f"# also reported: {_tensor(operand)}" for operand in tensors]
     return "\n".join([f"    {callee}", *(f"        {line}" for line in lines), "    )"])
 

@@ -25,7 +25,7 @@ class NoCyclesError(Exception):
 def require_few_events(build: Build, instrumented: Instrumented, most: int) -> None:
     programs = build.resources.programs
     if (events := programs * len(instrumented.pairs)) > most:
-        way_on = ", which `hyperloom profile` takes and a run does not" * (events <= MOST_EVENTS)
+        way_on = ", which `hyperloom profile` takes and a run does not" if events <= MOST_EVENTS else ""
         raise NoCyclesError(f"{programs:,} programs would leave over {most:,} events{way_on}")
 
 
@@ -97,9 +97,9 @@ def _buffers(build: Build, target: Target) -> Iterator[Buffer]:
 def _disturbances(
     build: Build, traced: Traced, place: Literal["shared", "global"], target: Target
 ) -> Sequence[str]:
-    notes = ["The records went to global memory, which makes short regions look longer."] * (
-        place == "global"
-    )
+    notes = []
+    if place == "global":
+        notes.append("The records went to global memory, which makes short regions look longer.")
     before, after = known_occupancy(build.resources, target), known_occupancy(traced.resources, target)
     if before and after and after.programs != before.programs:
         notes.append(

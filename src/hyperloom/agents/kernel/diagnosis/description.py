@@ -31,7 +31,8 @@ def describe(diagnosis: Diagnosis) -> str:
 def line_label(lines: Lines | None) -> str:
     if lines is None:
         return ""
-    return f"{lines.file}:{lines.first}" + f"-{lines.last}" * (lines.last != lines.first)
+    start = f"{lines.file}:{lines.first}"
+    return start if lines.last == lines.first else f"{start}-{lines.last}"
 
 
 def flattened(region: RegionCycles, depth: int = 0) -> Iterator[tuple[int, RegionCycles]]:
@@ -65,7 +66,7 @@ def _roofline(roofline: Roofline, time_us: float | None) -> Iterator[str]:
 
 def _footprint(footprint: Footprint, target: Target) -> Iterator[str]:
     memory = "LDS" if target.backend == "hip" else "shared memory"
-    repeats = f", {footprint.launches} times" * (footprint.launches > 1)
+    repeats = f", {footprint.launches} times" if footprint.launches > 1 else ""
     yield (
         f"Launch of {footprint.function}{repeats}: {counted(footprint.programs, 'program')} "
         f"of {counted(footprint.warps, 'warp')}, on {target.compute_units} compute units"
@@ -86,7 +87,7 @@ def _footprint(footprint: Footprint, target: Target) -> Iterator[str]:
 
 def _region(region: RegionCycles, depth: int, whole: float) -> str:
     name, share = "  " * depth + region.name, region.cycles / (whole or 1)
-    entries = f" (entered {region.entries:.4g} times)" * (region.entries != 1)
+    entries = f" (entered {region.entries:.4g} times)" if region.entries != 1 else ""
     return f"{name:<32} {region.cycles:>12,.0f} {share:>6.1%}  {line_label(region.lines)}{entries}".rstrip()
 
 

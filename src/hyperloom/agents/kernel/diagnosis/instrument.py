@@ -103,7 +103,8 @@ def _require_suitable(module: Module) -> None:
 def _pairs(region: Region, path: str, depth: int) -> Iterator[Pair]:
     label = re.sub(r"[^\w.:-]", "_", line_label(region.lines), flags=re.ASCII)
     for number, span in enumerate(region.spans, 1):
-        yield Pair(path + f"#{number}" * (number > 1) + f"@{label}" * bool(label), region, span, depth)
+        name = f"{path}#{number}" if number > 1 else path
+        yield Pair(f"{name}@{label}" if label else name, region, span, depth)
     for part in region.parts:
         yield from _pairs(part, f"{path}/{part.name}", depth + 1)
 

@@ -68,8 +68,10 @@ def ray_hosts(setup: Setup, settings: Settings, folder: RunFolder, warnings: lis
     for each in ready:
         try:
             link = Link(asked[each], ray.get(each), setup)
-            refusals += [f"{link.greeting.name}: {link.greeting.refusal}"] * bool(link.greeting.refusal)
-            links += [link] * (not link.greeting.refusal)
+            if link.greeting.refusal:
+                refusals.append(f"{link.greeting.name}: {link.greeting.refusal}")
+            else:
+                links.append(link)
         except ray.exceptions.RayError as error:
             refusals.append(
                 f"it did not start, as when its node lacks Hyperloom ({str(error).strip().splitlines()[-1]})"

@@ -12,7 +12,9 @@ SETUP = "{}"
 def work_tree(home: Path, files: list[str]) -> Path:
     """A program may work in a copy of the tree, and run either the copy's driver or the first."""
     beside = Path(__file__).resolve().parent
-    places = [*[beside] * (beside != home), Path.cwd(), *Path.cwd().parents]
+    places = [Path.cwd(), *Path.cwd().parents]
+    if beside != home:
+        places.insert(0, beside)
     marks = [*files, Path(__file__).name]
     return next((place for place in places if all((place / name).is_file() for name in marks)), home)
 

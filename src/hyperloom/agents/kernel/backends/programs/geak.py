@@ -30,7 +30,8 @@ def prepare(settings: Settings) -> Generate:
     program = probe([found], {"OPENAI_BASE_URL": endpoint.url, "OPENAI_API_KEY": endpoint.key})
     is_older = "--patch-output" in program.flags and "--kernel-path" not in program.flags
     # Without its config it would talk to AMD's endpoint, and without a test command an agent would write one.
-    program.require(["--repo", "--test-command", "--yolo", *["--output"] * (not is_older)])
+    needed = ["--repo", "--test-command", "--yolo"]
+    program.require(needed if is_older else [*needed, "--output"])
     for names in (("--task", "-t"), ("--config", "-c")):
         program.require([_spelling(program, *names)])
     if is_older and "gpt" not in endpoint.model:

@@ -40,7 +40,8 @@ def rewrites_for(subject: Subject) -> list[Rewrite]:
             parse_text(rewritten(subject, [rewrite], "trial"))
         except (DeclinedError, SyntaxError):
             continue
-        found += [rewrite] * (rewrite.knob.name not in names_taken(subject.kernel))
+        if rewrite.knob.name not in names_taken(subject.kernel):
+            found.append(rewrite)
     return found
 
 

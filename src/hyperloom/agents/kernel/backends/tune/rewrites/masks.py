@@ -82,15 +82,18 @@ def _starts(size: str, tile: str, loops: list[ast.For], subject: Subject) -> lis
     starts: list[tuple[str, ...]] = []
     for loop in loops:
         bounds, index = [ast.unparse(each) for each in loop_range(loop) or ()], ast.unparse(loop.target)
-        starts += [(index,)] * (bounds == ["0", size, tile])
-        starts += [(index, tile)] * (bounds == ["0", f"tl.cdiv({size}, {tile})", "1"])
+        if bounds == ["0", size, tile]:
+            starts.append((index,))
+        if bounds == ["0", f"tl.cdiv({size}, {tile})", "1"]:
+            starts.append((index, tile))
     site = subject.site
     grid = site.definition(site.grid)
     for axis, count in enumerate(getattr(getattr(grid, "body", grid), "elts", ())):
         count = site.definition(count)
         if isinstance(count, ast.Call) and called(count) == "cdiv" and len(count.args) == 2:
             is_passed = (_is_passed_as(*pair, subject) for pair in zip(count.args, (size, tile), strict=True))
-            starts += [(f"id {axis}", tile)] * all(is_passed)
+            if all(is_passed):
+                starts.append((f"id {axis}", tile))
     return [{tuple(sorted(start)): 1} for start in starts]
 
 

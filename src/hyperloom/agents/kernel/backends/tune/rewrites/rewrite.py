@@ -112,7 +112,7 @@ class Rewrite:
     @property
     def parameters(self) -> list[str]:
         count = [f"{self.regrid.parameter}=1"] if self.regrid and self.regrid.parameter else []
-        return count + [f"{self.knob.name}: tl.constexpr = 1"] * self.is_passed
+        return [*count, f"{self.knob.name}: tl.constexpr = 1"] if self.is_passed else count
 
 
 def switch(name: str, family: str = "") -> Knob:

@@ -36,7 +36,9 @@ def offer(subject: Subject) -> Iterator[Rewrite]:
     # A part must not write what all parts write, nor what all parts read.
     is_by_lane = dependence(kernel, lambda node: called(node) == "arange")
     epilogue = epilogue_of(kernel, launch)
-    accesses = calls_in(kernel, *elementwise.WRITES, *["load"] * bool(epilogue.outputs & epilogue.inputs))
+    accesses = list(calls_in(kernel, *elementwise.WRITES))
+    if epilogue.outputs & epilogue.inputs:
+        accesses += calls_in(kernel, "load")
     if all(call.args and is_by_lane(call.args[0]) for call in accesses):
         values = tuple(each for each in (0, 2, 4, 8, 16, 32) if each <= length)
         yield Rewrite(

@@ -102,7 +102,8 @@ def _split(draft: KernelCopy) -> KernelCopy:
 
 
 def _advanced(start: str, rounds: str, step: str) -> str:
-    return f"{start} + " * (start != "0") + rounds + f" * {step}" * (step != "1")
+    distance = rounds if step == "1" else f"{rounds} * {step}"
+    return distance if start == "0" else f"{start} + {distance}"
 
 
 def _atom(node: ast.expr) -> str:
@@ -143,7 +144,7 @@ def _mentions_as_sum(statement: ast.Assign | ast.AugAssign, name: str) -> int:
     call = statement.value
     if isinstance(call, ast.Call) and called(call) in ACC_POSITION:
         total = argument(call, ACC_POSITION[called(call)], "acc")
-        return 2 * (total is not None and ast.unparse(total) == name)
+        return 2 if total is not None and ast.unparse(total) == name else 0
     return 0
 
 
@@ -168,7 +169,8 @@ def _stores_in_proportion(epilogue: Sequence[ast.stmt], totals: set[str]) -> lis
         match node:
             case ast.Expr(value=ast.Call(args=[_, value, *_]) as call) if called(call) == "store":
                 is_plain = len(call.args) <= 3 and {each.arg for each in call.keywords} <= {"mask"}
-                stores += [call] * (is_plain and is_scaled(value))
+                if is_plain and is_scaled(value):
+                    stores.append(call)
             case ast.AugAssign(target=ast.Name(id=name), op=ast.Mult() | ast.Div(), value=value) if (
                 name in scaled and not names_in(value) & scaled
             ):

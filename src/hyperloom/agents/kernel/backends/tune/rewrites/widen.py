@@ -155,7 +155,8 @@ class _Walk:
             if isinstance(node, ast.IfExp) and self._is_wide(node.test, wide):
                 if any(called(each) in ("load", *elementwise.WRITES) for each in ast.walk(node)):
                     raise DeclinedError("it touches memory on one side of a choice")
-                self.choices += [node] * edit
+                if edit:
+                    self.choices.append(node)
             elif is_wide and (isinstance(node, ast.BoolOp) or isinstance(getattr(node, "op", 0), ast.Not)):
                 raise DeclinedError("`and`, `or` and `not` do not work row by row")
             elif isinstance(node, ast.Call) and called(node) in ("load", *elementwise.WRITES):
@@ -192,7 +193,7 @@ class _Walk:
             raise DeclinedError("a reduction has options")
         if axis := argument(call, position, "axis"):
             self._editor.replace(axis, "1")
-        self._editor.add_argument(call, "axis=1, " * (axis is None) + "keep_dims=True")
+        self._editor.add_argument(call, "axis=1, keep_dims=True" if axis is None else "keep_dims=True")
 
     def _is_wide(self, node: ast.AST, wide: set[str]) -> bool:
         if isinstance(node, ast.Name):

@@ -34,7 +34,9 @@ def moves(config: Config, knobs: Sequence[Knob]) -> Iterator[Move]:
             continue
         notch = min(range(len(knob.values)), key=lambda at: abs(knob.values[at] - value))
         nearby = [knob.values[at] for at in (notch + 1, notch - 1) if 0 <= at < len(knob.values)]
-        yield from ((position, each) for each in dict.fromkeys(nearby + [0] * bool(knob.first)))
+        if knob.first:
+            nearby.append(0)
+        yield from ((position, neighbour) for neighbour in dict.fromkeys(nearby))
 
 
 def moved(config: Config, move: Move, knobs: Sequence[Knob]) -> Config:
@@ -108,7 +110,8 @@ class Search:
                 self._effects[position, new, old].append((-effect, best**4))
         self._scores[config] = own
         self._asked.add(config)
-        self._too_heavy += [config] * is_too_heavy
+        if is_too_heavy:
+            self._too_heavy.append(config)
         self._since_gain += 1
         if (own or 0) > self.best_speedup * GAIN:
             self._centre, self._since_gain = config, 0
