@@ -8,7 +8,7 @@ from dataclasses import dataclass
 COMMENT_OR_STRING = (
     r"""//[^\n]*|/\*.*?(?:\*/|\Z)|R"(\w*)\(.*?\)\1"|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.[^'\n]{0,8})'"""
 )
-_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)(?:[^\n\\]|\\\r?\n|\\)*", re.MULTILINE)
+DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)(?:[^\n\\]|\\\r?\n|\\)*", re.MULTILINE)
 _SCOPE = re.compile(r"\b(namespace|struct|class|union|extern)\b[^()]*$")
 _CALLED = re.compile(r"\b(?!__\w+__\b|alignas|decltype|requires|sizeof)([A-Za-z_]\w*)\s*\(")
 _ALIAS = re.compile(r"\bauto\b[ *&]*(\w+)\s*=\s*&?(?:\w+::)*(\w+)")
@@ -35,18 +35,18 @@ class CppFunction:
 
 def code_of(text: str) -> str:
     """Comments and strings become spaces, so that offsets stay."""
-    return re.sub(COMMENT_OR_STRING, lambda found: _blank(found[0]), text, flags=re.DOTALL)
+    return re.sub(COMMENT_OR_STRING, lambda found: blank(found[0]), text, flags=re.DOTALL)
 
 
 @functools.lru_cache(maxsize=64)
 def functions_in(text: str) -> tuple[CppFunction, ...]:
     code, found = code_of(text), []
-    bare, start = _without_directives(code), 0
+    bare, start = without_directives(code), 0
     while mark := re.compile(r"[{};]").search(bare, start):
         head, end = bare[start : mark.start()], mark.end()
-        if mark[0] == "{" and not _SCOPE.search(_outermost(head)):
+        if mark[0] == "{" and not _SCOPE.search(outermost(head)):
             end = closing(bare, mark.start())
-            if names := _CALLED.findall(_outermost(head)):
+            if names := _CALLED.findall(outermost(head)):
                 first = start + len(head) - len(head.lstrip())
                 name = next((each for each in names if not each.isupper()), names[-1])
                 found.append(CppFunction(name, first, end, code[first:end]))
@@ -96,7 +96,7 @@ def changed_beyond(
                 yield file, function.name
 
 
-def _outermost(head: str) -> str:
+def outermost(head: str) -> str:
     """Empties the brackets of a declaration, which may hold calls and pointers to functions."""
     kept, depth = "", 0
     while (flatter := re.sub(r"\([^()]*\)", "@", head)) != head:
@@ -108,19 +108,19 @@ def _outermost(head: str) -> str:
     return kept.replace("@", "()")
 
 
-def _without_directives(code: str) -> str:
+def without_directives(code: str) -> str:
     """Where the branches of an `#if` each open the same brace, only the first stays."""
-    bare, branches = _DIRECTIVE.sub(lambda found: _blank(found[0]), code), list[int | None]()
-    for directive in _DIRECTIVE.finditer(code):
+    bare, branches = DIRECTIVE.sub(lambda found: blank(found[0]), code), list[int | None]()
+    for directive in DIRECTIVE.finditer(code):
         if directive[1].startswith("if"):
             branches.append(None)
         elif directive[1].startswith(("el", "endif")) and branches:
             start, end = branches.pop(), directive.start()
             if start and bare.count("{", start, end) != bare.count("}", start, end):
-                bare = bare[:start] + _blank(bare[start:end]) + bare[end:]
+                bare = bare[:start] + blank(bare[start:end]) + bare[end:]
             branches += [directive.end()] * (directive[1] != "endif")
     return bare
 
 
-def _blank(text: str) -> str:
+def blank(text: str) -> str:
     return re.sub(r"[^\n]", " ", text)

@@ -8,7 +8,8 @@ import textwrap
 
 import pytest
 
-from hyperloom.patches.diff import Patched, PatchError, compose, make_diff, read_text
+from hyperloom.patches.diff import Patched, PatchError, compose, read_text
+from hyperloom.patches.guards.copy_diff import copy_diff
 from hyperloom.patches.guards.python_copy import guarded_copy
 
 OPS = '''\
@@ -184,7 +185,7 @@ def test_a_change_is_reached_through_any_import_and_a_new_file(tree, top, inside
         Patched(tree.root / "pkg/table.json", "{}", frozenset()),
         home="pkg/ops.py",
     )
-    program = "from pkg.ops import launch\nfrom pkg.inner import exported\nresult = launch(1), launch(2), exported(1)"
+    program = "from pkg import ops, inner\nresult = ops.launch(1), ops.launch(2), inner.exported(1)"
     assert tree.run(texts, program) == [120, 12, 11]
     assert texts[tree.root / "pkg/table.json"] == "{}"
 
@@ -195,7 +196,7 @@ def test_two_patches_that_copy_one_helper_and_add_one_name_compose(tree):
         edit = tree.edit(
             "ops.py", "x + BLOCK", "x + BLOCK + EXTRA", "CALLS = {}", f"CALLS = {{}}\nEXTRA = {extra}"
         )
-        diffs.append((make_diff(tree.root, path, OPS, tree.guard(edit, function=function)[path]), tree.root))
+        diffs.append((copy_diff(tree.root, path, OPS, tree.guard(edit, function=function)[path]), tree.root))
     program = "from ops import *\nresult = launch(1)[0], other(1), launch(2)[0], other(2)"
     assert tree.run({each.path: each.text for each in compose(diffs)}, program) == [1105, 2105, 106, 106]
 
@@ -276,7 +277,7 @@ def test_a_kernel_runs_its_copy_as_a_device_function_and_compiles_for_gfx950(tre
         result = []
         for flag in (True, False):
             constants = {"bias": None, "EVEN": False, "BLOCK": 8, "OPTIMISED": flag}
-            types = {"out": "*i32", "bias": "constexpr", "size": "i32"} | dict.fromkeys(constants, "constexpr")
+            types = {"out": "*i32", "size": "i32"} | dict.fromkeys(constants, "constexpr")
             source = triton.compiler.ASTSource(kernel.fn.fn, types, constants)
             code = triton.compile(source, target=GPUTarget("hip", "gfx950", 64)).asm["ttir"]
             result.append(["<77>" in code, code.count("tt.store")])

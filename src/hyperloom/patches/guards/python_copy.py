@@ -31,8 +31,8 @@ def guarded_copy(
         return texts
     path = path.resolve()
     modules, callee = Modules(edits, path), (path, function)
-    for file in edits:
-        refuse_effects(file.path, modules[file.path])
+    for edit in edits:
+        refuse_effects(edit.path, modules[edit.path])
     home = modules[path]
     shipped, edited = _definition(home.shipped, function), _definition(home.edited, function)
     reached, copied = _copied(modules, callee, edited)

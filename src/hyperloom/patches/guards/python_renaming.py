@@ -1,6 +1,7 @@
 """Renames the references to top-level names, and leaves comments and layout as they are."""
 
 import ast
+import copy
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ def renamed(
     names: Mapping[Name, str],
     definitions: Mapping[ast.stmt, str],
 ) -> str:
-    """The edited file, with as many lines as before. `definitions` get a name that references do not follow."""
+    """The edited file, with as many lines as before. References do not follow `definitions`."""
     text = modules[path].edited.text
     editor, lines = Editor(text), lines_of(text.removeprefix("\ufeff"))
     for statement in statements:
@@ -35,7 +36,9 @@ def renamed(
 
 def renamed_import(modules: Modules, path: Path, node: Import, names: Mapping[Name, str]) -> str:
     aliases = _aliases(modules, path, node, node, names)
-    return ast.unparse(type(node)(**vars(node) | {"names": [aliases.get(each, each) for each in node.names]}))
+    twin = copy.copy(node)
+    twin.names = [aliases.get(each, each) for each in node.names]
+    return ast.unparse(twin)
 
 
 def _renames(

@@ -61,9 +61,8 @@ def refuse_split_state(modules: Modules, copied: Collection[Name], callee: Name)
             written = set(_written(statement.node))
             for each in modules.references(path, statement.node):
                 if each.node in written and each.target in copied and module.shipped.of(each.target[1]):
-                    raise PatchError(
-                        f"`{each.target[1]}` needs a copy, but {path.name}:{statement.node.lineno} also writes to it"
-                    )
+                    place = f"{path.name}:{statement.node.lineno}"
+                    raise PatchError(f"`{each.target[1]}` needs a copy, but {place} also writes to it")
 
 
 def _is_function(modules: Modules, name: Name, seen: tuple[Name, ...]) -> bool:

@@ -73,8 +73,8 @@ def locals_of(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> 
 def in_own_scope(node: ast.AST) -> Iterator[ast.AST]:
     yield node
     if isinstance(node, ast.comprehension):  # Its target is private, but a `:=` in it binds outside.
-        for each in (node.iter, *node.ifs):
-            yield from in_own_scope(each)
+        for part in (node.iter, *node.ifs):
+            yield from in_own_scope(part)
     elif not isinstance(node, SCOPES):
         for each in ast.iter_child_nodes(node):
             yield from in_own_scope(each)

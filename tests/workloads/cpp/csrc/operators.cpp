@@ -4,10 +4,10 @@
 
 void scale(float* out, const float* x, long size);
 
-TORCH_LIBRARY(scaling, library) {
-  library.def("scale(Tensor x) -> Tensor", [](const at::Tensor& x) {
-    at::Tensor out = at::empty_like(x);
-    scale(out.data_ptr<float>(), x.data_ptr<float>(), x.numel());
-    return out;
-  });
+at::Tensor scale_tensor(const at::Tensor& x) {
+  at::Tensor out = at::empty_like(x);
+  scale(out.data_ptr<float>(), x.data_ptr<float>(), x.numel());
+  return out;
 }
+
+TORCH_LIBRARY(scaling, library) { library.def("scale(Tensor x) -> Tensor", &scale_tensor); }
