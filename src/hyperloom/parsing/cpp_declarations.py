@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from hyperloom.parsing.cpp_outline import (
-    COMMENT_OR_STRING,
+from hyperloom.parsing.cpp_lexing import (
     DIRECTIVE,
     WORD,
-    blank,
+    bracketed,
     closing,
     code_of,
     outermost,
+    without_comments,
     without_directives,
 )
 
@@ -41,39 +41,8 @@ class Declaration:
     """An unnamed namespace, and `extern "C"`, are empty strings here."""
 
 
-def without_comments(text: str) -> str:
-    """Offsets stay, and so do strings."""
-    return re.sub(
-        COMMENT_OR_STRING,
-        lambda found: blank(found[0]) if found[0][0] == "/" else found[0],
-        text,
-        flags=re.DOTALL,
-    )
-
-
 def macros_in(code: str) -> list[str]:
     return _DEFINED.findall(code)
-
-
-def bracketed(code: str, opening: int) -> tuple[list[slice], int]:
-    """The items between the bracket at `opening` and its match, and the offset just past that."""
-    stack: list[str] = []
-    items, start = [], opening + 1
-    for found in re.compile(r"->|<<|<=|\s<\s|[<>(){}\[\],]").finditer(code, opening):
-        mark = found[0]
-        if mark in ("(", "{", "[", "<"):
-            stack.append(mark)
-        elif mark == ">" and stack[-1:] == ["<"]:
-            stack.pop()
-        elif mark in (")", "}", "]"):
-            while stack and stack.pop() == "<":  # It was a comparison.
-                pass
-        if not stack or (mark == "," and len(stack) == 1):
-            items.append(slice(start, found.start()))
-            start = found.end()
-        if not stack:
-            break
-    return items, start
 
 
 @functools.lru_cache(maxsize=256)

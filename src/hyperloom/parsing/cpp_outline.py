@@ -5,14 +5,11 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-COMMENT_OR_STRING = (
-    r"""//[^\n]*|/\*.*?(?:\*/|\Z)|R"(\w*)\(.*?\)\1"|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.[^'\n]{0,8})'"""
-)
-DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)(?:[^\n\\]|\\\r?\n|\\)*", re.MULTILINE)
+from hyperloom.parsing.cpp_lexing import WORD, closing, code_of, outermost, without_directives
+
 _SCOPE = re.compile(r"\b(namespace|struct|class|union|extern)\b[^()]*$")
 _CALLED = re.compile(r"\b(?!__\w+__\b|alignas|decltype|requires|sizeof)([A-Za-z_]\w*)\s*\(")
 _ALIAS = re.compile(r"\bauto\b[ *&]*(\w+)\s*=\s*&?(?:\w+::)*(\w+)")
-WORD = re.compile(r"[A-Za-z_]\w*")
 
 
 @dataclass(frozen=True)
@@ -33,11 +30,6 @@ class CppFunction:
         return frozenset(WORD.findall(self.code))
 
 
-def code_of(text: str) -> str:
-    """Comments and strings become spaces, so that offsets stay."""
-    return re.sub(COMMENT_OR_STRING, lambda found: blank(found[0]), text, flags=re.DOTALL)
-
-
 @functools.lru_cache(maxsize=64)
 def functions_in(text: str) -> tuple[CppFunction, ...]:
     code, found = code_of(text), []
@@ -52,16 +44,6 @@ def functions_in(text: str) -> tuple[CppFunction, ...]:
                 found.append(CppFunction(name, first, end, code[first:end]))
         start = end
     return tuple(found)
-
-
-def closing(code: str, opening: int) -> int:
-    """Just past the brace that matches the one at `opening`."""
-    depth = 0
-    for brace in re.compile(r"[{}]").finditer(code, opening):
-        depth += 1 if brace[0] == "{" else -1
-        if not depth:
-            return brace.end()
-    return len(code)
 
 
 def with_aliases(texts: Iterable[str], kernels: Collection[str]) -> set[str]:
@@ -94,33 +76,3 @@ def changed_beyond(
         for function in functions_in(text):
             if function.name not in within and "".join(function.code.split()) not in kept:
                 yield file, function.name
-
-
-def outermost(head: str) -> str:
-    """Empties the brackets of a declaration, which may hold calls and pointers to functions."""
-    kept, depth = "", 0
-    while (flatter := re.sub(r"\([^()]*\)", "@", head)) != head:
-        head = flatter
-    for character in head.replace("->", " "):
-        depth += character == "<"
-        kept += "" if depth else character
-        depth -= character == ">" and depth > 0
-    return kept.replace("@", "()")
-
-
-def without_directives(code: str) -> str:
-    """Where the branches of an `#if` each open the same brace, only the first stays."""
-    bare, branches = DIRECTIVE.sub(lambda found: blank(found[0]), code), list[int | None]()
-    for directive in DIRECTIVE.finditer(code):
-        if directive[1].startswith("if"):
-            branches.append(None)
-        elif directive[1].startswith(("el", "endif")) and branches:
-            start, end = branches.pop(), directive.start()
-            if start and bare.count("{", start, end) != bare.count("}", start, end):
-                bare = bare[:start] + blank(bare[start:end]) + bare[end:]
-            branches += [directive.end()] * (directive[1] != "endif")
-    return bare
-
-
-def blank(text: str) -> str:
-    return re.sub(r"[^\n]", " ", text)

@@ -304,7 +304,7 @@ def test_device_code_compiles_with_its_guard(tree, target, compilers, tmp_path_f
     [used] = compile_device_code(
         tree.library, copy, {str(path): text}, target_named(target), tmp_path_factory.mktemp("builds")
     )
-    assert used.shared == 256 * 4 and "on_target()) {" in text
+    assert used.shared_memory == 256 * 4 and "on_target()) {" in text
 
 
 def test_the_example_gets_its_table_beside_its_binding(tree):

@@ -14,6 +14,7 @@ from hyperloom.patches.guards.python_copy import guarded_copy
 
 OPS = '''\
 """Operators."""
+from __future__ import annotations
 import functools
 
 BLOCK = 4
@@ -112,7 +113,8 @@ def test_only_calls_in_the_domain_see_a_changed_constant_and_state_is_shared(tre
 def test_added_names_leave_the_shipped_code_alone_and_removed_ones_stay(tree):
     edit = tree.edit(
         "ops.py",
-        *("BLOCK = 4", "import math\nfrom operator import mul as sum\nBLOCK = 4"),
+        *("Operators.", "Faster operators."),
+        *("import functools", "import math\nfrom operator import mul as sum\nimport functools"),
         *("sum(BLOCK for BLOCK in [100])", "sum(math.isqrt(9), 1000)"),
         *("def other(x):\n    return between(x)\n", ""),
     )
@@ -222,7 +224,7 @@ def test_line_endings_a_byte_order_mark_and_tabs_are_kept(tree):
         ((), ("y=1", "y=3"), "signature"),
         ((), ("y=1", "w=0, y=1"), "signature"),
         (("y=1", "y=BLOCK"), ("BLOCK = 4", "BLOCK = 8"), "signature"),
-        (("@functools.cache", "@register"), ("x + BLOCK", "x"), "`register` at ops.py:15 might register"),
+        (("@functools.cache", "@register"), ("x + BLOCK", "x"), "`register` at ops.py:16 might register"),
         (("def between", "helper = register(helper)\ndef between"), ("x + BLOCK", "x"), "might register"),
         (("def other(x):", "def other(x):\n    global BLOCK\n    BLOCK = x"), ("= 4", "= 8"), "also writes"),
         (("CALLS[x] = True", "yield"), ("= 4", "= 8"), "generator"),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hyperloom.parsing.cpp_declarations import macros_in
-from hyperloom.parsing.cpp_outline import code_of
+from hyperloom.parsing.cpp_lexing import code_of
 from hyperloom.patches.diff import PatchError
 from hyperloom.patches.editor import WIDTH
 from hyperloom.patches.guards.cpp_entry import HostFunction, Parameter

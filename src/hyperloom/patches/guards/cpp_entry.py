@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from hyperloom.parsing.cpp_declarations import bracketed, without_comments
-from hyperloom.parsing.cpp_outline import WORD, code_of, functions_in
+from hyperloom.parsing.cpp_lexing import WORD, bracketed, code_of, without_comments
+from hyperloom.parsing.cpp_outline import functions_in
 from hyperloom.patches.diff import PatchError
 from hyperloom.patches.guards.cpp_library import Item, Library
 from hyperloom.patches.guards.reach import reached_from
@@ -117,7 +117,8 @@ def _hosts(library: Library, binding: Binding) -> Iterator[HostFunction]:
         path = path[:opening] + path[end:]
     *scopes, name = path.removeprefix("::").split("::")
     for item in library.named(name):
-        if item.declaration.kind == "function" and _is_in(item, scopes):
+        is_kernel = "__global__" in item.code.partition("{")[0]
+        if item.declaration.kind == "function" and not is_kernel and _is_in(item, scopes):
             yield _host(item, name, 0, arguments, binding)
     for item in library.named(scopes[-1]) if scopes else ():
         if item.declaration.kind == "type" and _is_in(item, scopes[:-1]) and "{" in item.code:

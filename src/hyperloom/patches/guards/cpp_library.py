@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.parsing.cpp_declarations import Declaration, declarations_in, macros_in, without_comments
-from hyperloom.parsing.cpp_outline import code_of
+from hyperloom.parsing.cpp_declarations import Declaration, declarations_in, macros_in
+from hyperloom.parsing.cpp_lexing import code_of, without_comments
 from hyperloom.patches.guards.reach import reached_from
 from hyperloom.runtime.native.includes import Graph
 

@@ -37,44 +37,32 @@ def guarded_copy(
     shipped, edited = _definition(home.shipped, function), _definition(home.edited, function)
     reached, copied = _copied(modules, callee, edited)
     names = _names(modules, copied, callee, {file for file, _ in reached}, test)
-    _refuse_new_interface(modules, path, shipped, edited, names.keys() - {callee}, is_kernel)
-    refuse_split_state(modules, names.keys() - {callee}, callee)
+    copy = names.pop(callee)
+    _refuse_new_interface(modules, path, shipped, edited, names, is_kernel)
+    refuse_split_state(modules, names, callee)
 
-    copy = _bare(edited, is_kernel)
     for file in sorted({file for file, _ in reached} | {each.path for each in edits}):
         module = modules[file]
         if module.is_new:
-            nodes = parse_text(module.edited.text).body
-            texts[file] = renamed(
-                modules, file, nodes, {key: names[key] for key in names.keys() - {callee}}, {}
-            )
+            texts[file] = renamed(modules, file, parse_text(module.edited.text).body, names, {})
             continue
-        editor = Editor(module.shipped.text)
-        chosen = [
-            each
-            for each in module.edited.outline.statements
-            if each.node is edited or _is_copied(module, file, each, names.keys() - {callee}, reached)
-        ]
-        if not chosen:
+        statements = module.edited.outline.statements
+        chosen = {
+            each.node: each.node for each in statements if _is_copied(module, file, each, names, reached)
+        }
+        editor, bare = Editor(module.shipped.text), _bare(edited, is_kernel)
+        if file == path:
+            _add_copies(editor, modules, file, chosen | {edited: bare}, names, {bare: copy})
+            if is_kernel:
+                python_dispatch.refuse_device_calls(path, function, home.edited.text)
+                flag = _unused("OPTIMISED", re.findall(r"\w+", ast.unparse(shipped)))
+                python_dispatch.dispatch_kernel(editor, home.shipped, shipped, copy, test, flag)
+            else:
+                python_dispatch.dispatch_launcher(editor, shipped, copy, test)
+        elif chosen:
+            _add_copies(editor, modules, file, chosen, names, {})
+        else:
             continue
-        _add_copies(
-            editor,
-            modules,
-            file,
-            {each: copy if each.node is edited else each.node for each in chosen},
-            names,
-            callee,
-        )
-        if file == path and is_kernel:
-            python_dispatch.refuse_device_calls(path, function, home.edited.text)
-            flag = _unused(
-                "OPTIMISED",
-                {each.id for each in ast.walk(shipped) if isinstance(each, ast.Name)}
-                | set(passed_on(shipped)),
-            )
-            python_dispatch.dispatch_kernel(editor, home.shipped, shipped, names[callee], test, flag)
-        elif file == path:
-            python_dispatch.dispatch_launcher(editor, shipped, names[callee], test)
         texts[file] = editor.result()
         try:
             parse_text(texts[file])
@@ -211,23 +199,22 @@ def _add_copies(
     editor: Editor,
     modules: Modules,
     file: Path,
-    chosen: Mapping[Statement, ast.stmt],
+    chosen: Mapping[ast.stmt, ast.stmt],
     names: Mapping[Name, str],
-    callee: Name,
+    definitions: Mapping[ast.stmt, str],
 ) -> None:
+    """`chosen` has what is copied of each statement."""
     module = modules[file]
-    helpers = {key: value for key, value in names.items() if key != callee}
     for node in chosen.values():
-        refuse_registration(modules, file, node, helpers)
-    own = next((node for each, node in chosen.items() if node is not each.node), None)
+        refuse_registration(modules, file, node, names)
     written = [node for node in chosen.values() if not isinstance(node, Import)]
-    text = renamed(modules, file, written, helpers, {own: names[callee]} if own else {})
+    text = renamed(modules, file, written, names, definitions)
     lines = [line.rstrip("\r\n") for line in lines_of(text.removeprefix("\ufeff"))]
     for statement, below in _places(module):
-        if (copy := chosen.get(statement)) is None:
+        if (copy := chosen.get(statement.node)) is None:
             continue
         if isinstance(copy, Import):
-            block = [renamed_import(modules, file, copy, helpers)]
+            block = [renamed_import(modules, file, copy, names)]
         else:
             block = _lines_of(copy, statement.node, module.edited, lines)
         if below:
@@ -259,6 +246,11 @@ def _places(module: Module) -> Iterator[tuple[Statement, int]]:
     for statement in module.shipped.outline.statements:
         ends.setdefault(key(statement), []).append(statement.node.end_lineno or 0)
     stars, below = module.shipped.outline.stars, 0
+    for node in parse_text(module.shipped.text).body:
+        is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        if not is_text and getattr(node, "module", None) != "__future__":
+            break
+        below = node.end_lineno or 0
     for statement in module.edited.outline.statements:
         passed = sum(star.lineno < statement.node.lineno for star in module.edited.outline.stars)
         own = ends[key(statement)].pop(0) if ends.get(key(statement)) else 0

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from hyperloom.agents.kernel.sources.definitions import FileContents, KernelDefinition
-from hyperloom.parsing.cpp_outline import COMMENT_OR_STRING
+from hyperloom.parsing.cpp_lexing import OPAQUE, branch_step
 from hyperloom.parsing.symbols import ANONYMOUS
 
-_OPAQUE = rf"{COMMENT_OR_STRING}|#(?:[^\n\\/]+|\\\r?\n|/\*.*?\*/|[\\/])*"
-_BODY_TOKEN = re.compile(rf"{_OPAQUE}|[{{}}]", re.DOTALL)
-_TOKEN = re.compile(rf"{_OPAQUE}|\w+|::|[{{}}();<>,=]", re.DOTALL)
+_BODY_TOKEN = re.compile(rf"{OPAQUE}|[{{}}]", re.DOTALL)
+_TOKEN = re.compile(rf"{OPAQUE}|\w+|::|[{{}}();<>,=]", re.DOTALL)
 _DIRECTIVE = re.compile(r"#\s*(\w*)\s*(.*)", re.DOTALL)
 _DEFINE = re.compile(r"(\w+)(?:\(([^)]*)\))?(.*)", re.DOTALL)
 _MACRO = re.compile(r"[A-Z][A-Z0-9_]+")
@@ -96,12 +95,13 @@ class _Parser:
 
     def _directive(self, text: str) -> None:
         word, rest = _DIRECTIVE.findall(text)[0]
-        if word.startswith("if"):
+        step = branch_step(word)
+        if step == "open":
             self.branches.append(self.state.copy())
             self.state.disabled |= word == "if" and rest.split()[:1] == ["0"]
-        elif word.startswith("el") and self.branches:
+        elif step == "next" and self.branches:
             self.state = self.branches[-1].copy()
-        elif word == "endif" and self.branches:
+        elif step == "close" and self.branches:
             self.state.disabled = self.branches.pop().disabled
         elif word == "define" and (define := _DEFINE.match(rest)):
             name, parameters, body = define.groups()

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
-from hyperloom.parsing.cpp_outline import WORD, CppFunction, closing, code_of, functions_in, with_aliases
+from hyperloom.parsing.cpp_lexing import WORD, closing, code_of
+from hyperloom.parsing.cpp_outline import CppFunction, functions_in, with_aliases
 
 SIZE_NAME = re.compile(r"block|thread|vec|unroll|tile|warps|waves|per_?[a-z]|items|elems", re.IGNORECASE)
 FIXED_NAME = re.compile(
