@@ -176,8 +176,9 @@ template <> int width(char) { return 0; }
 int width(const char*) { return 1; }
 }  // namespace ops
 
+namespace impl = ::ops;
 #define LAUNCH(value) \
-  (ops::width(value) + ops::width("TILE") + ops::width('c') + ops::Mode::kPlain - TILE)
+  (impl::width(value) + ops::width("TILE") + ops::width('c') + ops::Mode::kPlain - TILE)
 
 int64_t probe(const at::Tensor& x, const std::optional<at::Tensor>& bias, double eps, int64_t count,
               std::vector<at::Tensor> parts, at::ScalarType kind, std::string mode, bool flag) {

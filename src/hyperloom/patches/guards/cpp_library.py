@@ -12,6 +12,7 @@ from hyperloom.patches.guards.reach import reached_from
 from hyperloom.runtime.native.includes import Graph
 
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
+_ALIAS = re.compile(r"\bnamespace\s+(\w+)\s*=[\w\s:]*\b(\w+)\s*;")
 _BEFORE = re.compile(r"(?:(?P<member>(?<!\.)\.|->|>::)|\b(?P<scope>\w+)::)\s*(?:template\s+)?\Z")
 
 
@@ -60,6 +61,7 @@ class Library:
         self.named = functools.cache(self._named)
         self.mentions = functools.cache(self._mentions)
         self._visible = functools.cache(self._visible_from)
+        self._aliases = functools.cache(lambda path: _ALIAS.findall(texts[path]))
         self._includes = includes
 
     def uses(self, item: Item) -> Iterator[Item]:
@@ -86,6 +88,7 @@ class Library:
 
     def _mentions(self, item: Item) -> list[Mention]:
         visible, found = self._visible(item.path), []
+        aliases = self._aliases(item.path)
         for word in _WORD.finditer(item.code):
             if word[0] not in visible:
                 continue
@@ -94,7 +97,8 @@ class Library:
                 continue
             targets = [each for each in visible[word[0]] if _may_name(item, word[0], each, visible)]
             if before:
-                targets = [each for each in targets if before["scope"] in _scopes(each)]
+                scopes = {before["scope"], *(real for alias, real in aliases if alias == before["scope"])}
+                targets = [each for each in targets if scopes.intersection(_scopes(each))]
             for prototype in [each for each in targets if each.declaration.kind == "prototype"]:
                 targets += [each for each in self.named(word[0]) if _is_linked(prototype, each)]
             if targets:
