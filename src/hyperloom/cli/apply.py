@@ -12,19 +12,25 @@ if TYPE_CHECKING:
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or path.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and write nothing.")]
+Unmeasured = Annotated[bool, typer.Option("--unmeasured", help="Also take patches that were never timed.")]
+Only = Annotated[
+    list[str] | None, typer.Option("--only", metavar="KERNEL", help="Take this kernel's patch. Repeatable.")
+]
 
 
 def apply(
     run: RunArgument,
+    unmeasured: Unmeasured = False,
+    only: Only = None,
     dry_run: DryRun = False,
     source_roots: SourceRoots = None,
     runs_dir: RunsDir = None,
     as_json: Json = False,
 ) -> None:
-    """Apply a run's patches to the sources: all of them, or none."""
+    """Apply a run's kept patches to the sources: all of them, or none."""
     from hyperloom.patches.apply import apply_run
 
-    shipment = apply_run(open_run(run, runs_dir), source_roots or (), dry_run)
+    shipment = apply_run(open_run(run, runs_dir), source_roots or (), dry_run, unmeasured, only or ())
     _print(shipment, "Would patch" if dry_run else "Patched", as_json)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import shutil
 import signal
 import sqlite3
 import threading
@@ -13,6 +14,7 @@ from hyperloom.agents.kernel.backends import registry
 from hyperloom.agents.kernel.intake import read_inputs
 from hyperloom.configuration import require_source_roots
 from hyperloom.errors import HyperloomError, InputError, StoppedError
+from hyperloom.keys import HIDDEN
 from hyperloom.orchestrator.contest import Contests
 from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.progress import Progress
@@ -43,9 +45,16 @@ def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[
             "the command, an option or the working folder has bytes that are not UTF-8"
         ) from None
     folder = RunFolder.create(settings.runs_dir)
-    with folder.held(), _stopping(folder, progress):
-        folder.write(FILE, stored)
-        return _carry_on(begun, backends, supplied, folder, progress), folder
+    with folder.held():
+        try:
+            folder.write(FILE, stored)
+        except OSError as error:  # Without its request, the run could not be resumed.
+            shutil.rmtree(folder.path, ignore_errors=True)
+            raise InputError(
+                f"cannot write to {settings.runs_dir}: {error.strerror}; pass --runs-dir"
+            ) from None
+        with _stopping(folder, progress):
+            return _carry_on(begun, backends, supplied, folder, progress), folder
 
 
 def resume(folder: RunFolder, progress: Progress) -> Run:
@@ -61,7 +70,22 @@ def resume(folder: RunFolder, progress: Progress) -> Run:
         if begun.workload:
             require_same_machine(begun.workload)
         with _stopping(folder, progress):
+            folder.make_private()
             return _carry_on(begun, backends, supplied, folder, progress)
+
+
+def command_of(folder: RunFolder) -> tuple[str, ...]:
+    """A finished run's command with its keys, which only the private request holds."""
+    conditions = folder.load().conditions
+    command = conditions.command if conditions else ()
+    if not any(HIDDEN in word for word in command):
+        return command
+    with contextlib.suppress(InputError):
+        if workload := folder.record(FILE, Begun).workload:
+            return workload.command
+    raise InputError(
+        f"the run's command has a key, and its {FILE} is missing or private; give the command after --"
+    )
 
 
 def _prepare(request: Request, settings: Settings) -> tuple[list[registry.Backend], Profile | None]:
@@ -140,9 +164,10 @@ def _on_interrupt(stop_workers: Callable[[], None]) -> Iterator[None]:
         raise KeyboardInterrupt
 
     numbers = [
-        each
-        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if signal.getsignal(each) != signal.SIG_IGN and threading.current_thread() is threading.main_thread()
+        number
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) != signal.SIG_IGN
+        and threading.current_thread() is threading.main_thread()
     ]
     previous = {number: signal.signal(number, interrupt) for number in numbers}
     try:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from hyperloom.commands.run import command_of
 from hyperloom.errors import InputError
 from hyperloom.orchestrator.request import Request
 from hyperloom.orchestrator.supplied_patches import given_by_run, given_file
@@ -30,7 +31,7 @@ def verification(subject: str, workload: Request, settings: Settings) -> tuple[R
     }
     if workload == Request():
         workload = Request(
-            command=earlier.command,
+            command=command_of(folder),
             model=None if earlier.command else earlier.workload,
             cwd=earlier.cwd if earlier.cwd and earlier.cwd.is_dir() else None,
             eager_flags=earlier.eager_flags,

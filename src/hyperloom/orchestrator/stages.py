@@ -18,6 +18,7 @@ from hyperloom.orchestrator.conclusion import (
     unjudged,
 )
 from hyperloom.orchestrator.progress import Progress
+from hyperloom.orchestrator.redaction import redacted
 from hyperloom.orchestrator.state import Branch, RunState
 from hyperloom.orchestrator.supplied_patches import Given, assign
 from hyperloom.records.judging import Decision
@@ -150,6 +151,7 @@ class Stages:
             warnings=tuple(dict.fromkeys(warnings)),
             kernels=kernels,
         )
+        run = redacted(run, self.workload.command if self.workload else (), self.settings.accuracy)
         self.folder.write("run.json", run.as_json() + "\n")
         return run
 

@@ -4,14 +4,15 @@ import contextlib
 import getpass
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hyperloom.errors import HyperloomError, InputError
+from hyperloom.patches.choice import Offer, choose
 from hyperloom.patches.diff import PatchError, compose, digest, inside
-from hyperloom.patches.installation import Installation
+from hyperloom.patches.installation import ApplyJournal, Installation
+from hyperloom.patches.project import common_folder, find_move, journal_here
 from hyperloom.records.base import Record
-from hyperloom.records.run import Dispatched
 from hyperloom.store.run_folder import RunFolder
 
 
@@ -20,15 +21,30 @@ class Shipment(Record):
     notes: tuple[str, ...] = ()
 
 
-def apply_run(folder: RunFolder, source_roots: Sequence[Path], dry_run: bool) -> Shipment:
-    kernels = [kernel for kernel in folder.load().dispatched if kernel.patch]
-    if not kernels:
-        return Shipment(notes=("The run has no patch to apply.",))
-    installation, notes = Installation(folder.path), []
+class Tree(Record):
+    """Where a patch goes."""
+
+    root: Path
+    project: Path
+    """The folder around the root that may later be copied or moved as a whole."""
+
+
+def apply_run(
+    folder: RunFolder,
+    source_roots: Sequence[Path],
+    dry_run: bool,
+    with_unmeasured: bool = False,
+    only: Sequence[str] = (),
+) -> Shipment:
+    installation = Installation(folder.path)
     with _refusing("apply"), installation.locked():
-        if journal := installation.current():
+        choice = choose(folder, with_unmeasured, only)
+        if not choice.offers:
+            return Shipment(notes=choice.notes)
+        notes = list(choice.notes)
+        if journal := _current(installation, folder):
             if journal.state == "applied" and any(
-                digest(each.path) != each.before for each in journal.changes
+                digest(change.path) != change.before for change in journal.changes
             ):
                 raise PatchError(f"it is applied already; `hyperloom revert {folder.id}` takes it out")
             if dry_run:
@@ -36,35 +52,36 @@ def apply_run(folder: RunFolder, source_roots: Sequence[Path], dry_run: bool) ->
                     notes=("An earlier apply was cut off or undone. It would be rolled back first.",)
                 )
             installation.revert(journal)
-            notes += ["An earlier apply or revert was cut off, and has been rolled back."] * (
-                journal.state != "applied"
-            )
-        files = compose(
-            dict.fromkeys(
-                (folder.read(kernel.patch or ""), _root(kernel, source_roots)) for kernel in kernels
-            )
-        )
+            if journal.state != "applied":
+                notes.append("An earlier apply or revert was cut off, and has been rolled back.")
+        placed = [(offer, _tree(offer, folder, source_roots)) for offer in choice.offers]
+        files = compose((offer.diff, tree.root) for offer, tree in placed)
         for file in files:
-            if not os.access(next(each for each in file.path.parents if each.exists()), os.W_OK):
+            if not os.access(next(parent for parent in file.path.parents if parent.exists()), os.W_OK):
                 raise PatchError(f"{file.path.parent} is not writable")
         if not dry_run:
-            installation.apply(files)
-    if unmeasured := [kernel.name for kernel in kernels if kernel.decision == "unmeasured"]:
-        notes.append(
-            f"Never timed, and perhaps slower: {', '.join(unmeasured)}. "
-            f"On the target, `hyperloom verify {folder.id}` measures that before an apply."
-        )
+            projects = {
+                inside(tree.root, name): tree.project
+                for offer, tree in placed
+                for name in offer.kernels[0].patch_base
+            }
+            installation.apply(files, projects)
     return Shipment(files=tuple(file.path for file in files), notes=(*notes, *_stale_caches()))
 
 
 def revert_run(folder: RunFolder, dry_run: bool) -> Shipment:
     installation = Installation(folder.path)
     with _refusing("revert"), installation.locked():
-        journal = installation.current()
+        journal = _current(installation, folder)
         if journal is None:
             return Shipment(notes=("The run is not applied, so there is nothing to revert.",))
         (installation.require_revertible if dry_run else installation.revert)(journal)
     return Shipment(files=tuple(change.path for change in journal.changes), notes=_stale_caches())
+
+
+def _current(installation: Installation, folder: RunFolder) -> ApplyJournal | None:
+    journal = installation.current()
+    return journal_here(journal, folder, folder.origin()) if journal else None
 
 
 @contextlib.contextmanager
@@ -79,21 +96,34 @@ def _refusing(verb: str) -> Iterator[None]:
         ) from None
 
 
-def _root(kernel: Dispatched, source_roots: Sequence[Path]) -> Path:
+def _tree(offer: Offer, folder: RunFolder, source_roots: Sequence[Path]) -> Tree:
+    kernel, origin = offer.kernels[0], folder.origin()
+    if source_roots:
+        root = _unchanged_root(kernel.patch_base, source_roots).resolve()
+        return Tree(root=root, project=max(common_folder(root, Path.cwd()), common_folder(root, folder.path)))
+    root = (kernel.patch_root or Path()).absolute()
+    files = [root / name for name, judged in kernel.patch_base.items() if judged]
+    if not files and kernel.source and kernel.source.path.is_relative_to(root):
+        files = [kernel.source.path]
+    project = common_folder(root, origin.cwd) if origin else root
+    try:
+        move = find_move(project, files, folder, origin.folder if origin else None)
+    except PatchError as error:
+        raise PatchError(f"{error}; name the tree with --source-root") from None
+    return Tree(root=_unchanged_root(kernel.patch_base, [move.of(root)]), project=move.new)
+
+
+def _unchanged_root(base: Mapping[str, str | None], candidates: Sequence[Path]) -> Path:
     """The first root whose files are byte for byte those that the run judged."""
-    known = [name for name, judged in kernel.patch_base.items() if judged]
-    roots = [
-        root
-        for root in source_roots or [kernel.patch_root or Path()]
-        if all((root / name).exists() for name in known)
-    ]
+    known = [name for name, judged in base.items() if judged]
+    roots = [root for root in candidates if all((root / name).exists() for name in known)]
     if not roots:
         raise PatchError(f"found no {known[0]}; name the tree with --source-root")
     changed = {
-        root: [name for name, judged in kernel.patch_base.items() if digest(inside(root, name)) != judged]
+        root: [name for name, judged in base.items() if digest(inside(root, name)) != judged]
         for root in roots
     }
-    root = min(roots, key=lambda each: len(changed[each]))
+    root = min(roots, key=lambda candidate: len(changed[candidate]))
     if changed[root]:
         raise PatchError(
             f"{root / changed[root][0]} has changed since the run; `hyperloom verify` can judge it anew"

@@ -9,7 +9,7 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -27,12 +27,16 @@ class FileChange(Record):
     """A SHA-256, which also names the backup. None for a file that the patch creates."""
     after: str
     new_folders: tuple[Path, ...] = ()
+    project: Path | None = None
+    """The folder around the file that may be copied or moved as a whole."""
 
 
 class ApplyJournal(Record):
     schema_version: Literal[1] = 1
     state: ApplyState
     changes: tuple[FileChange, ...]
+    run: Path | None = None
+    """Where the run's folder was when these paths were written."""
 
 
 class Installation:
@@ -59,16 +63,24 @@ class Installation:
             ) from None
         return None if journal is None or journal.state == "reverted" else journal
 
-    def apply(self, files: Sequence[Patched]) -> ApplyJournal:
+    def apply(self, files: Sequence[Patched], projects: Mapping[Path, Path]) -> ApplyJournal:
         folder = self._folder(1)
         folder.mkdir(parents=True)
         changes = []
         for file in files:
             if before := digest(file.path):
                 _write(folder / before, file.path.read_bytes())
-            missing = tuple(each for each in file.path.parents if not each.exists())
+            missing = tuple(parent for parent in file.path.parents if not parent.exists())
             after = hashlib.sha256(file.text.encode()).hexdigest()
-            changes.append(FileChange(path=file.path, before=before, after=after, new_folders=missing))
+            changes.append(
+                FileChange(
+                    path=file.path,
+                    before=before,
+                    after=after,
+                    new_folders=missing,
+                    project=projects.get(file.path),
+                )
+            )
         journal = self._note(ApplyJournal(state="applying", changes=tuple(changes)), "applying")
         try:
             for file in files:
@@ -101,18 +113,18 @@ class Installation:
                 _write(change.path, (self._folder(0) / change.before).read_bytes())
             _forget_bytecode(change.path)
         for folder in sorted(
-            {each for change in journal.changes for each in change.new_folders}, reverse=True
+            {made for change in journal.changes for made in change.new_folders}, reverse=True
         ):
             with contextlib.suppress(OSError):  # The user may have put something there since.
                 folder.rmdir()
         self._note(journal, "reverted")
 
     def _folder(self, ahead: int) -> Path:
-        numbers = [int(each.name) for each in self._applies.glob("*") if each.name.isdigit()]
+        numbers = [int(entry.name) for entry in self._applies.glob("*") if entry.name.isdigit()]
         return self._applies / str(max(numbers, default=0) + ahead)
 
     def _note(self, journal: ApplyJournal, state: ApplyState) -> ApplyJournal:
-        journal = journal.model_copy(update={"state": state})
+        journal = journal.model_copy(update={"state": state, "run": self._run})
         _write(self._folder(0) / "journal.json", journal.model_dump_json(indent=2).encode())
         return journal
 

@@ -1,8 +1,12 @@
 """A run, as `run.json` holds it."""
 
+import shlex
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from pydantic import model_validator
+
+from hyperloom.keys import shown_command
 from hyperloom.records.base import Record
 from hyperloom.records.diagnosis import Diagnosis
 from hyperloom.records.judging import Attempt, CaseResult, Decision, Interval, Validation
@@ -46,7 +50,7 @@ class Conditions(Record):
 
     workload: str
     command: tuple[str, ...] = ()
-    """Empty for a preset, which `workload` names."""
+    """With its keys hidden. Empty for a preset, which `workload` names."""
     eager_flags: tuple[str, ...] = ()
     """What the recording run adds to the command."""
     cwd: Path | None = None
@@ -59,6 +63,15 @@ class Conditions(Record):
     gpus: tuple[Gpu, ...] = ()
     torch: str
     triton: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_keys(cls, fields: Any) -> Any:
+        command = fields.get("command") if isinstance(fields, dict) else None
+        if command and isinstance(command, list | tuple) and all(isinstance(word, str) for word in command):
+            shown = shown_command(command)
+            return {**fields, "command": shown, "workload": shlex.join(shown)}
+        return fields
 
 
 class Run(Record):

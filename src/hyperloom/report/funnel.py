@@ -11,10 +11,10 @@ WITHOUT_A_PATCH = {
     "keep": "but its patch fails on another kernel",
     "unmeasured": "and its patch fails on another kernel",
     "within_noise": "the best variant gains less than the noise floor",
-    "slower": "the best variant is slower",
+    "slower": "the best variant is slower, alone or in the whole workload",
     "inconclusive": "the judge could prove no gain",
-    "wrong": "the variant disagrees with the original",
-    "failed": "the original, the variants or the backend did not run",
+    "wrong": "the variant disagrees with the original, or fails the accuracy command",
+    "failed": "the original, the variants or the backend did not run, or the workload failed under the patch",
     "no_variant": "the backends had nothing better to offer",
 }
 

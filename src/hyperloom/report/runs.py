@@ -109,7 +109,11 @@ def print_comparison(first: Run, second: Run) -> None:
     def cell(standing: Standing | None) -> str:
         if standing is None or standing.decision is None:
             return "not dispatched" if standing else "not seen"
-        return standing.decision + f", {speedup_text(standing.interval)}" * bool(standing.interval)
+        return (
+            f"{standing.decision}, {speedup_text(standing.interval)}"
+            if standing.interval
+            else standing.decision
+        )
 
     found = compare(first, second)
     print_table(

@@ -15,8 +15,9 @@ def speedup_text(interval: Interval | None) -> str:
 
 
 def decision_text(kernel: Dispatched) -> str:
-    check = f" ({'checked' if kernel.checked else 'not checked'})"
-    return kernel.decision + check * (kernel.decision == "unmeasured")
+    if kernel.decision != "unmeasured":
+        return kernel.decision
+    return f"unmeasured ({'checked' if kernel.checked else 'not checked'})"
 
 
 def row(kernel: Dispatched | Skipped) -> tuple[str, ...]:
@@ -37,7 +38,7 @@ def headline(run: Run) -> list[str]:
     conditions, dispatched = run.conditions, run.dispatched
     if conditions is None:
         starters = sum(isinstance(kernel, Skipped) and kernel.starter is not None for kernel in run.kernels)
-        advice = " Fill one in, and run `hyperloom run -- python starter.py`." * bool(starters)
+        advice = " Fill one in, and run `hyperloom run -- python starter.py`." if starters else ""
         written = counted(starters, "starter script")
         return [f"No workload was given, so nothing was tuned. Wrote {written}.{advice}"]
     patches = sum(kernel.patch is not None for kernel in dispatched)

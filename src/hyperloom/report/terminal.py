@@ -22,7 +22,7 @@ def print_table(columns: Sequence[str], rows: Sequence[Sequence[str]], green: Co
     for column in columns:
         table.add_column(Text(printable(column)), overflow="fold")
     for number, cells in enumerate(rows):
-        table.add_row(*(Text(printable(cell)) for cell in cells), style="green" * (number in green))
+        table.add_row(*(Text(printable(cell)) for cell in cells), style="green" if number in green else "")
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = LOG_WIDTH
@@ -47,8 +47,11 @@ def print_run(run: Run, folder: Path) -> None:
     say()
     for line in headline(run):
         say(line)
-    if any(kernel.patch for kernel in run.dispatched):
+    decisions = {kernel.decision for kernel in run.dispatched if kernel.patch}
+    if "keep" in decisions:
         say(f"To patch the sources: hyperloom apply {shlex.quote(str(folder))}")
+    elif decisions:
+        say(f"To patch the sources, untimed: hyperloom apply --unmeasured {shlex.quote(str(folder))}")
     if run.handoff:
         handoff = folder / run.handoff
         result = shlex.quote(str(handoff.with_name("result.json")))

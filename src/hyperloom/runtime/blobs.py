@@ -1,6 +1,7 @@
 """Storage contents: shared between cases, and resampled past the size cap."""
 
 import hashlib
+import os
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,8 +36,17 @@ class Contents:
         if self.data is not None:
             name = hashlib.sha256(self.data.numpy()).hexdigest()[:32] + ".bin"
             if not (folder / name).exists():
-                self.data.numpy().tofile(folder / name)
+                _write_private(folder / name, self.data.numpy())
         return Storage(self.size, self.on_gpu, self.payload, name, self.sample_width)
+
+
+def _write_private(path: Path, array: Any) -> None:
+    """Whole or not at all, since other ranks rely on a file that is there."""
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    # Unlike numpy's `tofile`, this says why a write failed.
+    with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(array.data)
+    partial.replace(path)
 
 
 class Keeper:
@@ -55,7 +65,7 @@ class Keeper:
         earlier = self._latest.get((span.address, size))
         if earlier and not earlier.sample_width and torch.equal(earlier.data, span.data.cpu()):
             return earlier
-        room = self._cap - sum(each.data.numel() for each in self._live)
+        room = self._cap - sum(held.data.numel() for held in self._live)
         # No one storage may take more than an eighth, or the first weights would leave nothing for the rest.
         if is_payload and size > max(ALWAYS_KEPT_BYTES, min(room, self._cap // 8)):
             contents.data, contents.sample_width = _sample(span), span.payload.itemsize

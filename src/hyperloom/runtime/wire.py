@@ -218,6 +218,8 @@ class Plan:
     """The libraries whose build command the user gave."""
     builds: str = ""
     """The run's folder for private builds."""
+    patched_files: tuple[str, ...] = ()
+    """On both sides of a validation, the files that the patches change."""
 
 
 @dataclass(frozen=True)
@@ -250,6 +252,8 @@ class Findings:
     libraries: tuple[Library, ...] = ()
     library_calls: dict[str, int] = field(default_factory=dict)
     """By name. Counted only where there is no GPU."""
+    work: dict[str, int] = field(default_factory=dict)
+    """Counts that patches to the plan's `patched_files` must leave as they are."""
 
 
 def names_kernel(device_name: str, function: str) -> bool:

@@ -14,10 +14,33 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from hyperloom.errors import InputError
+from hyperloom.records.base import Record
 from hyperloom.records.run import Run
 
-MARKS = ("run.json", "request.json")
+REQUEST, CHECKPOINTS = "request.json", "checkpoints.sqlite"
+MARKS = ("run.json", REQUEST)
+PRIVATE_FOLDERS = ("tensors", "logs")
+PRIVATE_FILES = (REQUEST, CHECKPOINTS, "cases.json")
+"""These and the folders hold the workload's data, its output, or its command with any key in it."""
 Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class Origin(Record):
+    """Where a run began."""
+
+    cwd: Path
+    folder: Path | None = None
+
+
+class _RunsSetting(Record):
+    runs_dir: Path
+
+
+class _Beginning(Record):
+    """The part of the request that names places."""
+
+    cwd: Path
+    settings: _RunsSetting
 
 
 @dataclass(frozen=True)
@@ -28,7 +51,8 @@ class RunFolder:
     def create(cls, runs_dir: Path) -> "RunFolder":
         path = runs_dir.resolve() / "kernel_opt" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         try:
-            (path / "logs").mkdir(parents=True)
+            path.mkdir(parents=True)
+            cls(path).make_private()
         except OSError as error:
             raise InputError(
                 f"cannot create a run under {runs_dir}: {error.strerror}; pass --runs-dir"
@@ -39,7 +63,7 @@ class RunFolder:
     def find(cls, name: str, runs_dir: Path) -> "RunFolder | None":
         for path in (Path(name), runs_dir / "kernel_opt" / name):
             folder = path.parent if path.name == "run.json" else path
-            if any(os.path.isfile(folder / each) for each in MARKS):  # noqa: PTH113 (pathlib raises on a long name)
+            if any(os.path.isfile(folder / mark) for mark in MARKS):  # noqa: PTH113 (pathlib raises on a long name)
                 return cls(folder.resolve())
         return None
 
@@ -66,12 +90,35 @@ class RunFolder:
             )
         return self.record("run.json", Run)
 
+    def origin(self) -> Origin | None:
+        try:
+            begun = self.record(REQUEST, _Beginning)
+        except InputError:  # The request is private, so a copy of the run may lack it.
+            conditions = self.load().conditions if self.is_finished else None
+            return Origin(cwd=conditions.cwd) if conditions and conditions.cwd else None
+        runs_dir = (begun.cwd / begun.settings.runs_dir).resolve()
+        return Origin(cwd=begun.cwd, folder=runs_dir / "kernel_opt" / self.id)
+
+    def make_private(self) -> None:
+        """Keeps the private parts from other users and from git, before anything is written to them."""
+        patterns = [*(f"/{name}/" for name in PRIVATE_FOLDERS), *(f"{name}*" for name in PRIVATE_FILES)]
+        self.write(".gitignore", "\n".join(patterns) + "\n")
+        for name in PRIVATE_FOLDERS:
+            (self.path / name).mkdir(0o700, exist_ok=True)
+        (self.path / CHECKPOINTS).touch(0o600)  # SQLite gives its journals the mode of this file.
+        # A copy may have lost the modes. Some file systems have none.
+        files = [file for name in PRIVATE_FILES for file in self.path.rglob(f"{name}*")]
+        for path in (*(self.path / name for name in PRIVATE_FOLDERS), *files):
+            if not path.is_symlink():
+                with contextlib.suppress(OSError):
+                    path.chmod(0o700 if path.is_dir() else 0o600)
+
     def record(self, name: str, kind: type[Stored]) -> Stored:
         try:
             return kind.model_validate_json(self.read(name))
         except ValidationError as error:
             faults = error.errors()
-            if any(each["loc"] == ("schema_version",) for each in faults):
+            if any(fault["loc"] == ("schema_version",) for fault in faults):
                 raise InputError(
                     f"{self.path} was written by a newer Hyperloom; upgrade to open it"
                 ) from None
@@ -95,7 +142,7 @@ class RunFolder:
     def prune(self) -> int:
         """Deletes what only a resume needs, and returns its size."""
         self.load()
-        files = [*self.blobs.glob("*.bin"), *self.path.glob("checkpoints.sqlite*")]
+        files = [*self.blobs.glob("*.bin"), *self.path.glob(f"{CHECKPOINTS}*")]
         size = sum(file.lstat().st_size for file in files)
         try:
             for file in files:
@@ -137,10 +184,15 @@ class RunFolder:
         file = self.path / relative
         file.parent.mkdir(parents=True, exist_ok=True)
         partial = file.with_name(file.name + ".partial")
-        with partial.open("wb") as stream:
-            stream.write(text.encode(errors="surrogateescape"))
-            stream.flush()
-            os.fsync(stream.fileno())
+        mode = 0o600 if file.name in PRIVATE_FILES else 0o666
+        try:
+            with open(partial, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as stream:
+                stream.write(text.encode(errors="surrogateescape"))
+                stream.flush()
+                os.fsync(stream.fileno())
+        except OSError:
+            partial.unlink(missing_ok=True)
+            raise
         partial.replace(file)
         return relative
 

@@ -49,8 +49,8 @@ def engine_workload(model: str, serving: Serving, further: Sequence[str], settin
     if not machine.package:
         raise InputError(f"{python} has no {package}; name the engine's interpreter with --python")
     values = {"{model}": model, "{tp}": str(serving.tp)}
-    arguments = [values.get(each, each) for each in template.arguments]
-    dummy = template.dummy_weights * serving.has_dummy_weights
+    arguments = [values.get(word, word) for word in template.arguments]
+    dummy = template.dummy_weights if serving.has_dummy_weights else ()
     command = [python, "-m", template.module, *arguments, *dummy, *further]
     workload = command_workload(command, settings, eager_flags=template.eager, machine=machine)
     known = {"scope": DUMMY_SCOPE if dummy else None}

@@ -2,30 +2,36 @@
 
 import contextlib
 import dataclasses
+import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hyperloom.errors import InputError
+from hyperloom.errors import InputError, StoppedError, is_disk_full
+from hyperloom.keys import hide_keys, keys_in
 from hyperloom.records.base import Record
 from hyperloom.runtime import wire
-from hyperloom.runtime.probe import exits
+from hyperloom.runtime.probe import endings, exits
 from hyperloom.runtime.requests import Overlay
 from hyperloom.settings import Settings
 from hyperloom.workload.gpu_lock import gpu_lock
-from hyperloom.workload.python import environment, without_secrets
+from hyperloom.workload.python import environment
+from hyperloom.workload.reach import Reach
 from hyperloom.workload.supervised import Supervised
 from hyperloom.workload.workload import Workload
 
 LAST_LINES = 12
 PROFILER_BUFFER_MB = 4096
+LOOK_EVERY_S = 0.2
+LEAST_ROOM_BYTES = 1 << 16
 
 
 class WorkloadError(InputError):
-    def __init__(self, what: str, log: Path) -> None:
-        lines = last_output(log)
+    def __init__(self, what: str, log: Path, command: Sequence[str]) -> None:
+        lines = last_output(log, keys_in(command))
         super().__init__(
             f"the workload {what}. " + (f"The end of {log}:" if lines else "It printed nothing."), lines
         )
@@ -37,6 +43,10 @@ class Observed(Record):
     warnings: tuple[str, ...]
     overlaid: frozenset[str] = frozenset()
     """The patched files that the workload loaded."""
+    faults: tuple[str, ...] = ()
+    """What befell each process that ended badly, whether or not its parent noticed."""
+    was_reached: bool = True
+    """Whether the probe started in any process."""
 
 
 def observe(
@@ -48,28 +58,36 @@ def observe(
     blobs: Path | None = None,
     overlay: Overlay | None = None,
 ) -> Observed:
-    """With an overlay, even an empty one, the workload runs as generated code does: without API keys."""
-    with tempfile.TemporaryDirectory(prefix="probe-", dir=log.parent) as name:
-        folder = Path(name)
+    """The command gets the user's whole environment."""
+    with (
+        _naming_a_full_disk(log.parent),
+        tempfile.TemporaryDirectory(prefix="probe-", dir=log.parent) as name,
+    ):
+        folder = Path(name).absolute()
+        log.unlink(missing_ok=True)  # After a resume, it holds the output of the try that was cut off.
         shadows = {path: folder / f"{number}.py" for number, path in enumerate(overlay or {})}
         for path, shadow in shadows.items():
             shadow.write_bytes((overlay or {})[path].encode())
         commands = [
-            wire.Library("command", str(library), list(each.command), tree=str(each.root.resolve()))
-            for each in settings.builds
-            for library in each.libraries
+            wire.Library("command", str(library), list(build.command), tree=str(build.root.resolve()))
+            for build in settings.builds
+            for library in build.libraries
         ]
         shadowed = {path: str(shadow) for path, shadow in shadows.items()}
         plan = dataclasses.replace(plan, shadows=shadowed, commands=tuple(commands))
         (folder / "plan.json").write_text(wire.dumps(plan))
-        variables = _variables(plan, folder) if overlay is None else without_secrets(_variables(plan, folder))
+        variables = _variables(plan, folder)
         with (
-            gpu_lock(*(each.uuid for each in workload.conditions.gpus)),
+            gpu_lock(*(gpu.uuid for gpu in workload.conditions.gpus)),
             contextlib.closing(Supervised(command, variables, log, workload.conditions.cwd)) as process,
         ):
-            if fault := process.wait(settings.workload_timeout_s):
-                raise WorkloadError(fault, log)
-            exits.ask_to_save(folder, exits.unsaved(folder))
+            fault = _wait(process, Reach(folder / "plan.json"), settings.workload_timeout_s)
+            if not fault:
+                exits.ask_to_save(folder, exits.unsaved(folder))
+            faults = endings.faults(folder)
+        _require_room(folder, log, has_failed=bool(fault or faults))
+        if fault:
+            raise WorkloadError(fault, log, command)
         processes = [
             wire.loads(wire.Findings, file.read_bytes()) for file in sorted(folder.glob("*.findings"))
         ]
@@ -79,7 +97,7 @@ def observe(
                 f"Process {pid} of the workload died before it could save, so its kernels are missing."
             )
         if blobs:
-            blobs.mkdir(exist_ok=True)
+            blobs.mkdir(0o700, exist_ok=True)
             for file in folder.glob("*.bin"):
                 shutil.move(file, blobs / file.name)
         return Observed(
@@ -88,14 +106,46 @@ def observe(
             overlaid=frozenset(
                 path for path, shadow in shadows.items() if shadow.with_suffix(".loaded").exists()
             ),
+            faults=tuple(faults),
+            was_reached=endings.was_reached(folder),
         )
 
 
-def last_output(log: Path) -> list[str]:
+def _wait(process: Supervised, reach: Reach, limit_s: float) -> str | None:
+    """Says what went wrong, if anything did."""
+    deadline = time.monotonic() + limit_s
+    while not process.has_ended(LOOK_EVERY_S):
+        if missed := reach.missed_among(process.pids()):
+            return missed
+        if time.monotonic() > deadline:
+            return f"did not end within {limit_s:.0f} s"
+    return process.wait(limit_s)
+
+
+@contextlib.contextmanager
+def _naming_a_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        raise StoppedError(f"cannot write to {folder}: {error.strerror}") from None
+
+
+def _require_room(folder: Path, log: Path, has_failed: bool) -> None:
+    """A full disk cuts findings and output short, which is no fault of the workload or of a patch."""
+    if errors := exits.write_errors(folder):
+        raise StoppedError(f"cannot write what the workload did to {log.parent.parent}: {errors[0]}")
+    (folder / "room").write_bytes(os.urandom(LEAST_ROOM_BYTES))
+    if has_failed and any(map(is_disk_full, last_output(log))):
+        raise StoppedError(f"the workload met a full disk, as {log} shows")
+
+
+def last_output(log: Path, keys: Sequence[str] = ()) -> list[str]:
     """The end of a log, with each traceback cut down to its innermost frame."""
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - (1 << 16)))
-        text = file.read().decode(errors="replace")
+        text = hide_keys(file.read().decode(errors="replace"), keys)
     text = re.sub(
         r"Traceback \(most recent call last\):\n(?:(  File .*\n)(?:    .*\n)*|  \[.*\n)+", r"\1", text
     )

@@ -9,6 +9,7 @@ from hyperloom.runtime.wire import Activity, Definition, Findings, Plan
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.process import WorkloadError, observe
+from hyperloom.workload.reach import NONE_REACHED
 from hyperloom.workload.workload import Workload
 
 
@@ -29,7 +30,9 @@ def profile_workload(workload: Workload, settings: Settings, folder: RunFolder) 
             if conditions.measured
             else "Triton kernel or C++ extension (without a GPU, nothing else can be seen)"
         )
-        raise WorkloadError(" ".join([f"launched no {kind}", *observed.warnings]).removesuffix("."), log)
+        causes = observed.warnings if observed.was_reached else (NONE_REACHED,)
+        what = " ".join([f"launched no {kind}.", *causes]).removesuffix(".")
+        raise WorkloadError(what, log, workload.command)
     total_us = sum(activity.time_us for activities in by_name.values() for activity in activities)
     kernels = [_merged(name, activities, total_us) for name, activities in by_name.items()]
     kernels.sort(key=lambda kernel: (-kernel.time_us, -kernel.calls))

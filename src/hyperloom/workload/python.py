@@ -14,9 +14,6 @@ from hyperloom.runtime import wire
 
 BOOT = Path(runtime.__file__).parent / "boot"
 OLDEST_TRITON = (3, 6)
-SECRET = re.compile(
-    r"KEY(?![A-Z])|TOKEN(?![A-Z])|SECRET|PASSW|CREDENTIAL|(?<![A-Z])(AUTH|PAT)(?![A-Z])", re.IGNORECASE
-)
 
 
 def environment(*, gpu: bool, interpret: bool = False) -> dict[str, str]:
@@ -33,13 +30,11 @@ def environment(*, gpu: bool, interpret: bool = False) -> dict[str, str]:
 
 def only_gpu(index: int, target: wire.Target, variables: Mapping[str, str]) -> dict[str, str]:
     """The variables that leave one visible GPU. HIP counts within what ROCR_VISIBLE_DEVICES leaves."""
-    names = ["HIP_VISIBLE_DEVICES"] * (target.backend == "hip") + ["CUDA_VISIBLE_DEVICES"]
+    names = ["CUDA_VISIBLE_DEVICES"]
+    if target.backend == "hip":
+        names.insert(0, "HIP_VISIBLE_DEVICES")
     listed = next((variables[name].split(",") for name in names if variables.get(name)), None)
     return dict.fromkeys(names, listed[index].strip() if listed else str(index))
-
-
-def without_secrets(variables: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if not SECRET.search(name)}
 
 
 def python_of(command: Sequence[str]) -> str:

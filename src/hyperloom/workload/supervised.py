@@ -2,12 +2,14 @@
 
 import contextlib
 import select
-import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from hyperloom.runtime.probe.endings import describe_status
+from hyperloom.workload.supervisor import descendants
 
 SUPERVISOR = Path(__file__).with_name("supervisor.py")
 END_LIMIT_S = 120
@@ -37,6 +39,9 @@ class Supervised:
                 start_new_session=True,
             )
 
+    def pids(self) -> list[int]:
+        return descendants(self._supervisor.pid)
+
     def has_ended(self, limit_s: float) -> bool:
         poll = select.poll()
         poll.register(self._control, select.POLLIN)
@@ -51,12 +56,8 @@ class Supervised:
             return f"did not end within {limit_s:.0f} s"
         except OSError:
             kind = ""
-        if kind == "exit" and int(value) < 0:
-            return (
-                f"was killed by {next((each.name for each in signal.Signals if each == -int(value)), value)}"
-            )
         if kind == "exit":
-            return f"exited with status {value}" if int(value) else None
+            return describe_status(int(value)) if int(value) else None
         if kind == "memory":
             return f"used more than {int(value) / 2**30:.1f} GiB of memory"
         return f"could not be started: {value}" if kind else "was stopped"

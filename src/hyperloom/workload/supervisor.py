@@ -17,13 +17,13 @@ PR_SET_CHILD_SUBREAPER = 36
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
-def descendants() -> list[int]:
+def descendants(root: int) -> list[int]:
     children: dict[int, list[int]] = {}
     for folder in Path("/proc").iterdir():  # A glob can raise if a process ends under it.
         with contextlib.suppress(OSError, IndexError, ValueError):
             pid, stat = int(folder.name), (folder / "stat").read_bytes()
             children.setdefault(int(stat.rpartition(b")")[2].split()[1]), []).append(pid)
-    found = [os.getpid()]
+    found = [root]
     for pid in found:
         found += children.get(pid, [])
     return found[1:]
@@ -38,7 +38,7 @@ def private_memory(pid: int) -> int:
 
 
 def kill_descendants() -> None:
-    while pids := descendants():
+    while pids := descendants(os.getpid()):
         for pid in pids:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
@@ -61,7 +61,7 @@ def supervise(control: int, memory_limit: int, command: list[str]) -> str | None
             return f"exit {child.returncode}"
         ticks += 1
         if memory_limit:
-            tree = tree if ticks % 40 else descendants()
+            tree = tree if ticks % 40 else descendants(os.getpid())
             if sum(map(private_memory, tree)) > memory_limit:
                 kill_descendants()
                 return f"memory {memory_limit}"

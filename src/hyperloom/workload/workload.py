@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hyperloom.errors import InputError
+from hyperloom.keys import shown_command
 from hyperloom.records.base import Record
 from hyperloom.records.run import Conditions
 from hyperloom.runtime.wire import Execution, Machine
@@ -37,12 +38,10 @@ def command_workload(
     cwd = cwd or Path.cwd()
     located = [require_program(command, cwd, "the workload"), *command[1:]]
     machine = machine or describe(settings.python or python_of(located), None)
-    conditions = _conditions(shlex.join(command), machine, settings)
+    conditions = _conditions(shlex.join(command), machine, settings, tuple(command))
     return Workload(
         command=tuple(command),
-        conditions=conditions.model_copy(
-            update={"command": tuple(command), "cwd": cwd, "eager_flags": eager_flags}
-        ),
+        conditions=conditions.model_copy(update={"cwd": cwd, "eager_flags": eager_flags}),
     )
 
 
@@ -81,14 +80,16 @@ def require_same_machine(workload: Workload) -> None:
 def require_program(command: Sequence[str], cwd: Path, role: str) -> str:
     if found := shutil.which(cwd / command[0] if "/" in command[0] else command[0]):
         return str(found)
-    advice = f"; try `python {shlex.join(command)}`" if command[0].endswith(".py") else ""
-    raise InputError(f"cannot start {role}: {command[0]!r} does not exist or is not executable{advice}")
+    shown = shown_command(command)
+    advice = f"; try `python {shlex.join(shown)}`" if shown[0].endswith(".py") else ""
+    raise InputError(f"cannot start {role}: {shown[0]!r} does not exist or is not executable{advice}")
 
 
-def _conditions(name: str, machine: Machine, settings: Settings) -> Conditions:
+def _conditions(name: str, machine: Machine, settings: Settings, command: tuple[str, ...] = ()) -> Conditions:
     target, measured = choose_target(settings.target, machine.gpu)
     return Conditions(
         workload=name,
+        command=command,
         python=settings.python,
         source_roots=tuple(root.resolve() for root in settings.source_roots),
         target=target,

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from hyperloom.errors import StoppedError, is_disk_full
+from hyperloom.keys import without_secrets
 from hyperloom.runtime import wire
 from hyperloom.runtime.requests import Preload, Preloaded, Setup
 from hyperloom.workload.process import last_output
-from hyperloom.workload.python import environment, only_gpu, without_secrets
+from hyperloom.workload.python import environment, only_gpu
 from hyperloom.workload.supervised import END_LIMIT_S, Supervised
 
 START_LIMIT_S, CLOSE_LIMIT_S = 600, 5

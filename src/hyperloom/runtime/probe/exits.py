@@ -1,12 +1,13 @@
 """Gets a process's findings onto the disk however it ends: servers kill their workers.
 
 A process that holds findings keeps `<pid>.live` in the probe's folder, and saves them when `<pid>.save`
-appears there.
+appears there. If they cannot be written, the marker becomes `<pid>.<errno>.unwritten`, which takes no room.
 """
 
 import atexit
 import contextlib
 import ctypes
+import errno
 import os
 import signal
 import threading
@@ -24,18 +25,29 @@ def unsaved(folder: Path) -> list[int]:
     return [int(marker.stem) for marker in folder.glob("*.live")]
 
 
+def write_errors(folder: Path) -> list[str]:
+    return [os.strerror(int(marker.name.split(".")[1])) for marker in folder.glob("*.unwritten")]
+
+
 def ask_to_save(folder: Path, pids: Iterable[int]) -> None:
     waiting = [pid for pid in pids if (folder / f"{pid}.live").exists()]
     for pid in waiting:
         (folder / f"{pid}.save").touch()
     deadline = time.monotonic() + SAVE_LIMIT_S
-    while time.monotonic() < deadline and any(
-        _is_running(pid) for pid in set(waiting) & set(unsaved(folder))
-    ):
+    while time.monotonic() < deadline and any(is_running(pid) for pid in set(waiting) & set(unsaved(folder))):
         time.sleep(0.02)
 
 
-def _is_running(pid: int) -> bool:
+def group_members(group: int, pids: Iterable[int]) -> list[int]:
+    members = []
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            if os.getpgid(pid) == (group or os.getpgrp()):
+                members.append(pid)
+    return members
+
+
+def is_running(pid: int) -> bool:
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
     except OSError:
@@ -58,12 +70,12 @@ class Saver:
 
         def save_and_kill(pid: int, number: int) -> None:
             if number in FATAL_SIGNALS:
-                self._before_killing([pid] if pid > 0 else self._members(-pid))
+                self._before_killing([pid] if pid > 0 else group_members(-pid, unsaved(folder)))
             _kill(pid, number)
 
         def save_and_kill_group(group: int, number: int) -> None:
             if number in FATAL_SIGNALS:
-                self._before_killing(self._members(group))
+                self._before_killing(group_members(group, unsaved(folder)))
             kill_group(group, number)
 
         vars(os).update(_exit=save_and_leave, kill=save_and_kill, killpg=save_and_kill_group)
@@ -87,11 +99,15 @@ class Saver:
             if not self._holding or self._saved:
                 return
             self._saved = True
-            self._save()
+            marker = self.folder / f"{os.getpid()}.live"
+            try:
+                self._save()
+            except OSError as error:
+                marker.rename(marker.with_suffix(f".{error.errno or errno.EIO}.unwritten"))
             if signal.getsignal(signal.SIGTERM) == self._on_terminate:
                 # A Python handler cannot run while the main thread is stuck in a collective.
                 ctypes.CDLL(None).signal(signal.SIGTERM, None)
-            (self.folder / f"{os.getpid()}.live").unlink()
+            marker.unlink(missing_ok=True)
 
     def _await_request(self) -> None:
         while not (self.folder / f"{os.getpid()}.save").exists():
@@ -107,11 +123,3 @@ class Saver:
         if os.getpid() in pids:
             self.save()
         ask_to_save(self.folder, pids)
-
-    def _members(self, group: int) -> list[int]:
-        members = []
-        for pid in unsaved(self.folder):
-            with contextlib.suppress(ProcessLookupError):
-                if os.getpgid(pid) == (group or os.getpgrp()):
-                    members.append(pid)
-        return members

@@ -1,7 +1,9 @@
 """Starts in every Python process of a workload, and stays idle until torch or Triton is imported."""
 
 import contextlib
+import ctypes
 import importlib.util
+import mmap
 import os
 import sys
 from collections.abc import Callable
@@ -15,6 +17,7 @@ from hyperloom.runtime.loading import overlay
 from hyperloom.runtime.loading.garbage import quickly
 from hyperloom.runtime.native.interception import Interceptor
 from hyperloom.runtime.native.routes import ROUTES
+from hyperloom.runtime.probe.endings import Endings
 from hyperloom.runtime.probe.exits import Saver
 
 if TYPE_CHECKING:
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
 
 def install(plan_file: Path) -> None:
     plan = wire.loads(wire.Plan, plan_file.read_text())
+    _mark_as_reached(plan_file)
+    Endings(plan_file.parent)
 
     def on_patched(path: str) -> None:
         Path(plan.shadows[path]).with_suffix(".loaded").touch()
@@ -34,6 +39,13 @@ def install(plan_file: Path) -> None:
     hooks = {name: hook for route in ROUTES.values() for name, hook in route.hooks(interceptor).items()}
     hooks |= {"torch": probe.on_torch, "triton": probe.on_triton} if probe else {}
     sys.meta_path.insert(0, AfterImport(hooks, may_hurry=plan.execution != "gpu"))
+
+
+def _mark_as_reached(plan_file: Path) -> None:
+    """Hyperloom looks for the plan in the process's memory map, so it stays there to the very end."""
+    with plan_file.open("rb") as file:
+        mapping = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(mapping))
 
 
 class AfterImport:
@@ -85,11 +97,12 @@ class Probe:
         from hyperloom.runtime.probe.native_calls import NativeRecorder
         from hyperloom.runtime.probe.observer import Observer
         from hyperloom.runtime.probe.recorder import Recorder
+        from hyperloom.runtime.probe.work import WorkCounter
 
         if self.plan.execution != "gpu":
             pretend_triton(self.plan.target)
         if self.plan.task != "record":
-            self.observer = Observer(self.plan, self.saver.hold)
+            self.observer = (WorkCounter if self.plan.patched_files else Observer)(self.plan, self.saver.hold)
         else:
             self.observer = (NativeRecorder if self.plan.natives else Recorder)(
                 self.plan, self.saver.hold, self.folder

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hyperloom.errors import InputError
-from hyperloom.workload.python import without_secrets
+from hyperloom.keys import without_secrets
 
 PLAIN_OUTPUT = {"COLUMNS": "400", "NO_COLOR": "1", "TERM": "dumb", "MSWEA_CONFIGURED": "1"}
 HELP_LIMIT_S = 120

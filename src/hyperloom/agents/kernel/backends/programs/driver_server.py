@@ -12,10 +12,11 @@ from pathlib import Path
 
 from hyperloom.agents.kernel.backends.programs.protocols import PROFILING, TIMING, spoken
 from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
+from hyperloom.keys import secrets_of
 from hyperloom.records.base import Record
 from hyperloom.runtime import wire
 from hyperloom.runtime.requests import Compile, Trial
-from hyperloom.workload.python import SECRET, environment
+from hyperloom.workload.python import environment
 
 LARGEST_REQUEST = 64 << 20
 
@@ -84,5 +85,5 @@ def _launching(bundle: Bundle, draft: Draft, scratch: Path) -> DriverReply:
         ),
         variables={name: value for name, value in variables.items() if os.environ.get(name) != value}
         | {"TRITON_CACHE_DIR": str(scratch / "cache")},
-        hidden=tuple(filter(SECRET.search, os.environ)),
+        hidden=tuple(secrets_of(os.environ)),
     )

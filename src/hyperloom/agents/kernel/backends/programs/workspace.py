@@ -16,9 +16,9 @@ from hyperloom.agents.kernel.backends.task.brief import brief, render
 from hyperloom.agents.kernel.backends.task.bundle import Bundle
 from hyperloom.endpoint import NO_KEY
 from hyperloom.errors import is_disk_full
+from hyperloom.keys import secrets_of
 from hyperloom.patches.diff import read_text
 from hyperloom.workload.process import last_output
-from hyperloom.workload.python import SECRET
 from hyperloom.workload.supervised import Supervised
 
 DRIVER = Path(__file__).with_name("driver.py")
@@ -150,7 +150,7 @@ class Workspace:
 
 
 def _redacted(text: str, variables: Mapping[str, str]) -> str:
-    keys = {value for name, value in variables.items() if SECRET.search(name) and len(value) > len(NO_KEY)}
+    keys = {value for value in secrets_of(variables).values() if len(value) > len(NO_KEY)}
     for key in keys:
         text = re.sub(re.escape(key[:SHOWN_OF_A_KEY]) + r"[\w-]*", "[key]", text.replace(key, "[key]"))
     return text

@@ -1,0 +1,44 @@
+"""Counts a workload's work in a way that its patches cannot change, to show when it ended early."""
+
+import dataclasses
+import functools
+import os
+from collections import Counter
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from hyperloom.runtime.launches import Call
+from hyperloom.runtime.probe.observer import Observer
+from hyperloom.runtime.wire import Findings, Host
+
+_real_path = functools.cache(os.path.realpath)
+
+
+class WorkCounter(Observer):
+    """Patched code may split or fuse launches, so one call into it counts once, whatever it launches."""
+
+    def reset(self) -> None:
+        super().reset()
+        self._work = Counter[str]()
+
+    def launch(self, call: Call, run: Callable[..., Any]) -> Any:
+        self._count(call)
+        return super().launch(call, run)
+
+    def findings(self, host: Host) -> Findings:
+        return dataclasses.replace(super().findings(host), work=dict(self._work))
+
+    def _count(self, call: Call) -> None:
+        outermost = None
+        frame: FrameType | None = call.caller
+        while frame:
+            if _real_path(frame.f_code.co_filename) in self.plan.patched_files:
+                outermost = frame
+            frame = frame.f_back
+        if outermost is None:
+            self._work[f"launches of {call.function.__name__}"] += 1
+        elif outermost.f_trace_lines:
+            # A mark that ends with the frame. Holding the frame would keep its tensors alive.
+            outermost.f_trace_lines = False
+            self._work[f"calls into {_real_path(outermost.f_code.co_filename)}"] += 1
