@@ -118,3 +118,24 @@ def test_a_full_disk_stops_the_run_with_one_line_and_it_goes_on_with_more_room(p
     [kernel] = json.loads(stdout or pytest.fail(stderr))["kernels"]
     assert (kernel["decision"], kernel["checked"]) == ("unmeasured", True)
     assert "failed" not in {each["outcome"] for each in kernel["attempts"]}
+
+
+def test_a_disk_that_fills_with_tensors_stops_the_run_and_it_goes_on_with_more_room(project):
+    private = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"], capture_output=True).returncode:
+        pytest.skip("needs a mount namespace, for a small disk of its own")
+    script = """
+        mkdir runs && mount -t tmpfs -o size=1m tmpfs runs
+        "$@" 2> first.log; echo $? >> first.log
+        mount -o remount,size=32m runs
+        "$1" -m hyperloom run --json --resume runs/kernel_opt/*
+    """
+    program = project.program("accumulate(torch.randn(9000, 40), torch.randn(3, 40), torch.arange(3))")
+    patch = project.write("mine.patch", project.variant("+ x, columns", "+ x + 0, columns").diff)
+    process = project.start(
+        "verify", patch, "--validate", "0", "--", *program, inside=[*private, "sh", "-c", script, "sh"]
+    )
+    stdout, stderr = process.communicate()
+    *_, complaint, status = (project.root / "first.log").read_text().splitlines()
+    assert status == "1" and "No space left on device" in complaint and "--resume" in complaint
+    assert json.loads(stdout or pytest.fail(stderr))["decision"] == "unmeasured"

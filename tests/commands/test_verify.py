@@ -42,7 +42,7 @@ def test_a_patch_with_a_new_file_is_judged_and_run_in_the_whole_workload(project
     status, run = verify(project, project.write("mine.patch", diff), "--", sys.executable, "-u", "main.py")
     assert (status, run["decision"], run["speedup"]) == (0, "unmeasured", None)
     assert [kernel.get("checked") for kernel in run["kernels"]] == [True, None]
-    [log] = (root / "runs/kernel_opt" / run["id"] / "logs").glob("validate-*")
+    [log] = (root / "runs/kernel_opt" / run["id"] / "logs").glob("validate-*-1-patches.log")
     assert log.read_text() == "new file\n" and not (root / "extra.py").exists()
 
 

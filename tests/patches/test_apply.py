@@ -40,10 +40,13 @@ def tree(project):
         kernel.update(
             patch=f"{kernel['name']}.patch", patch_root=str(tree), patch_base={name: digest(tree / name)}
         )
+        kernel.update(decision="keep", source=kernel["source"] | {"path": str(tree / "a.py")})
         project.write(f"runs/kernel_opt/r/{kernel['patch']}", "").write_bytes(
             make_diff(tree, tree / name, before, text).encode()
         )
     project.write("runs/kernel_opt/r/run.json", json.dumps(run))
+    request = json.loads((STORED / "request-1.json").read_text()) | {"cwd": str(project.root)}
+    project.write("runs/kernel_opt/r/request.json", json.dumps(request))
     return tree
 
 
@@ -117,3 +120,100 @@ def test_a_run_that_cannot_be_read_is_one_line(project, text, message):
     project.write("r/run.json", text)
     done = project.hyperloom("apply", "r")
     assert done.returncode == 2 and done.stderr.count("\n") == 1 and message in done.stderr
+
+
+def change_kernels(project, *changes):
+    file = project.root / "runs/kernel_opt/r/run.json"
+    run = json.loads(file.read_text())
+    for kernel, change in zip(run["kernels"], changes, strict=False):
+        kernel.update(change)
+    file.write_text(json.dumps(run))
+    return run["kernels"]
+
+
+def patched_by(project, *arguments):
+    done = project.hyperloom(*arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return [str(Path(file).relative_to(project.root)) for file in json.loads(done.stdout)["files"]]
+
+
+def test_an_untimed_patch_is_taken_only_on_request(project, tree):
+    change_kernels(project, {}, {"decision": "unmeasured"})
+    trying = ("apply", "r", "--dry-run")
+    assert patched_by(project, *trying) == ["tree/a.py", "tree/new/c.py"]
+    assert "Left out, as never timed: rms_norm_kernel" in project.hyperloom(*trying).stdout
+    assert patched_by(project, *trying, "--unmeasured") == ["tree/a.py", "tree/b.py", "tree/new/c.py"]
+    refused = project.hyperloom(*trying, "--only", "rms_norm_kernel")
+    assert refused.returncode == 2 and "--unmeasured" in refused.stderr
+
+
+def test_only_chooses_patches_and_a_joint_one_is_applied_once(project, tree):
+    first = change_kernels(project)[0]
+    joint = {"patch": first["patch"], "patch_base": first["patch_base"], "decision": "within_noise"}
+    change_kernels(project, {}, {}, joint)
+    done = project.hyperloom("apply", "r", "--dry-run", "--only", "swiglu_kernel")
+    assert "a.py" in done.stdout and "also changes matmul_kernel" in done.stdout
+    refused = project.hyperloom("apply", "r", "--only", "matmul")
+    assert refused.returncode == 2 and "no kernel 'matmul'; --only takes matmul_kernel" in refused.stderr
+    both = ("--only", "matmul_kernel", "--only", "swiglu_kernel")
+    assert patched_by(project, "apply", "r", *both) == ["tree/a.py"]
+    assert (tree / "b.py").read_text() == "b = 1\n"
+
+
+def copy_of(project, name="copy"):
+    return type(project)(shutil.copytree(project.root, project.root.with_name(f"{project.root.name}-{name}")))
+
+
+def test_a_copy_is_patched_and_restored_and_the_original_left_alone(project, tree):
+    original, copy = contents(tree), copy_of(project)
+    below = type(project)(copy.root / "runs")
+    assert below.hyperloom("apply", "kernel_opt/r").returncode == 0
+    assert (copy.root / "tree/b.py").read_text() == "b = 2\n" and contents(tree) == original
+    again = copy_of(copy)
+    assert len(patched_by(again, "revert", "r")) == 3 and not (again.root / "tree/new").exists()
+    assert (copy.root / "tree/b.py").read_text() == "b = 2\n"
+    moved = type(project)(copy.root.rename(copy.root.with_name(f"{copy.root.name}-moved")))
+    assert len(patched_by(moved, "revert", "r")) == 3 and (moved.root / "tree/b.py").read_text() == "b = 1\n"
+
+
+def test_the_original_never_stands_in_for_a_copy_that_differs(project, tree):
+    original, copy = contents(tree), copy_of(project)
+    copy.write("tree/b.py", "b = 3\n")
+    assert f"{copy.root}/tree/b.py has changed" in copy.hyperloom("apply", "r").stderr
+    (copy.root / "tree/b.py").unlink()
+    assert "no tree/b.py came with it" in copy.hyperloom("apply", "r").stderr
+    assert contents(tree) == original
+
+
+def test_a_run_that_two_projects_share_is_reverted_only_where_it_was_applied(project, tree):
+    copy, run = copy_of(project), project.root / "runs/kernel_opt/r"
+    assert len(patched_by(copy, "apply", run)) == 3
+    refused = project.hyperloom("revert", run)
+    assert refused.returncode == 2 and f"applied in {copy.root}" in refused.stderr
+    assert len(patched_by(copy, "revert", run)) == 3
+
+
+def forget_places(project):
+    """Leaves the journal with the fields that the first release wrote."""
+    file = project.root / "runs/kernel_opt/r/applies/1/journal.json"
+    journal = json.loads(file.read_text())
+    del journal["run"]
+    for change in journal["changes"]:
+        del change["project"]
+    file.write_text(json.dumps(journal))
+
+
+def test_a_journal_of_the_first_release_follows_its_project(project, tree):
+    project.hyperloom("apply", "r")
+    forget_places(project)
+    copy = copy_of(project)
+    assert len(patched_by(copy, "revert", "r")) == 3 and (tree / "b.py").read_text() == "b = 2\n"
+    assert len(patched_by(project, "revert", "r")) == 3 and (tree / "b.py").read_text() == "b = 1\n"
+
+
+def test_a_journal_of_the_first_release_is_not_lost_where_a_copy_patched_the_original(project, tree):
+    copy = copy_of(project)
+    project.hyperloom("apply", run := copy.root / "runs/kernel_opt/r")
+    forget_places(copy)
+    assert f"applied in {project.root}" in copy.hyperloom("revert", "r").stderr
+    assert len(patched_by(project, "revert", run)) == 3

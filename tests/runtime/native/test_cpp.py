@@ -144,7 +144,10 @@ def test_a_run_tunes_validates_applies_and_reverts_and_verify_names_what_it_cann
     assert (kernel["build"], kernel["decision"], kernel["checked"]) == ("command", "unmeasured", True)
     assert json.loads((folder / "run.json").read_text())["validation"]["accurate"]
     assert not (folder / "builds").exists()
-    assert tree.hyperloom("apply", folder).returncode == 0 and Path("csrc/kernel.cpp").read_text() != shipped
+    assert (
+        tree.hyperloom("apply", folder, "--unmeasured").returncode == 0
+        and Path("csrc/kernel.cpp").read_text() != shipped
+    )
     assert tree.hyperloom("revert", folder).returncode == 0 and Path("csrc/kernel.cpp").read_text() == shipped
 
     patch = tree.write(

@@ -185,7 +185,7 @@ def test_kernels_that_share_a_launcher_go_together(install, project):
     assert [(each["decision"], each["backend"]) for each in kernels.values()] == [("unmeasured", "forge")] * 2
     [task] = folder.glob("*/forge/task.md")
     assert all(name in task.read_text().splitlines()[0] for name in kernels)
-    assert project.hyperloom("apply", folder).returncode == 0
+    assert project.hyperloom("apply", folder, "--unmeasured").returncode == 0
     assert (project.root / "kernels.py").read_text().count("BLOCK = 512") == 1
 
 

@@ -228,7 +228,7 @@ def test_a_run_delivers_a_new_file_that_can_be_applied_and_reverted(project):
     assert (kernel["decision"], kernel["checked"]) == ("unmeasured", True)
     assert list(kernel["patch_base"]) == [new.relative_to(project.root).as_posix()] and not new.exists()
     assert "never loaded" not in (folder / "run.json").read_text()
-    assert project.hyperloom("apply", folder).returncode == 0
+    assert project.hyperloom("apply", folder, "--unmeasured").returncode == 0
     assert json.loads(new.read_text())["M_LEQ_64"] != USUAL
     assert project.hyperloom("revert", folder).returncode == 0 and not new.exists()
 
