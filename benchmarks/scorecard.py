@@ -63,7 +63,6 @@ class Bench:
                 establish(recording, self.workers),
                 self.workers,
                 settings,
-                lambda name, text: name,
                 Journal(folder, name),
             )
             for name, recording in captured.recordings.items()

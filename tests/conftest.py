@@ -44,12 +44,6 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU")
-    if (
-        item.get_closest_marker("slow")
-        and len(os.sched_getaffinity(0)) < 4
-        and not item.config.option.markexpr
-    ):
-        pytest.skip("slow on fewer than 4 cores; `scripts/test -m slow` runs it")
 
 
 @dataclass
@@ -138,8 +132,9 @@ class Recorded:
         knobs = [*form.knobs, *(each.knob for each in form.rewrites(case))]
         config = dict(shipped_config(knobs, case.launch, target or self.conditions.target))
         assert changes.keys() <= config.keys()
-        diff = form.diff([GuardedConfig(form.guard(case), tuple((config | changes).items()), case)], root)
-        return Variant(backend="tune", summary="", diff=diff, root=root)
+        choice = GuardedConfig(tuple((config | changes).items()), (case,))
+        diff, guard = form.write([choice], root, self.conditions.measured)
+        return Variant(backend="tune", summary="", diff=diff, root=root, guard=guard, is_mechanical=True)
 
     def arguments(self, case):
         from hyperloom.runtime import blobs, values
@@ -164,7 +159,7 @@ class Recorded:
 
     def judge_of(self, recording, baseline):
         journal = Journal(self.folder, f"judge-{next(JUDGES)}")
-        return Session(recording, baseline, self.workers, self.settings, self.folder.write, journal)
+        return Session(recording, baseline, self.workers, self.settings, journal)
 
     def close(self):
         if "workers" in vars(self):

@@ -65,7 +65,6 @@ def test_a_run_that_is_killed_again_and_again_decides_the_same_and_repeats_no_at
     assert outcome(kernels) == outcome(project.run("--validate", "0", *program)[0])
 
 
-@pytest.mark.slow
 def test_no_reply_is_paid_for_twice_and_a_live_run_is_not_resumed(project, server):
     asked_again, released = threading.Event(), threading.Event()
     edit = {"old": "x.numel()\n    BLOCK = 64", "new": "x.numel()\n    BLOCK = 256"}
@@ -95,7 +94,6 @@ def test_no_reply_is_paid_for_twice_and_a_live_run_is_not_resumed(project, serve
     assert (kernel["decision"], kernel["tokens"], len(kernel["attempts"])) == ("unmeasured", 3000, 2)
 
 
-@pytest.mark.slow
 def test_a_full_disk_stops_the_run_with_one_line_and_it_goes_on_with_more_room(project):
     private = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"], capture_output=True).returncode:

@@ -116,7 +116,6 @@ def test_bad_input_is_one_line_and_leaves_no_run(project, arguments, message):
     assert not (project.root / "runs").exists()
 
 
-@pytest.mark.slow
 def test_a_run_in_which_every_attempt_errors_fails(project):
     project.write(
         "main.py",

@@ -29,7 +29,6 @@ def test_a_wrong_patch_exits_with_1_and_is_offered_for_no_kernel(project):
     }
 
 
-@pytest.mark.slow
 def test_a_patch_with_a_new_file_is_judged_and_run_in_the_whole_workload(project):
     before = project.write("main.py", (project.root / "kernels.py").read_text() + BOTH + "\n").read_text()
     after = before.replace("x * factor", "times(x, factor)").replace(

@@ -13,6 +13,7 @@ from hyperloom.orchestrator.checkpoints import checkpointer, packed, unpacked
 from hyperloom.orchestrator.request import Begun
 from hyperloom.patches.installation import ApplyJournal
 from hyperloom.records.run import Run
+from hyperloom.runtime.wire import Callee
 
 
 def leaves(node, path=()):
@@ -43,7 +44,11 @@ def test_a_checkpoint_of_format_1_loses_nothing():
     stored = json.loads((STORED / "checkpoint-1.json").read_text())
     state = unpacked(stored)
     assert state["contest"].members[0].baseline.cases[0].case.launch.grid[0] == 4
-    assert set(leaves(stored)) <= set(leaves(json.loads(json.dumps(packed(state), default=str))))
+    assert state["contest"].members[0].recording.cases[0].callee == Callee(
+        "triton", "/project/kernels.py", "scale"
+    )
+    lost = set(leaves(stored)) - set(leaves(json.loads(json.dumps(packed(state), default=str))))
+    assert {(path[-1], value) for path, value in lost} == {("level", "launcher")}
 
 
 def test_a_checkpoint_names_no_module_of_ours():

@@ -13,6 +13,7 @@ from hyperloom.runtime.requests import (
     Compile,
     Compiled,
     Copied,
+    Failure,
     Measure,
     MeasureCopy,
     Measured,
@@ -39,7 +40,10 @@ def shapes_of(case: Case) -> str:
 
 def sighted_trial(case: Case, worker: Worker, limit_s: float) -> tuple[Trial, Surveyed]:
     """Inputs on which a broken kernel would show: the recorded ones, or else random values."""
-    recorded = worker.ask(Survey(case, Trial()), Surveyed, limit_s)
+    try:
+        recorded = worker.ask(Survey(case, Trial()), Surveyed, limit_s)
+    except WorkerError as error:
+        raise UnprovedError(str(error)) if error.failure is Failure.UNCOMPARABLE else error from None
     if not recorded.blind:
         return Trial(), recorded
     trial = Trial("random", secrets.randbits(31))
@@ -87,11 +91,12 @@ def _compile(case: Case, workers: Workers) -> BaseCase | WorkerError:
     try:
         with workers.compiler() as worker:
             limit_s = workers.build_limit_s if case.launch.entry else FIRST_RUN_LIMIT_S
-            compiled = worker.ask(Compile(case, {}, Trial()), Compiled, limit_s)
+            compiled = worker.ask(Compile(case, {}, Trial(), reads_ir=True), Compiled, limit_s)
             return BaseCase(
                 case=case,
                 resources=compiled.launches,
                 updated_bytes=compiled.updated_bytes,
+                wide_products=compiled.wide_products,
                 compile_s=worker.last_duration_s,
             )
     except WorkerError as error:
@@ -118,10 +123,12 @@ class _OriginalTimer:
             check_s, moved = self._import_s + worker.last_duration_s, surveyed.moved_bytes
             time_us = self._time(case, worker)
             self._bytes_per_us = self._bytes_per_us or LARGE_COPY / self._copy(LARGE_COPY, worker)
-            traffic = moved + base.updated_bytes
+            traffic = moved + min(base.updated_bytes, surveyed.written_bytes)
             copy_us = traffic / self._bytes_per_us if traffic > LARGE_COPY else self._copy(traffic, worker)
-        # Up to a cache's worth of writes need not reach memory within the call.
-        bound_us = max(0, moved - self._workers.target.cache) / (self._bytes_per_us * PEAK_OVER_COPY)
+        # What it reads of a pool is not known, and a cache's worth of writes need not reach memory.
+        bound_us = max(0, surveyed.written_bytes - self._workers.target.cache) / (
+            self._bytes_per_us * PEAK_OVER_COPY
+        )
         found = {
             "trial": trial,
             "time_us": time_us,
@@ -135,7 +142,7 @@ class _OriginalTimer:
         try:
             measured = worker.ask(Measure(case, ({},), ((0,),), 9, self.method), Measured, FIRST_RUN_LIMIT_S)
         except WorkerError as error:
-            if error.kind != "CaptureError":
+            if error.failure is not Failure.CAPTURE:
                 raise
             self.method = "activity"
             return self._time(case, worker)

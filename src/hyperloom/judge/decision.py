@@ -6,6 +6,7 @@ from hyperloom.judge.statistics import Blocks, speedup, typical
 from hyperloom.records.base import Record
 from hyperloom.records.judging import CaseResult, Decision, Interval, Verdict
 
+RESOLUTION_US = 0.3
 HOST_FACTOR, HOST_ALLOWANCE_US = 2, 50
 
 
@@ -21,7 +22,7 @@ class Evidence(Record):
     original_host_us: float = 0
     variant_host_us: float = 0
     bound_us: float = 0
-    """The least time in which its tensors can cross the memory bus."""
+    """The least time in which what it writes can cross the memory bus."""
 
 
 def decide(evidence: Sequence[Evidence], floor: float) -> Verdict:
@@ -42,7 +43,6 @@ def decide(evidence: Sequence[Evidence], floor: float) -> Verdict:
         for each in evidence
     )
     for each in evidence:
-        # An original that beats the bound reads only a part of its tensors, and so may the variant.
         if typical(each.variant) < each.bound_us <= typical(each.original):
             detail = (
                 f"On {each.shapes} it takes {typical(each.variant):.1f} us, below the bandwidth bound of "
@@ -53,13 +53,19 @@ def decide(evidence: Sequence[Evidence], floor: float) -> Verdict:
     return Verdict(decision=decision, detail=detail, speedup=overall, noise=noise, checked=True, cases=cases)
 
 
+def losing(case: CaseResult, floor: float) -> bool:
+    """Whether all of its interval is past the floor, by more than two builds of one kernel may differ."""
+    lost_us = (case.variant_us or 0) - (case.original_us or 0)
+    return bool(case.speedup and case.speedup.high < 1 / (1 + floor) and lost_us > RESOLUTION_US)
+
+
 def _loss(
     evidence: Sequence[Evidence], cases: Sequence[CaseResult], overall: Interval, floor: float
 ) -> tuple[Decision, str] | None:
-    if overall.high < 1 / (1 + floor):
+    if overall.high < 1 / (1 + floor) and any(losing(case, floor) for case in cases):
         return "slower", f"The variant is slower than the original by more than the {floor:.1%} floor."
     for each, case in zip(evidence, cases, strict=True):
-        if case.speedup and case.speedup.estimate < 1 / (1 + floor):
+        if case.speedup and losing(case, floor):
             return "slower", f"The variant takes {1 / case.speedup.estimate - 1:.1%} longer on {case.shapes}."
         if each.variant_host_us > HOST_FACTOR * each.original_host_us + HOST_ALLOWANCE_US:
             return "slower", (

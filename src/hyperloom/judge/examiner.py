@@ -1,126 +1,210 @@
 """Correctness: a variant against the original, on recorded calls and on inputs that no backend has seen."""
 
 import contextlib
+import dataclasses
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from dataclasses import dataclass
+from typing import TypeVar
 
 from hyperloom.judge.baseline import shapes_of
+from hyperloom.judge.domains.patterns import call_of, leaves, sizes_of
 from hyperloom.judge.pool.pool import Workers
-from hyperloom.judge.pool.process import NO_START, Worker, WorkerError
-from hyperloom.judge.refusals import WrongError
+from hyperloom.judge.pool.process import Worker, WorkerError
+from hyperloom.judge.refusals import UnprovedError, WrongError
 from hyperloom.runtime.requests import (
-    Change,
     Check,
     Checked,
     Compile,
     Compiled,
+    Failure,
     Overlay,
+    Sketch,
+    Sketched,
     Survey,
     Surveyed,
     Trial,
 )
-from hyperloom.runtime.wire import Case
+from hyperloom.runtime.wire import Case, Launch
 
-RAGGED_SIZES = 3
 Question = tuple[Case, Trial]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 INPUTS = {
-    "recorded": "",
-    "refilled": " called again with other values in the same tensors",
-    "random": " with random values",
-    "large": " with large values",
-    "small": " with small values",
-    "padded": " with padded rows",
+    "refilled": "called again with other values in the same tensors",
+    "random": "with random values",
+    "large": "with large values",
+    "small": "with small values",
+    "padded": "with padded rows",
+    "shifted": "with tensors that are not aligned",
+    "aliased": "with one tensor for two arguments",
 }
+
+
+@dataclass(frozen=True)
+class Answer:
+    case: Case
+    trial: Trial
+    checked: Checked
 
 
 class Examiner:
     def __init__(self, workers: Workers, limit_s: Callable[[], float]) -> None:
-        self._workers, self._limit_s = workers, limit_s
-        self._seed = secrets.randbits(31)
+        self._workers, self._limit_s, self.measured = workers, limit_s, workers.measured
+        self.seed = secrets.randbits(30)
         self.waived: set[str] = set()
-        self._accepted: dict[tuple[str, Trial], bool] = {}
+        self._surveys: dict[tuple[str, Trial], Surveyed | None] = {}
+        self._sketches: dict[tuple[str, Trial], tuple[Launch, ...] | None] = {}
 
     @property
     def refilling(self) -> Trial:
-        return Trial("refilled", self._seed)
+        return Trial("refilled", self.seed)
 
-    def unseen(self, cases: Sequence[Case], held_back: Sequence[Case], overlay: Overlay) -> list[Question]:
-        """The further questions that the original can answer."""
-        questions = [(case, trial) for case in cases for trial in self._trials(case)]
+    def unseen(
+        self,
+        recorded: Sequence[Question],
+        held_back: Sequence[Case],
+        overlay: Overlay,
+        is_mechanical: bool,
+        is_guarded: bool,
+    ) -> list[Question]:
+        """Other values and layouts, at the recorded sizes, where the original takes them."""
+        questions = [
+            (case, trial)
+            for case, sighted in recorded
+            for trial in self._trials(case, sighted, is_mechanical, is_guarded)
+        ]
         questions += [(case, Trial()) for case in held_back]
-        self._precompile(questions, overlay)
-        return [question for question in questions if self.accepts(*question)]
+        self.precompile([each for each in questions if each[1].layout == "shifted"], overlay)
+        return [question for question in questions if self.survey(*question)]
 
-    def accepts(self, case: Case, trial: Trial) -> bool:
-        if (case.name, trial) not in self._accepted:
+    def survey(self, case: Case, trial: Trial) -> Surveyed | None:
+        """None if the original is no reference on these inputs."""
+        key = case.name, trial
+        if key not in self._surveys:
             with self._workers.runner() as worker:
-                try:
-                    is_accepted = self._accepted.get((case.name, trial))
-                    if is_accepted is None:
-                        is_accepted = not worker.ask(Survey(case, trial), Surveyed, self._limit_s()).refusal
-                except WorkerError as error:
-                    if error.kind == NO_START:  # That says nothing of the input.
-                        raise
-                    if error.kind == "OutOfMemoryError":
-                        self.waived.add(
-                            f"The GPU had no room to check {shapes_of(case)} on all unseen inputs."
-                        )
-                    is_accepted = False
-                self._accepted[case.name, trial] = is_accepted
-        return self._accepted[case.name, trial]
+                if key not in self._surveys:
+                    self._surveys[key] = self._survey(worker, case, trial)
+        return self._surveys[key]
 
-    def examine(self, worker: Worker, overlay: Overlay, questions: Sequence[Question]) -> set[Change]:
-        changes: set[Change] = set()
+    def sketch(self, case: Case, trial: Trial) -> tuple[Launch, ...] | None:
+        """What the original would launch, where that shows without running it."""
+        if (case.name, trial) not in self._sketches and case.callee.is_triton:
+            self._sketches[case.name, trial] = None
+            with contextlib.suppress(WorkerError), self._workers.compiler() as worker:
+                self._sketches[case.name, trial] = worker.ask(
+                    Sketch(case, trial), Sketched, self._limit_s()
+                ).launches
+        return self._sketches.get((case.name, trial))
+
+    def examine(
+        self, worker: Worker, overlay: Overlay, questions: Sequence[Question], each_config: bool = False
+    ) -> list[Answer]:
+        """With `each_config`, also as a first call for each config of an autotuner that the patch changes."""
+        answers = []
         for case, trial in questions:
-            inputs = INPUTS.get(trial.kind, f" with {trial.number} shortened to {trial.number - 1}")
-            where = f"on {'a held-back call of ' * (not case.calls)}{shapes_of(case)}{inputs}"
-            try:
-                checked = worker.ask(Check(case, overlay, trial), Checked, self._limit_s())
-            except WorkerError as error:
-                if error.kind == "MisconductError":
-                    raise WrongError(str(error)) from None
-                if trial.kind != "recorded" and error.kind:
-                    raise WrongError(f"{where}, which the original accepts, it raises {error}") from None
+            checked = self._check(worker, Check(case, overlay, trial))
+            answers.append(Answer(case, trial, checked))
+            if each_config and checked.configs > 1:
+                for config in range(checked.configs):
+                    first = self._check(worker, Check(case, overlay, trial, config), checked.configs)
+                    answers.append(Answer(case, trial, first))
+        return answers
+
+    def try_out(self, overlay: Overlay, question: Question, each_config: bool) -> Answer | None:
+        """None if the variant fails, in whatever way."""
+        try:
+            with self._workers.runner() as worker:
+                answers = self.examine(worker, overlay, [question], each_config)
+        except (WrongError, WorkerError) as error:
+            if isinstance(error, WorkerError) and error.failure is Failure.NO_START:
                 raise
-            if checked.mismatch:
-                raise WrongError(f"{where}, {checked.mismatch}")
-            changes.add(checked.change)
-        return changes
+            return None
+        return min(answers, key=lambda answer: answer.checked.is_exact)
 
-    def _trials(self, case: Case) -> Iterator[Trial]:
-        yield from (self.refilling, Trial("random", self._seed), Trial("large"), Trial("small"))
-        if case.level != "launch":  # A bare launch has its sizes and strides in its grid and integers.
-            shapes = list(_payload_shapes(case.arguments, case))
-            yield from [Trial("padded")] * any(len(shape) > 1 for shape in shapes)
-            sizes = [size for shape in shapes[:1] for size in shape] + [
-                size for shape in shapes for size in shape[-2:]
-            ]
-            yield from [Trial("ragged", size) for size in dict.fromkeys(sizes) if size > 1][:RAGGED_SIZES]
-
-    def _precompile(self, questions: Sequence[Question], overlay: Overlay) -> None:
-        """A ragged size needs a binary of its own on each side, and the GPU should not wait for them."""
+    def precompile(self, questions: Sequence[Question], overlay: Overlay) -> None:
+        """Other sizes may need binaries of their own on each side, and the GPU should not wait for them."""
 
         def compile_one(request: Compile) -> None:
             with contextlib.suppress(WorkerError), self._workers.compiler() as worker:
                 worker.ask(request, Compiled, self._limit_s())
 
         requests = []
-        for case, trial in questions:
-            is_accepted = self._accepted.get((case.name, trial))
-            if trial.kind == "ragged" and self._workers.measured and is_accepted is not False:
-                if is_accepted is None:
-                    requests.append(Compile(case, {}, trial))
+        for case, trial in questions if self.measured else ():
+            if case.callee.is_triton and (case.name, trial) not in self._surveys:
+                requests.append(Compile(case, {}, trial))
+            if case.callee.is_triton and overlay and self._surveys.get((case.name, trial), True):
                 requests.append(Compile(case, overlay, trial))
+        # Sizes that are alike mostly share a binary. One of each kind goes first, and fills the cache.
+        first = {(each.case.name, bool(each.overlay), _kind_of(each.trial)): each for each in requests}
+        self.in_parallel(compile_one, list(first.values()))
+        self.in_parallel(compile_one, [each for each in requests if each not in first.values()])
+
+    def in_parallel(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         with ThreadPoolExecutor(self._workers.width) as pool:
-            list(pool.map(self._workers.alongside(compile_one), requests))
+            return list(pool.map(self._workers.alongside(work), items))
+
+    def _survey(self, worker: Worker, case: Case, trial: Trial) -> Surveyed | None:
+        try:
+            surveyed = worker.ask(Survey(case, trial), Surveyed, self._limit_s())
+        except WorkerError as error:
+            if error.failure is Failure.NO_START:  # That says nothing of the input.
+                raise
+            if error.failure is Failure.OUT_OF_MEMORY:
+                self.waived.add(f"The GPU had no room to check {shapes_of(case)} on all unseen inputs.")
+            return None
+        return None if surveyed.refusal else surveyed
+
+    def _check(self, worker: Worker, request: Check, compiles: int = 1) -> Checked:
+        try:
+            checked = worker.ask(request, Checked, compiles * self._limit_s())
+        except WorkerError as error:
+            if error.failure is Failure.MISCONDUCT:
+                raise WrongError(str(error)) from None
+            if error.failure is Failure.UNCOMPARABLE:
+                raise UnprovedError(str(error)) from None
+            if request.trial != Trial() and error.failure not in (Failure.DIED, Failure.NO_START):
+                raise WrongError(
+                    f"{_where(request)}, which the original accepts, it raises {error}"
+                ) from None
+            raise
+        if checked.mismatch:
+            raise WrongError(f"{_where(request)}, {checked.mismatch}")
+        return checked
+
+    def _trials(self, case: Case, sighted: Trial, is_mechanical: bool, is_guarded: bool) -> Iterator[Trial]:
+        yield from (self.refilling, Trial("random", self.seed), Trial("large"), Trial("small"))
+        if not self.measured and case.callee.is_triton:
+            yield dataclasses.replace(sighted, is_reversed=True)
+        if case.callee.kind == "launch":  # A bare launch has its strides among its integers.
+            return
+        yield Trial("rotated", self.seed, layout="aliased")
+        if not is_mechanical:
+            yield dataclasses.replace(sighted, layout="shifted")
+        has_rows = any(len(leaf.shape) > 1 for leaf in leaves(call_of(case, False)))
+        if has_rows and not is_guarded:  # A guard pins the strides.
+            yield dataclasses.replace(sighted, layout="padded")
 
 
-def _payload_shapes(node: Any, case: Case) -> Iterator[list[int]]:
-    if isinstance(node, dict) and "tensor" in node:
-        storage, _, shape, *_ = node["tensor"]
-        yield from [shape] * case.storages[storage].payload
-    elif isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _payload_shapes(child, case)
+def _kind_of(trial: Trial) -> tuple[object, ...]:
+    return trial.layout, *(
+        (each.leaf, each.axis, each.size == 1, each.size % 16 == 0) for each in trial.sizes
+    )
+
+
+def _where(request: Check) -> str:
+    case, trial = request.case, request.trial
+    parts = [f"on {'' if case.calls else 'a held-back call of '}{shapes_of(case)}"]
+    recorded = sizes_of(call_of(case, False))
+    changes = [(recorded[each.leaf, each.axis], each.size) for each in trial.sizes]
+    if changed := next((pair for pair in changes if pair[0] != pair[1]), None):
+        parts.append(
+            f"with {changed[0]} {'shortened' if changed[1] < changed[0] else 'grown'} to {changed[1]}"
+        )
+    parts += filter(None, map(INPUTS.get, (trial.kind, trial.layout)))
+    if trial.is_reversed:
+        parts.append("with the order of its programs reversed")
+    if request.config is not None:
+        parts.append(f"as a first call, on which its autotuner chooses config {request.config + 1}")
+    return " ".join(parts)

@@ -1,114 +1,222 @@
-"""Which parts of a given patch the recorded calls can reach. The rest cannot be judged."""
+"""The code that the judged calls run. A change beyond it could be proved by nothing.
+
+This rule reads the source, definition by definition. `coverage` then looks at the lines that did run.
+"""
 
 import ast
-from collections.abc import Iterable, Sequence
+import contextlib
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hyperloom.parsing.cpp_outline import changed_beyond
-from hyperloom.patches.diff import Patched, apply_diff, read_text
+from hyperloom.parsing.launch_site import parse
+from hyperloom.patches.diff import Patched, apply_diff, read_text, texts_before
 from hyperloom.patches.library_sources import texts_of
 from hyperloom.records.judging import Recording, Variant
-from hyperloom.runtime.loading.slices import Statement, by_code, closure, outline, outside_the_outline
+from hyperloom.runtime.loading.loader import import_root
+from hyperloom.runtime.loading.slices import (
+    Statement,
+    by_code,
+    closure,
+    is_main_block,
+    outline,
+    outside_the_outline,
+)
 from hyperloom.runtime.native.includes import is_cpp
-from hyperloom.runtime.wire import Definition
+from hyperloom.runtime.wire import Case
+
+Import = ast.Import | ast.ImportFrom
 
 
-def unreached(variant: Variant, recordings: Sequence[Recording]) -> list[str]:
-    """The changes that no call runs, by name. A new definition that nothing uses does no harm."""
-    files = _python_files(variant)
-    reached, found = _reached_names(files, recordings), []
-    for file in (each for each in files if each.path.exists()):
-        shipped = read_text(file.path)
-        old, new = _statements(shipped, file.path), _statements(file.text, file.path)
-        changed = [each for text, each in old.items() if text not in new]
-        bound = {name for each in old.values() for name in each.binds}
-        changed += [
-            each for text, each in new.items() if text not in old and (not each.binds or each.binds & bound)
-        ]
-        if _main_block(shipped) != _main_block(file.text):
-            found.append(f"the `__main__` block or a star import of {file.path.name}")
-        found += [
-            f"`{min(each.binds)}` in {file.path.name}"
-            if each.binds
-            else f"line {each.node.lineno} of {file.path.name}"
-            for each in changed
-            if not each.names & reached and not isinstance(each.node, ast.Import | ast.ImportFrom)
-        ]
-    unread = _json_files(variant) - _looked_up(recordings)
-    return [
-        *dict.fromkeys(found),
-        *_unreached_cpp(variant, recordings),
-        *(path.name for path in sorted(unread)),
-    ]
+def objections(variant: Variant, recordings: Sequence[Recording], is_copied: bool = False) -> list[str]:
+    """Each goes on from "it". With `is_copied`, other code will keep the shipped definitions."""
+    files, cases = apply_diff(variant.diff, variant.root), _cases(recordings)
+    before = texts_before(files, variant.base, variant.root)
+    reached, found = _reached_names(files, cases), list[str]()
+    for file in files:
+        if file.path.suffix == ".py" and file.path in before and _statements(file.text, file.path):
+            found += _unreached(file, before[file.path], reached)
+            if not is_copied:
+                found += _felt_elsewhere(file, before[file.path], files, cases, reached)
+    built = _built_from(cases)
+    cpp = {str(file.path): file.text for file in files if is_cpp(file.path)}
+    kernels = {case.launch.kernel.function for case in cases}
+    parts = [f"`{name}` in {Path(path).name}" for path, name in changed_beyond(built, cpp, kernels)]
+    parts += [Path(path).name for path in cpp if path not in built and Path(path).exists()]
+    parts += [path.name for path in sorted(_json_files(files) - _looked_up(cases))]
+    return [*dict.fromkeys(found), *map(_changes_unreached, parts)]
 
 
 def is_reached(variant: Variant, recording: Recording) -> bool:
-    files = _python_files(variant)
-    names = _reached_names(files, [recording])
-    for file in files:
+    files, cases = apply_diff(variant.diff, variant.root), _cases([recording])
+    names = _reached_names(files, cases)
+    for file in (each for each in files if each.path.suffix == ".py"):
         old = _statements(read_text(file.path), file.path) if file.path.exists() else {}
-        new = _statements(file.text, file.path)
-        if any(each.names & names for text, each in new.items() if text not in old):
+        if any(
+            each.names & names for code, each in _statements(file.text, file.path).items() if code not in old
+        ):
             return True
-    built = _built_from([recording])
-    return bool(_json_files(variant) & _looked_up([recording])) or any(
-        each in built for each in _cpp_files(variant)
+    return bool(_json_files(files) & _looked_up(cases)) or any(
+        str(each.path) in _built_from(cases) for each in files
     )
 
 
-def _unreached_cpp(variant: Variant, recordings: Sequence[Recording]) -> list[str]:
-    files, built = _cpp_files(variant), _built_from(recordings)
-    kernels = {case.launch.kernel.function for recording in recordings for case in recording.cases}
-    beyond = [f"`{name}` in {Path(file).name}" for file, name in changed_beyond(built, files, kernels)]
-    return beyond + [Path(each).name for each in files if each not in built and Path(each).exists()]
+def _changes_unreached(part: str) -> str:
+    return f"changes {part}, which no recorded call runs"
 
 
-def _cpp_files(variant: Variant) -> dict[str, str]:
-    return {str(each.path): each.text for each in apply_diff(variant.diff, variant.root) if is_cpp(each.path)}
+def _unreached(file: Patched, before: str, reached: Collection[str]) -> Iterator[str]:
+    name = file.path.name
+    if outside_the_outline(before) != outside_the_outline(file.text):
+        yield _changes_unreached(f"the `__main__` block or a star import of {name}")
+    gone, added = _changed(before, file)
+    bound = {each for statement in _statements(before, file.path).values() for each in statement.binds}
+    for statement in (*gone, *added):
+        if not statement.names and statement in added:
+            yield f"adds {_title(statement)} to {name}, which would run on import"
+        # A new definition that nothing uses does no harm, and an import matters only to those who use it.
+        is_harmless = isinstance(statement.node, Import) or (
+            statement in added and not statement.names & bound
+        )
+        if not is_harmless and statement.names.isdisjoint(reached):
+            yield _changes_unreached(f"{_title(statement)} in {name}")
 
 
-def _built_from(recordings: Sequence[Recording]) -> dict[str, str]:
-    launches = (recording.cases[0].launch for recording in recordings)
-    return {path: text for launch in launches if launch.entry for path, text in texts_of(launch).items()}
+def _felt_elsewhere(
+    file: Patched, before: str, files: Sequence[Patched], cases: Sequence[Case], reached: Collection[str]
+) -> Iterator[str]:
+    """The names that it changes or removes, and that code beyond the judged calls uses."""
+    gone, added = _changed(before, file)
+    old, new = (
+        {n for each in _statements(text, file.path).values() for n in each.names}
+        for text in (before, file.text)
+    )
+    callees = {case.callee.name for case in cases}
+    changed = {name for each in (*gone, *added) for name in each.names} & old - callees
+    # A new body that passes under the old launch has kept its contract with other launchers too.
+    if not any(each.binds & callees for other in files for each in _changed_in(other)):
+        changed -= {name for name, _ in _signatures(gone) & _signatures(added)}
+    if not changed:
+        return
+    texts = _mentioning(file.path) | {each.path: each.text for each in files if each.path.suffix == ".py"}
+    inside = [
+        each
+        for path, text in texts.items()
+        for each in _statements(text, path).values()
+        if each.names.intersection(reached) and not each.binds & callees and not isinstance(each.node, Import)
+    ]
+    for path, text in texts.items():
+        statements, is_own = _statements(text, path).values(), path == file.path
+        outside = [
+            each
+            for each in statements
+            if each.names.isdisjoint(reached) and not isinstance(each.node, Import)
+        ]
+        used = {name for each in outside for name in (each.reads if is_own else each.reads | each.attributes)}
+        used |= {
+            node.id for each in _main_block(text) for node in ast.walk(each) if isinstance(node, ast.Name)
+        }
+        if not is_own:
+            # Of another file's names, only those count that it has taken from this one.
+            taken = {name for each in statements for name in _taken_from(each, file.path)}
+            own = {name for each in statements for name in each.binds} - taken
+            used = used - own | (taken - new) | {name for name in taken if f"{name} as " in text}
+        for name in sorted(changed & closure(used, inside)):
+            verb = "changes" if name in new else "removes"
+            yield f"{verb} `{name}` in {file.path.name}, which other code in {path.name} uses"
 
 
-def _json_files(variant: Variant) -> set[Path]:
-    return {each.path for each in apply_diff(variant.diff, variant.root) if each.path.suffix == ".json"}
+def _taken_from(statement: Statement, path: Path) -> frozenset[str]:
+    is_from_it = isinstance(statement.node, ast.ImportFrom) and (statement.node.module or "").endswith(
+        _module(path)
+    )
+    return statement.imports if is_from_it else frozenset()
 
 
-def _looked_up(recordings: Iterable[Recording]) -> set[Path]:
+def _module(path: Path) -> str:
+    return path.parent.name if path.name == "__init__.py" else path.stem
+
+
+def _mentioning(path: Path) -> dict[Path, str]:
+    """The files of its package, or beside it, that may import it."""
+    root = import_root(path)
+    package = root / path.relative_to(root).parts[0]
+    pattern, found = (
+        re.compile(rf"import\b.*\b{re.escape(_module(path))}\b|\b{re.escape(_module(path))} import\b"),
+        {},
+    )
+    for other in package.rglob("*.py") if package.is_dir() else root.glob("*.py"):
+        with contextlib.suppress(OSError, UnicodeDecodeError):
+            if _module(path) in (text := read_text(other)) and pattern.search(text):
+                found[other] = text
+    return found
+
+
+def _changed(before: str, file: Patched) -> tuple[list[Statement], list[Statement]]:
+    """The statements that are gone, and those that are added."""
+    old, new = _statements(before, file.path), _statements(file.text, file.path)
+    return [each for code, each in old.items() if code not in new], [
+        each for code, each in new.items() if code not in old
+    ]
+
+
+def _changed_in(file: Patched) -> list[Statement]:
+    return _changed(read_text(file.path), file)[1] if file.path.suffix == ".py" and file.path.exists() else []
+
+
+def _signatures(statements: Iterable[Statement]) -> set[tuple[str, str]]:
+    functions = (each.node for each in statements if isinstance(each.node, ast.FunctionDef))
+    return {
+        (each.name, ast.dump(ast.Tuple([*each.decorator_list])) + ast.dump(each.args)) for each in functions
+    }
+
+
+def _title(statement: Statement) -> str:
+    return f"`{min(statement.names, default=ast.unparse(statement.node)[:60])}`"
+
+
+def _cases(recordings: Iterable[Recording]) -> list[Case]:
+    return [case for recording in recordings for case in recording.cases]
+
+
+def _built_from(cases: Iterable[Case]) -> dict[str, str]:
+    launches = {case.launch.entry.library.name: case.launch for case in cases if case.launch.entry}
+    return {path: text for launch in launches.values() for path, text in texts_of(launch).items()}
+
+
+def _json_files(files: Iterable[Patched]) -> set[Path]:
+    return {each.path for each in files if each.path.suffix == ".json"}
+
+
+def _looked_up(cases: Iterable[Case]) -> set[Path]:
     """By the launchers themselves. What their callers read is fixed in the recorded arguments."""
-    cases = (case for recording in recordings for case in recording.cases if case.level == "launcher")
-    return {Path(each.path).resolve() for case in cases for each in case.lookups if each.widths is not None}
+    lookups = (lookup for case in cases if case.callee.is_function for lookup in case.lookups)
+    return {Path(each.path).resolve() for each in lookups if each.widths is not None}
 
 
-def _python_files(variant: Variant) -> list[Patched]:
-    return [each for each in apply_diff(variant.diff, variant.root) if each.path.suffix == ".py"]
-
-
-def _statements(text: str, path: Path) -> dict[str, Statement]:
+def _statements(text: str, path: Path) -> Mapping[str, Statement]:
     try:
         return by_code(outline(text, str(path)).statements)
-    except SyntaxError:  # The judge reports that.
+    except (SyntaxError, ValueError, RecursionError):  # The judge reports that.
         return {}
 
 
-def _main_block(text: str) -> list[str]:
-    try:
-        return outside_the_outline(text)
-    except SyntaxError:
-        return []
+def _main_block(text: str) -> list[ast.stmt]:
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        return [node for node in parse(text).body if is_main_block(node)]
+    return []
 
 
-def _reached_names(files: Sequence[Patched], recordings: Iterable[Recording]) -> set[str]:
+def _reached_names(files: Sequence[Patched], cases: Iterable[Case]) -> set[str]:
     """By name alone, across the patched files and those of the kernels and their launchers."""
-    names, paths = set[str](), {file.path for file in files}
-    for case in (case for recording in recordings for case in recording.cases):
-        launcher = Definition(case.site.function, case.site.path, case.site.line)
-        for each in (case.launch.kernel, *case.launch.helpers, *[launcher] * (case.level == "launcher")):
-            names.add(each.function)
-            paths.add(Path(each.path))
-    texts = [(file.text, file.path) for file in files]
+    python = [file for file in files if file.path.suffix == ".py"]
+    names, paths = set[str](), {file.path for file in python}
+    for case in cases:
+        defined = (case.launch.kernel, *case.launch.helpers)
+        names.update([case.callee.name], (each.function for each in defined))
+        paths.update([Path(case.callee.path)], (Path(each.path) for each in defined))
+    texts = [(file.text, file.path) for file in python]
     texts += [
         (path.read_bytes().decode(errors="replace"), path)
         for path in paths

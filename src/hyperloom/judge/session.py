@@ -1,22 +1,28 @@
 """Judges the variants of one kernel. Nothing else produces numbers."""
 
-import json
+import contextlib
 import math
-import secrets
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
-from hyperloom.judge.baseline import shapes_of
-from hyperloom.judge.decision import Evidence, decide
-from hyperloom.judge.examiner import Examiner, Question
+from hyperloom.errors import InputError
+from hyperloom.judge import limits, scope
+from hyperloom.judge.baseline import establish, shapes_of
+from hyperloom.judge.decision import decide, losing
+from hyperloom.judge.domains.description import UNGUARDED, describe_guard
+from hyperloom.judge.domains.patterns import exact_domain
 from hyperloom.judge.fit import needs, promise, require_fit
-from hyperloom.judge.guards import overlay_of
-from hyperloom.judge.interpreted import interpret
 from hyperloom.judge.journal import Journal
 from hyperloom.judge.pool.pool import Workers
-from hyperloom.judge.pool.process import TooSlowError, Worker, WorkerError
+from hyperloom.judge.pool.process import TooSlowError, WorkerError
+from hyperloom.judge.proof import Proof, Prover
 from hyperloom.judge.refusals import NotRunError, UnfitError, UnprovedError, WrongError
-from hyperloom.judge.statistics import shuffled_blocks, speedup, typical
-from hyperloom.patches.diff import Patched, PatchError, apply_diff
+from hyperloom.judge.statistics import speedup, typical
+from hyperloom.judge.timing import CONFIRMING, QUICK, THOROUGH, Timer, evidence_of
+from hyperloom.patches.diff import PatchError, compose, overlay_of
+from hyperloom.patches.guards.guarding import as_guarded_copy, with_rows
+from hyperloom.records.domain import GuardRow
 from hyperloom.records.judging import (
     Attempt,
     BaseCase,
@@ -27,101 +33,109 @@ from hyperloom.records.judging import (
     Variant,
     Verdict,
 )
-from hyperloom.runtime.requests import Compile, Compiled, Measure, Measured, Overlay, Resources, Trial
+from hyperloom.runtime.requests import Compile, Compiled, Failure, Overlay, Trial
 from hyperloom.settings import Settings
+from hyperloom.store.recorded_calls import open_calls
+from hyperloom.store.run_folder import RunFolder
 
-QUICK, THOROUGH, CONFIRMING = (2, 3), (10, 3), (30, 3)
-"""Blocks, and repeats in each. Fixed beforehand: sampling until a result looks good would find one."""
 SLOWER_THAN_ORIGINAL = 8
 """A step may take this many times as long as it took the original, on top of the patience setting."""
-SHORT_CALL_US, SHORT_CALL_GRAPHS = 50, 10
-"""Two graphs of one call differ by up to 0.3 us, which is more than the floor of a short one."""
 STALLED = 0.2
 HOPELESS = 0.7
 TOLERABLE_SPILLS = 128
 """The fastest config often spills a few registers. None that spills many is worth timing."""
+Save = Callable[[str, str], object]
+"""Stores a text under a name, in the kernel's folder."""
 
 
 class Session:
+    """`rank` is a search's quick look, `check` a close one at a free edit, and only `confirm` decides."""
+
     def __init__(
         self,
         recording: Recording,
         baseline: Baseline,
         workers: Workers,
         settings: Settings,
-        save: Callable[[str, str], str],
         journal: Journal,
         on_attempt: Callable[[Attempt], None] = lambda attempt: None,
     ) -> None:
-        """`save(name, text)` stores a file in the kernel's folder and returns its path in the run."""
         self.recording, self.baseline, self._workers, self._settings = recording, baseline, workers, settings
-        self._save, self.journal, self._on_attempt = save, journal, on_attempt
-        self._examiner = Examiner(workers, lambda: self._running_limit)
+        self.journal, self._on_attempt = journal, on_attempt
+        self._prover = Prover(recording, baseline, workers, self._running_limit)
+        self._timer = Timer(
+            baseline.method or "graph", lambda seconds: self._running_limit() + self._limit(seconds)
+        )
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, run: RunFolder, kernel: str, settings: Settings) -> Iterator["Session"]:
+        """On the calls that a finished run recorded, with no new start of its workload."""
+        conditions, (folder, host, recording) = run.load().conditions, open_calls(run, kernel)
+        assert conditions
+        with (
+            tempfile.TemporaryDirectory(prefix="hyperloom-", ignore_cleanup_errors=True) as scratch,
+            contextlib.closing(Workers(host, conditions, settings, run, Path(scratch))) as workers,
+        ):
+            # Times from another day are not compared with today's, so the original is tried anew.
+            baseline = establish(recording, workers)
+            if isinstance(baseline, Verdict):
+                raise InputError(baseline.detail)
+            yield cls(recording, baseline, workers, settings, Journal(run, folder))
 
     @property
     def attempts(self) -> list[Attempt]:
         return [each.whole for each in list(self.journal.entries)]
 
-    def screen(
+    def rank(
         self, variant: Variant, cases: Sequence[BaseCase], thorough: bool = False, to_beat: float = 0
     ) -> Attempt:
-        """A search's look at a variant, cut short if it is far from `to_beat`. Thread-safe."""
+        """On these cases as recorded, and cut short if it is far from `to_beat`. Thread-safe."""
         manner = [each.case.name for each in cases], thorough
-        return self._attempt(variant, manner, lambda files: self._screen(files, cases, thorough, to_beat))
+        return self._attempt(variant, manner, lambda: self._rank(variant, cases, thorough, to_beat))
 
-    def vet(self, variant: Variant, objection: str | None = None) -> Attempt:
-        """A closer look, for free-form code: every case, and all but the held-back inputs. Thread-safe."""
+    def check(self, draft: Variant, objection: str | None = None) -> Attempt:
+        """On all that its guarded copy will have to pass, but for the held-back calls. Thread-safe."""
+        return self._attempt(draft, None, lambda: self._check(draft, objection))
 
-        def look(files: list[Patched]) -> Screening:
-            if objection:
-                raise PatchError(objection)
-            if not self._workers.measured:
-                return self._screen(files, self.baseline.cases, thorough=True, to_beat=0)
-            overlay, cases = overlay_of(files), self.baseline.cases
-            self._compile(overlay, cases)
-            unseen = self._examiner.unseen([each.case for each in cases], (), overlay)
-            with self._workers.runner() as worker:
-                self._check(worker, overlay, cases, unseen)
-                timed = [self._time(worker, each, ({}, overlay), THOROUGH).samples_us for each in cases]
-            ratio = speedup([each.case.calls for each in cases], *zip(*timed, strict=True)).estimate
-            times = tuple(typical(samples) for _, samples in timed)
-            return Screening(outcome="timed", speedup=ratio, rank=ratio, times_us=times)
+    def guarded(self, draft: Variant) -> Variant:
+        """A free edit as a copy for the heaviest callee's recorded calls. `confirm` widens its guard."""
+        cases, is_timed = [each.case for each in self.baseline.cases], self._workers.measured
+        rows = [
+            GuardRow(domain=exact_domain(case, is_timed), cases=(case.name,), config={"copy": True})
+            for case in cases
+            if (case.callee, case.launch.entry) == (cases[0].callee, cases[0].launch.entry)
+        ]
+        return as_guarded_copy(draft, cases[0], rows, self._workers.target, is_timed)
 
-        return self._attempt(variant, None, look)
-
-    def confirm(self, variant: Variant, rival: Variant | None = None) -> Verdict:
+    def confirm(
+        self, variant: Variant, rival: Variant | None = None, save: Save = lambda *_: None
+    ) -> Verdict:
         """The decision, on every case and on inputs that no search met. A `rival` is timed as original."""
-        return self._workers.surviving(lambda: self._confirm(variant, rival))
-
-    def _confirm(self, variant: Variant, rival: Variant | None) -> Verdict:
         try:
-            files = apply_diff(variant.diff, variant.root)
-            resources = self._compile(overlay_of(files), self.baseline.cases)
-            if not self._workers.measured:
-                return self._unmeasured(files, next(iter(resources), ()))
-            return self._measured(
-                overlay_of(files), overlay_of(apply_diff(rival.diff, rival.root)) if rival else {}
-            )
-        except WrongError as error:
-            return Verdict(decision="wrong", detail=f"The variant is wrong: {error}.")
-        except UnprovedError as error:
-            is_untouched = isinstance(error, NotRunError)
-            return Verdict(
-                decision="inconclusive", detail=f"Nothing is proved: {error}.", untouched=is_untouched
-            )
-        except (UnfitError, WorkerError, PatchError) as error:
-            return Verdict(decision="failed", detail=f"The variant failed: {error}")
+            return self._workers.surviving(lambda: self._confirm(variant, rival, save))
+        except (WrongError, UnprovedError, UnfitError, WorkerError, PatchError) as error:
+            return _refusal(error)
 
-    def _attempt(
-        self, variant: Variant, manner: object, look: Callable[[list[Patched]], Screening]
-    ) -> Attempt:
-        """`manner` is None for a vetting."""
+    def fault_in_company(
+        self, variant: Variant, others: Sequence[Variant], is_thorough: bool
+    ) -> Verdict | None:
+        """Checks this kernel's calls in the files as `apply` writes them for all these patches."""
+        try:
+            overlay = overlay_of(compose((each.diff, each.root) for each in (variant, *others)))
+            self._workers.surviving(lambda: self._prover.in_company(variant, overlay, is_thorough))
+        except (WrongError, UnprovedError, WorkerError, PatchError) as error:
+            return _refusal(error)
+        return None
+
+    def _attempt(self, variant: Variant, manner: object, look: Callable[[], Screening]) -> Attempt:
+        """`manner` is None for a `check`."""
         question = self.journal.question(variant, manner)
         if known := self.journal.recall(question):
             return known
         patch = self.journal.begin(variant)
         try:
-            found = self._workers.surviving(lambda: look(apply_diff(variant.diff, variant.root)))
+            found = self._workers.surviving(look)
         except WrongError as error:
             found = Screening(outcome="wrong", detail=str(error))
         except (UnfitError, UnprovedError) as error:
@@ -133,129 +147,181 @@ class Session:
         self._on_attempt(attempt)
         return attempt
 
-    def _screen(
-        self, files: list[Patched], cases: Sequence[BaseCase], thorough: bool, to_beat: float
-    ) -> Screening:
-        overlay = overlay_of(files)
-        resources = self._compile(overlay, cases, is_hasty=not thorough and self._workers.measured)
+    def _rank(self, variant: Variant, cases: Sequence[BaseCase], thorough: bool, to_beat: float) -> Screening:
+        overlay = Proof(variant).overlay
+        compiled = self._compile(overlay, cases, is_hasty=not thorough and self._workers.measured)
+        if not self._workers.measured:
+            names = [each.case.name for each in cases]
+            return self._untimed(
+                compiled, self._finished(self._prover.values_only(variant, names)) if thorough else None
+            )
+        with self._workers.runner() as worker:
+            self._prover.finish(
+                Proof(variant, pending=tuple((each.case, each.trial) for each in cases)), worker
+            )
+            timed = []
+            for count, base in enumerate(cases, 1):
+                timed.append(
+                    self._timer.time(worker, base, ({}, overlay), THOROUGH if thorough else QUICK).samples_us
+                )
+                ratio = speedup(
+                    [each.case.calls for each in cases[:count]], *zip(*timed, strict=True)
+                ).estimate
+                if ratio < HOPELESS * to_beat:
+                    break
+        return Screening(outcome="timed", speedup=ratio, rank=ratio)
+
+    def _check(self, draft: Variant, objection: str | None) -> Screening:
+        if objection := objection or next(
+            (f"it {each}" for each in scope.objections(draft, [self.recording], True)), None
+        ):
+            raise PatchError(objection)
+        cases = self.baseline.cases
+        compiled = self._compile(Proof(draft).overlay, cases)
+        proof = self._finished(self._prover.of_a_draft(draft))
+        if unrun := self._prover.unrun(proof):
+            raise UnprovedError(f"it {unrun[0]}, which no call runs")
+        self.guarded(draft)  # What cannot be guarded cannot be offered, and its author should know now.
+        if not self._workers.measured:
+            return self._untimed(compiled, proof)
+        with self._workers.runner() as worker:
+            timed = [
+                self._timer.time(worker, each, ({}, proof.overlay), THOROUGH).samples_us for each in cases
+            ]
+        ratio = speedup([each.case.calls for each in cases], *zip(*timed, strict=True)).estimate
+        times = tuple(typical(samples) for _, samples in timed)
+        return Screening(outcome="timed", speedup=ratio, rank=ratio, times_us=times)
+
+    def _untimed(self, compiled: Sequence[Compiled], proof: Proof | None) -> Screening:
+        rank = sum(promise(each.launches, self._workers.target) for each in compiled) / len(compiled)
+        detail = needs(compiled[0].launches)
+        if proof and proof.unchecked:
+            detail += f"; not checked: {proof.unchecked}"
+        return Screening(
+            outcome="checked" if proof and not proof.unchecked else "compiled", detail=detail, rank=rank
+        )
+
+    def _finished(self, proof: Proof) -> Proof:
+        with self._workers.runner() as worker:
+            return self._prover.finish(proof, worker)
+
+    def _confirm(self, variant: Variant, rival: Variant | None, save: Save, may_drop: bool = True) -> Verdict:
+        compiled = self._compile(
+            Proof(variant).overlay, self.baseline.cases, reads_ir=not variant.is_mechanical
+        )
+        proof = self._prover.of_a_patch(variant)
+        if proof.variant != variant:
+            self._compile(proof.overlay, self.baseline.cases)
         if self._workers.measured:
-            with self._workers.runner() as worker:
-                self._check(worker, overlay, cases)
-                timed = []
-                for count, base in enumerate(cases, 1):
-                    timed.append(
-                        self._time(worker, base, ({}, overlay), THOROUGH if thorough else QUICK).samples_us
-                    )
-                    ratio = speedup(
-                        [each.case.calls for each in cases[:count]], *zip(*timed, strict=True)
-                    ).estimate
-                    if ratio < HOPELESS * to_beat:
-                        break
-            return Screening(outcome="timed", speedup=ratio, rank=ratio)
-        rank = sum(promise(each, self._workers.target) for each in resources) / len(resources)
-        detail = needs(resources[0])
-        if not thorough:
-            return Screening(outcome="compiled", detail=detail, rank=rank)
-        if reason := self._interpret(files, cases):
-            return Screening(outcome="compiled", detail=f"{detail}; not checked: {reason}", rank=rank)
-        return Screening(outcome="checked", detail=detail, rank=rank)
+            proof, verdict = self._measured(proof, Proof(rival).overlay if rival else {}, save)
+        else:
+            proof = self._finished(proof)
+            verdict = self._unmeasured(proof, compiled)
+        if may_drop and not rival and (fewer := self._without_losses(variant, verdict)):
+            again = self._confirm(fewer, None, save, may_drop=False)
+            dropped = f"The shipped code stays on the calls where the variant lost. {verdict.detail}"
+            return again.model_copy(update={"remarks": (*again.remarks, dropped)})
+        return self._described(verdict, proof, compiled)
+
+    def _without_losses(self, variant: Variant, verdict: Verdict) -> Variant | None:
+        """A loss on some rows of a guard is no reason to give up the gain on the others."""
+        if verdict.decision != "slower" or not variant.guard or variant.is_supplied:
+            return None
+        lost = {case.name for case in verdict.cases if losing(case, self._settings.noise_floor)}
+        rows = [row for row in variant.guard.rows if lost.isdisjoint(row.cases)]
+        return with_rows(variant, rows) if rows and len(rows) < len(variant.guard.rows) else None
+
+    def _described(self, verdict: Verdict, proof: Proof, compiled: Sequence[Compiled]) -> Verdict:
+        variant, unrun = proof.variant, self._prover.unrun(proof)
+        if unrun and not variant.is_supplied:  # `verify` asks the patch's other kernels too.
+            raise UnprovedError(f"it {unrun[0]}, which no call runs")
+        if variant.guard:
+            remarks = describe_guard(variant.guard)
+        else:
+            remarks = [UNGUARDED.format(count=len(proof.answers))]
+            remarks += limits.shorter_grids(proof.answers, self._prover.examiner)
+        if compiled:
+            remarks += limits.narrower_offsets(
+                self.baseline.cases[0].wide_products, compiled[0].wide_products
+            )
+        bitwise = all(each.checked.is_exact for each in proof.answers) if verdict.checked else None
+        if verdict.checked:
+            remarks.append(
+                f"Its results are the original's {'bit for bit' if bitwise else 'within rounding'}."
+            )
+        found = {
+            "variant": variant,
+            "domain": variant.guard.domains if variant.guard else (),
+            "bitwise": bitwise,
+            "remarks": tuple(remarks),
+            "unrun": None if unrun is None else tuple(unrun),
+        }
+        return verdict.model_copy(update=found)
 
     def _compile(
-        self, overlay: Overlay, cases: Sequence[BaseCase], is_hasty: bool = False
-    ) -> list[tuple[Resources, ...]]:
+        self, overlay: Overlay, cases: Sequence[BaseCase], is_hasty: bool = False, reads_ir: bool = False
+    ) -> list[Compiled]:
         """With a GPU, this fills the cache, so that the GPU never waits for the compiler."""
-        compiled = []
-        limit_s = self._limit(max(each.compile_s for each in self.baseline.cases)) / (2 if is_hasty else 1)
-        for each in (each for each in cases if each.resources or not each.case.launch.is_triton):
-            limit_s = self._workers.build_limit_s if each.case.launch.entry else limit_s
+        usual_s = self._limit(max(each.compile_s for each in self.baseline.cases)) / (2 if is_hasty else 1)
+
+        def compile_one(base: BaseCase) -> Compiled | None:
+            limit_s = self._workers.build_limit_s if base.case.callee.kind == "native" else usual_s
             try:
                 with self._workers.compiler() as worker:
-                    launches = worker.ask(Compile(each.case, overlay, Trial()), Compiled, limit_s).launches
+                    compiled = worker.ask(Compile(base.case, overlay, Trial(), reads_ir), Compiled, limit_s)
             except TooSlowError:
                 raise UnfitError(f"it takes over {limit_s:.0f} s to compile") from None
             except WorkerError as error:
-                if error.kind == "MisconductError":
+                if error.failure is Failure.MISCONDUCT:
                     raise WrongError(str(error)) from None
-                if error.kind == "StaleError":
+                if error.failure is Failure.STALE_BUILD:
                     raise UnprovedError(str(error)) from None
                 # It may need the device, for a stream say, and then the device has the last word.
-                if self._workers.measured and error.kind not in ("CompilationError", "SyntaxError"):
-                    continue
+                if self._workers.measured and error.failure is not Failure.COMPILATION:
+                    return None
                 raise
-            changed = [launch for launch in launches if launch not in each.resources]
-            spills = (
-                sum(launch.spills for launch in each.resources) + TOLERABLE_SPILLS if is_hasty else math.inf
-            )
+            changed = [launch for launch in compiled.launches if launch not in base.resources]
+            spills = sum(each.spills for each in base.resources) + TOLERABLE_SPILLS if is_hasty else math.inf
             require_fit(changed, self._workers.target, spills if self._workers.measured else 0)
-            compiled.append(launches)
-        return compiled
+            return compiled
 
-    def _check(
-        self, worker: Worker, overlay: Overlay, cases: Sequence[BaseCase], unseen: Sequence[Question] = ()
-    ) -> None:
-        changes = self._examiner.examine(worker, overlay, [(each.case, each.trial) for each in cases])
-        self._examiner.examine(worker, overlay, unseen)
-        if changes == {"none"}:
-            raise NotRunError
+        possible = [each for each in cases if each.resources or not each.case.callee.is_triton]
+        # A search keeps the compilers busy by itself, and one library is built once.
+        if is_hasty or not self._workers.measured or not cases[0].case.callee.is_triton:
+            return list(filter(None, map(compile_one, possible)))
+        return list(filter(None, self._prover.examiner.in_parallel(compile_one, possible)))
 
-    def _time(
-        self,
-        worker: Worker,
-        base: BaseCase,
-        arms: tuple[Overlay, ...],
-        effort: tuple[int, int],
-        seed: int | None = None,
-    ) -> Measured:
-        blocks, repeats = effort
-        order, method = shuffled_blocks(len(arms), blocks), self.baseline.method or "graph"
-        is_final = effort == CONFIRMING
-        graphs = SHORT_CALL_GRAPHS if is_final and (base.time_us or 0) < SHORT_CALL_US else 1
-        request = Measure(base.case, arms, order, repeats, method, is_final, seed, graphs)
-        expected_s = len(arms) * blocks * repeats * (base.time_us or 0) / 1e6
-        try:
-            measured = worker.ask(request, Measured, self._running_limit + self._limit(expected_s))
-        except WorkerError as error:
-            raise WrongError(str(error)) if error.kind == "MisconductError" else error from None
-        if measured.mismatch:
-            raise WrongError(f"on {shapes_of(base.case)}, {measured.mismatch}")
-        return measured
-
-    def _measured(self, overlay: Overlay, rival: Overlay) -> Verdict:
-        cases, examiner = self.baseline.cases, self._examiner
-        unseen = examiner.unseen([each.case for each in cases], self.recording.held_back, overlay)
-        seeds = [
-            secrets.randbits(31) if examiner.accepts(each.case, examiner.refilling) else None
-            for each in cases
-        ]
+    def _measured(self, proof: Proof, rival: Overlay, save: Save) -> tuple[Proof, Verdict]:
+        cases, examiner = self.baseline.cases, self._prover.examiner
+        refills = [bool(examiner.survey(each.case, examiner.refilling)) for each in cases]
         with self._workers.fresh_runner([each.case for each in cases]) as worker:
-            self._check(worker, overlay, cases, unseen)
+            proof = self._prover.finish(proof, worker)
             timed = [
-                self._time(worker, each, (rival, rival, overlay), CONFIRMING, seed)
-                for each, seed in zip(cases, seeds, strict=True)
+                self._timer.time(worker, each, (rival, rival, proof.overlay), CONFIRMING, refill)
+                for each, refill in zip(cases, refills, strict=True)
             ]
-        evidence = list(map(_evidence, cases, timed))
-        samples = {
-            "schema_version": 1,
-            "method": self.baseline.method,
-            "cases": [each.model_dump() for each in evidence],
-        }
-        self._save("samples.json", json.dumps(samples))
-        verdict = decide(evidence, self._settings.noise_floor)
+        evidence = list(map(evidence_of, cases, timed))
+        save("samples.json", self._timer.samples(evidence))
         warnings = sorted(examiner.waived)
         if (stalled := max(each.stalled for each in timed)) > STALLED:
             warnings.append(
                 f"Something else was using the GPU: it took {stalled:.0%} of the time during a measurement."
             )
-        return verdict.model_copy(update={"warnings": tuple(warnings)})
+        return proof, decide(evidence, self._settings.noise_floor).model_copy(
+            update={"warnings": tuple(warnings)}
+        )
 
-    def _unmeasured(self, files: list[Patched], resources: Sequence[Resources]) -> Verdict:
-        reason, first = self._interpret(files, self.baseline.cases), self.baseline.cases[0]
-        compiled = f"Compiled for {self._workers.target.arch}"
-        if first.case.launch.is_triton:
-            state = f"{compiled} and {f'not checked: {reason}' if reason else 'checked in the interpreter'}"
+    def _unmeasured(self, proof: Proof, compiled: Sequence[Compiled]) -> Verdict:
+        reason, first = proof.unchecked, self.baseline.cases[0]
+        target = f"Compiled for {self._workers.target.arch}"
+        if first.case.callee.is_triton:
+            state = f"{target} and {f'not checked: {reason}' if reason else 'checked in the interpreter'}"
         elif first.case.launch.entry and first.case.launch.entry.library.has_device_code:
-            needed = f". It needs {needs(resources)}, and the original {needs(first.resources)}"
-            state = f"{compiled} and not checked{needed * bool(resources)}"
+            state = f"{target} and not checked"
+            if compiled[0].launches:
+                state += (
+                    f". It needs {needs(compiled[0].launches)}, and the original {needs(first.resources)}"
+                )
         else:
             state = f"Not checked: {reason}" if reason else "Checked on the CPU"
         detail = f"{state}. It has not been timed, and may be slower."
@@ -265,10 +331,6 @@ class Session:
         )
         return Verdict(decision="unmeasured", detail=detail, checked=not reason, cases=results)
 
-    def _interpret(self, files: list[Patched], cases: Sequence[BaseCase]) -> str | None:
-        return interpret(files, [each.case for each in cases], self.recording, self._examiner, self._workers)
-
-    @property
     def _running_limit(self) -> float:
         if not self._workers.measured:
             return self._limit(self._settings.patience_s)
@@ -278,16 +340,10 @@ class Session:
         return self._settings.patience_s + SLOWER_THAN_ORIGINAL * original_s
 
 
-def _evidence(base: BaseCase, measured: Measured) -> Evidence:
-    original, again, variant = measured.samples_us
-    return Evidence(
-        name=base.case.name,
-        shapes=shapes_of(base.case),
-        calls=base.case.calls,
-        original=original,
-        original_again=again,
-        variant=variant,
-        original_host_us=measured.host_us[0],
-        variant_host_us=measured.host_us[2],
-        bound_us=base.bound_us,
-    )
+def _refusal(error: Exception) -> Verdict:
+    if isinstance(error, WrongError):
+        return Verdict(decision="wrong", detail=f"The variant is wrong: {error}.")
+    if isinstance(error, UnprovedError):
+        is_untouched = isinstance(error, NotRunError)
+        return Verdict(decision="inconclusive", detail=f"Nothing is proved: {error}.", untouched=is_untouched)
+    return Verdict(decision="failed", detail=f"The variant failed: {error}")

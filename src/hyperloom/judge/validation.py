@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hyperloom.errors import InputError
-from hyperloom.judge.guards import overlay_of
 from hyperloom.judge.statistics import mean_interval
-from hyperloom.patches.diff import PatchError, compose, inside, parse_diff
+from hyperloom.patches.diff import PatchError, compose, inside, overlay_of, parse_diff
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Decision, Interval, Validation, Variant, Verdict
 from hyperloom.runtime.wire import Plan

@@ -7,9 +7,10 @@ from hyperloom.judge.baseline import establish
 from hyperloom.judge.scope import is_reached
 from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.state import Branch
+from hyperloom.orchestrator.supplied_patches import FINALIST
 from hyperloom.patches.diff import digest, parse_diff
 from hyperloom.records.judging import Variant, Verdict
-from hyperloom.runtime import wire
+from hyperloom.store.recorded_calls import store_calls
 from hyperloom.text import counted
 
 AT_BANDWIDTH = 0.8
@@ -27,9 +28,7 @@ def begin(context: RunContext, branch: Branch) -> Branch:
     """Tries the original, and judges the patch that `verify` brought, if it brought one."""
     recording = branch.recording
     context.progress.stage(branch.function, f"trying the original on {counted(len(recording.cases), 'case')}")
-    context.save(
-        branch, "cases.json", wire.dumps({"schema_version": 1, **dict(recording), "host": branch.host})
-    )
+    store_calls(context.folder, branch.folder, branch.host, recording)
     found = establish(recording, context.workers(branch))
     if isinstance(found, Verdict):
         if branch.finalist and not is_reached(branch.finalist, recording):
@@ -48,8 +47,10 @@ def confirm(
     context.progress.stage(
         branch.function, f"confirming {'against the best so far' if rival else 'the finalist'}"
     )
-    files = {"attempts/finalist.patch": finalist.diff}
-    verdict = context.judge(branch, files.setdefault).confirm(finalist, rival)
+    files: dict[str, str] = {}
+    verdict = context.session(branch).confirm(finalist, rival, files.__setitem__)
+    finalist = verdict.variant or finalist
+    files |= {"attempts/finalist.patch": finalist.diff, FINALIST: finalist.as_json()}
     bandwidth = branch.baseline.bandwidth or 0
     # Far above 1, the kernel reads only a part of its tensors, and the figure means nothing.
     if verdict.decision in ("within_noise", "slower") and AT_BANDWIDTH <= bandwidth <= 1.5:

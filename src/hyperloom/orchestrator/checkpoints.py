@@ -15,9 +15,10 @@ from hyperloom.orchestrator.state import Branch, Contest
 from hyperloom.records.base import Record
 from hyperloom.records.run import Run
 from hyperloom.records.triage import Profile, Triage
+from hyperloom.store.migrations import with_callees
 from hyperloom.workload.capture import Capture
 
-FORMAT = 1
+FORMAT = 2
 """It covers the graph's node names, the keys of KINDS, and those records' fields."""
 KINDS: dict[str, type[Record]] = {
     "branch": Branch,
@@ -38,7 +39,7 @@ def checkpointer(connection: sqlite3.Connection) -> SqliteSaver:
         [(version,)] = connection.execute("PRAGMA user_version")
     except sqlite3.DatabaseError as error:
         raise InputError(f"the run's checkpoints cannot be read ({error}); start anew") from None
-    if version not in (0, FORMAT):
+    if version > FORMAT:
         raise InputError("the run was begun by a newer Hyperloom; upgrade to resume it")
     connection.execute(f"PRAGMA user_version = {FORMAT}")
     # No class is allowed beyond LangGraph's own safe ones: a run may come from someone else.
@@ -53,7 +54,7 @@ def packed(state: Any) -> Any:
 
 def unpacked(stored: Any) -> Any:
     if isinstance(stored, dict) and _KIND in stored:
-        return KINDS[stored[_KIND]].model_validate(stored["fields"])
+        return KINDS[stored[_KIND]].model_validate(with_callees(stored["fields"]))
     return _with_each(unpacked, stored)
 
 

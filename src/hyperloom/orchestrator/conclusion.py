@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hyperloom.judge.scope import unreached
+from hyperloom.judge.scope import objections
 from hyperloom.judge.validation import Candidate
 from hyperloom.orchestrator.state import Branch
 from hyperloom.records.judging import OFFERED, Decision, Variant, Verdict
@@ -50,9 +50,15 @@ def candidates(branches: Sequence[Branch], kernels: Sequence[Kernel]) -> list[Ca
 
 
 def unjudged(variant: Variant, branches: Sequence[Branch]) -> list[str]:
-    """The parts of someone's patch that no judged call runs."""
-    recordings = [each.recording for each in branches if each.finalist == variant and each.baseline]
-    return unreached(variant, recordings) if variant.backend == "given" else []
+    """What someone's patch does that no call of any of its kernels can prove. Each goes on from "it"."""
+    judged = [each for each in branches if each.finalist == variant and each.baseline]
+    if not variant.is_supplied:
+        return []
+    is_copied = bool(variant.guard and variant.guard.draft)
+    unrun = [each.verdict.unrun for each in judged if each.verdict and each.verdict.unrun is not None]
+    by_none = [part for part in next(iter(unrun), ()) if all(part in own for own in unrun)]
+    beyond = objections(variant, [each.recording for each in judged], is_copied)
+    return beyond or [f"{part}, which no call runs" for part in by_none]
 
 
 def joint_decision(decisions: Sequence[Decision]) -> Decision:
@@ -68,7 +74,7 @@ def combined_speedup(kernels: Sequence[Dispatched]) -> float | None:
 def dispatched(
     kernel: Kernel, branch: Branch, verdict: Verdict, is_offered: bool, folder: RunFolder
 ) -> Dispatched:
-    notes, patch = branch.notes, None
+    notes, patch = branch.notes + verdict.remarks, None
     source = source_of(branch.recording.cases[0].launch.kernel)
     if not kernel.source or kernel.source.path.resolve() != source.path:
         if kernel.source:
@@ -93,6 +99,8 @@ def dispatched(
         interval=verdict.speedup,
         noise=verdict.noise,
         checked=verdict.checked,
+        bitwise=verdict.bitwise,
+        domain=verdict.domain,
         patch=patch,
         patch_root=branch.finalist.root if branch.finalist else None,
         patch_base=branch.patch_base,

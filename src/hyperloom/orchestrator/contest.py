@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.backends.backend import UNGUARDED, Proposal, Task
+from hyperloom.agents.kernel.backends.backend import Proposal, Task
 from hyperloom.agents.kernel.backends.registry import Backend
 from hyperloom.agents.kernel.backends.task.bundle import Bundle
 from hyperloom.errors import StoppedError, is_disk_full
@@ -16,7 +16,7 @@ from hyperloom.orchestrator.branch import Confirmation, adopt, announce, confirm
 from hyperloom.orchestrator.conclusion import joint_decision
 from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.state import Branch, Contest
-from hyperloom.patches.diff import PatchError, compose, make_diff, read_text
+from hyperloom.patches.diff import PatchError, compose, diff_of
 from hyperloom.records.judging import OFFERED, Attempt, Decision, Variant, Verdict
 from hyperloom.records.triage import Kernel
 from hyperloom.store.tuning_memory import remember
@@ -44,7 +44,7 @@ class Contests:
         for branch in branches:
             if branch.baseline:
                 case = branch.baseline.cases[0].case
-                is_joint = self.backends[turn].writes_code and case.level == "launcher"
+                is_joint = self.backends[turn].writes_code and case.callee.is_function
                 teams[(case.site.path, case.site.function) if is_joint else branch.position].append(branch)
         return [
             Contest(turn=turn, members=members, kernels=[kernels[each.position] for each in members])
@@ -76,18 +76,21 @@ class Contests:
     def decide(self, contest: Contest) -> list[Branch]:
         backend, proposal, members = self.backends[contest.turn], contest.proposal, list(contest.members)
         assert proposal
-        notes = [*proposal.notes, *[f"It stopped early: {proposal.fault}"] * bool(proposal.fault)]
+        notes = list(proposal.notes)
+        if proposal.fault:
+            notes.append(f"It stopped early: {proposal.fault}")
         if proposal.finalist:
             members = self._challenge(contest, proposal.finalist, notes)
         else:
             own = [each for each in members[0].attempts if each.backend == backend.name]
             verdict = _without_finalist(backend.name, own, proposal.fault)
-            notes += [verdict.detail] * bool(own and members[0].verdict)
+            if own and members[0].verdict:
+                notes.append(verdict.detail)
             blank: dict[str, object] = {"finalist": None, "verdict": verdict, "patch_base": {}}
             members = [
                 each.model_copy(update=blank) if _tells_more(verdict, each) else each for each in members
             ]
-        label = f"{backend.name}: " * (len(self.backends) > 1)
+        label = f"{backend.name}: " if len(self.backends) > 1 else ""
         said = tuple(label + note for note in notes)
         return [
             announce(self.context, each.model_copy(update={"notes": each.notes + said})) for each in members
@@ -112,7 +115,7 @@ class Contests:
             kernels=contest.kernels,
             start=_incumbent(contest.members),
             earlier=lead.attempts,
-            judge=context.judge(lead),
+            judge=context.session(lead),
             workers=workers,
             run=context.folder,
             folder=f"{lead.folder}/{backend.name}",
@@ -122,7 +125,9 @@ class Contests:
     def _challenge(self, contest: Contest, finalist: Variant, notes: list[str]) -> list[Branch]:
         context, members, proposal = self.context, contest.members, contest.proposal
         assert proposal
-        found = [confirm(context, each, finalist) for each in members]
+        found = self._confirmed(
+            members, finalist, proposal.is_draft or self.backends[contest.turn].writes_code
+        )
         notes += remember(context.tunings, proposal.findings, found[0].verdict, context.settings.noise_floor)
         # Never after a verdict on speed: a second draw would raise the rate of false keeps.
         if _decisive(found).decision in REFUSED and proposal.fallback:
@@ -130,7 +135,7 @@ class Contests:
                 f"Its first finalist was refused, so a plainer one was judged. {_decisive(found).detail}"
             )
             context.save(members[0], "attempts/refused.patch", finalist.diff)
-            found = [confirm(context, each, proposal.fallback) for each in members]
+            found = self._confirmed(members, proposal.fallback, is_draft=False)
         if incumbent := _incumbent(members):
             if loss := self._loss(members, found, incumbent[0]):
                 notes.append(f"Its finalist does not replace the patch from {incumbent[0].backend}. {loss}")
@@ -138,10 +143,18 @@ class Contests:
         elif not _tells_more(_decisive(found), members[0]):
             notes.append(_decisive(found).detail)
             return list(members)
-        notes += [UNGUARDED] * (
-            self.backends[contest.turn].writes_code and _decisive(found).decision in OFFERED
-        )
         return [adopt(context, *pair) for pair in zip(members, _with_one_decision(found), strict=True)]
+
+    def _confirmed(self, members: Sequence[Branch], finalist: Variant, is_draft: bool) -> list[Confirmation]:
+        """The first member's calls give the guard its rows, and the others judge the patch that has them."""
+        if is_draft:
+            try:
+                finalist = self.context.session(members[0]).guarded(finalist)
+            except PatchError as error:
+                verdict = Verdict(decision="failed", detail=f"No guarded copy can be made of it: {error}.")
+                return [Confirmation(finalist, verdict, {}) for _ in members]
+        first = confirm(self.context, members[0], finalist)
+        return [first, *(confirm(self.context, each, first.finalist) for each in members[1:])]
 
     def _loss(
         self, members: Sequence[Branch], found: Sequence[Confirmation], incumbent: Variant
@@ -190,12 +203,8 @@ def _incumbent(members: Sequence[Branch]) -> tuple[Variant, Verdict] | None:
     if variant == members[0].finalist and len(offered) == 1:
         return variant, members[0].verdict or verdict
     with contextlib.suppress(PatchError, ValueError):  # Patches that clash could not both ship anyway.
-        diff = "".join(
-            make_diff(
-                variant.root, file.path, read_text(file.path) if file.path.exists() else None, file.text
-            )
-            for file in compose((each.diff, each.root) for each in offered)
-        )
+        files = compose((each.diff, each.root) for each in offered)
+        diff = diff_of(variant.root, {file.path: file.text for file in files})
         variant = variant.model_copy(update={"diff": diff})
     return variant, verdict.model_copy(update={"cases": ()})
 

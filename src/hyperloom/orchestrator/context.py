@@ -1,12 +1,10 @@
 """What the kernels of a run share: the workers, the search's time, and the run's folder."""
 
 import dataclasses
-import functools
 import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from hyperloom.agents.kernel.backends.budget import Budget
@@ -39,7 +37,7 @@ class RunContext:
         self._workers: Workers | None = None
         self._is_closed = False
         self._budgets: dict[str, Budget] = {}
-        self._journals: dict[str, Journal] = {}
+        self._sessions: dict[str, Session] = {}
         self.tunings = TuningDatabase.under(self.settings.runs_dir)
 
     def close(self) -> None:
@@ -47,10 +45,14 @@ class RunContext:
         self._is_closed = True
         for budget in list(self._budgets.values()):
             budget.deadline = 0
-        if self._workers:
-            self._workers.close()
+        self.release_workers()
         self._scratch.cleanup()
         shutil.rmtree(self.folder.builds, ignore_errors=True)
+
+    def release_workers(self) -> None:
+        """They hold GPU memory, without which an engine may refuse to start."""
+        if self._workers:
+            self._workers.close()
 
     def require_open(self) -> None:
         if self._is_closed:
@@ -71,28 +73,30 @@ class RunContext:
     def budget(self, backend: Backend, workers: Workers) -> Budget:
         """Its clock starts with the backend's first kernel."""
         # A few more than there are compilers, so that none idles while its variant is timed.
-        width = workers.width + TIMING_QUEUE * workers.runners * workers.measured
+        width = workers.width + TIMING_QUEUE * workers.runners if workers.measured else workers.width
         with self._lock:
             return self._budgets.setdefault(backend.name, Budget(time.monotonic() + backend.seconds, width))
 
-    def judge(self, branch: Branch, save: Callable[[str, str], str] | None = None) -> Session:
-        with self._lock:
-            if branch.folder not in self._journals:
-                self._journals[branch.folder] = Journal(self.folder, branch.folder)
-            journal = self._journals[branch.folder]
+    def session(self, branch: Branch) -> Session:
+        """One for each kernel, so that what the original accepts is found once."""
+        workers = self.workers(branch)
 
         def show(attempt: Attempt) -> None:
-            own = [each.attempt for each in journal.entries if each.attempt.backend == attempt.backend]
+            entries = self._sessions[branch.folder].journal.entries
+            own = [each.attempt for each in entries if each.attempt.backend == attempt.backend]
             best = max(each.speedup or 0 for each in own)
             lead = f", best so far {best:.2f}x on one shape (unconfirmed)" if best else ""
             tally = counted(len(own), "attempt")
             self.progress.tick(branch.function, f"{attempt.backend}: {tally}{lead}")
 
         assert branch.baseline
-        save = save or functools.partial(self.save, branch)
-        return Session(
-            branch.recording, branch.baseline, self.workers(branch), self.settings, save, journal, show
-        )
+        with self._lock:
+            if branch.folder not in self._sessions:
+                journal = Journal(self.folder, branch.folder)
+                self._sessions[branch.folder] = Session(
+                    branch.recording, branch.baseline, workers, self.settings, journal, show
+                )
+            return self._sessions[branch.folder]
 
     def save(self, branch: Branch, name: str, text: str) -> str:
         return self.folder.write(f"{branch.folder}/{name}", text)

@@ -51,7 +51,7 @@ def run_graph(stages: Stages, contests: Contests) -> Any:
     graph.add_node("baseline", lambda branch: {"branches": [begin(contests.context, branch)]})
     graph.add_node("next_backend", lambda state: {"turn": state.get("turn", -1) + 1})
     graph.add_node("contest", contest_graph(contests))
-    graph.add_node("validate", lambda state: {"validated": stages.validate(state)})
+    graph.add_node("validate", lambda state: {"validated": stages.validate(state, contests.context)})
     graph.add_node("report", lambda state: {"run": stages.report(state)})
     graph.add_edge(START, "profile")
     graph.add_conditional_edges("capture", to_kernels, ["baseline", "validate"])

@@ -9,7 +9,8 @@ from hyperloom.agents.kernel.selection import Selection, select
 from hyperloom.agents.kernel.sources import triage
 from hyperloom.agents.kernel.sources.builds import with_library_kernels
 from hyperloom.agents.kernel.starter import starter_script
-from hyperloom.judge.validation import Validated, Validator, metric_in
+from hyperloom.judge.validation import Candidate, Validated, Validator, metric_in
+from hyperloom.orchestrator.combinations import clashes
 from hyperloom.orchestrator.conclusion import (
     candidates,
     combined_speedup,
@@ -17,11 +18,12 @@ from hyperloom.orchestrator.conclusion import (
     joint_decision,
     unjudged,
 )
+from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.redaction import redacted
 from hyperloom.orchestrator.state import Branch, RunState
 from hyperloom.orchestrator.supplied_patches import Given, assign
-from hyperloom.records.judging import Decision
+from hyperloom.records.judging import OFFERED, Decision, Verdict
 from hyperloom.records.run import Dispatched, Run, Skipped
 from hyperloom.records.triage import Kernel, Profile, Triage
 from hyperloom.runtime.wire import Definition
@@ -111,9 +113,17 @@ class Stages:
             if captured.host and function in captured.recordings
         ]
 
-    def validate(self, state: RunState) -> Validated:
-        workload, settings = self.workload, self.settings
+    def validate(self, state: RunState, context: RunContext) -> Validated:
         found = candidates(state["branches"], state["triage"].kernels)
+        clashing = clashes(found, state["branches"], context.session)
+        context.release_workers()
+        validated = self._in_the_workload(
+            [each for each in found if clashing.keys().isdisjoint(each.kernels)]
+        )
+        return validated.model_copy(update={"dropped": clashing | validated.dropped})
+
+    def _in_the_workload(self, found: list[Candidate]) -> Validated:
+        workload, settings = self.workload, self.settings
         if not workload or not found or not settings.validation_pairs:
             return Validated()
         # Without a GPU there is no figure, and a preset's small sizes would miss every guard.
@@ -172,16 +182,18 @@ class Stages:
                 )
             else:
                 verdict = dropped.get(branch.function, branch.verdict)
+                beyond = unjudged(branch.finalist, state["branches"]) if branch.finalist else []
+                if beyond and verdict.decision in OFFERED:
+                    verdict = Verdict(
+                        decision="inconclusive", detail=f"Nothing is proved: the patch {beyond[0]}."
+                    )
                 yield dispatched(kernel, branch, verdict, branch.function in offered, self.folder)
 
     def _decision_on_given(self, state: RunState, judged: list[Dispatched], warnings: list[str]) -> Decision:
         selection = state["selection"]
         variants = dict.fromkeys(selection.variants.values())
         beyond = [part for each in variants for part in unjudged(each, state["branches"])]
-        warnings += [
-            f"The patch changes {part}, which no recorded call runs, so that is not proved."
-            for part in beyond
-        ]
+        warnings += [f"The patch {part}, so that is not proved." for part in beyond]
         decisions: list[Decision] = [each.decision for each in judged]
         if beyond or any(each.function not in (None, *selection.chosen.values()) for each in self.given):
             decisions.append("inconclusive")

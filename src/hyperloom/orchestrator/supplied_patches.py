@@ -9,12 +9,15 @@ from hyperloom.errors import InputError
 from hyperloom.patches.diff import PatchError, apply_diff
 from hyperloom.patches.foreign import place, read_patch
 from hyperloom.records.base import Record
+from hyperloom.records.domain import Guard
 from hyperloom.records.judging import Variant
+from hyperloom.records.run import Dispatched
 from hyperloom.records.triage import Kernel
 from hyperloom.runtime.native.includes import is_cpp
 from hyperloom.store.run_folder import RunFolder
 
 MOST_KERNELS = 32
+FINALIST = "attempts/finalist.json"
 
 
 class Given(Record):
@@ -22,6 +25,10 @@ class Given(Record):
     diff: str
     function: str | None = None
     """The kernel that it was made for, where that is known."""
+    guard: Guard | None = None
+    base: str = ""
+    is_mechanical: bool = False
+    """These are its variant's, if a run made it."""
 
 
 def given_file(path: Path, function: str | None = None) -> Given:
@@ -37,11 +44,20 @@ def given_by_run(folder: RunFolder) -> tuple[Given, ...]:
     kernels = [kernel for kernel in folder.load().dispatched if kernel.patch and kernel.source]
     if not kernels:
         raise InputError(f"the run {folder.id} has no patch to verify")
-    return tuple(
-        given_file(folder.file(kernel.patch or ""), kernel.source.function)
-        for kernel in kernels
-        if kernel.source
-    )
+    return tuple(_given_by(kernel, folder) for kernel in kernels)
+
+
+def _given_by(kernel: Dispatched, folder: RunFolder) -> Given:
+    """What the run knows of its patch holds only while nobody has edited the file."""
+    assert kernel.patch and kernel.source
+    given, home = given_file(folder.file(kernel.patch), kernel.source.function), Path(kernel.patch).parent
+    if (folder.path / home / FINALIST).exists():
+        made = folder.record(f"{home}/{FINALIST}", Variant)
+        known = {"guard": made.guard, "base": made.base, "is_mechanical": made.is_mechanical}
+    else:
+        known = {"is_mechanical": kernel.backend == "tune"}
+    is_as_judged = folder.read(kernel.patch) == folder.read(f"{home}/attempts/finalist.patch")
+    return given.model_copy(update=known) if is_as_judged else given
 
 
 def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Path]) -> Selection:
@@ -62,7 +78,16 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
             raise InputError(f"cannot apply {patch.name}: {error}") from None
         # A joint patch is stored once for each of its kernels, and must still have one decision.
         variant = distinct.setdefault(
-            (diff, root), Variant(backend="given", summary=patch.name, diff=diff, root=root)
+            (diff, root),
+            Variant(
+                backend="given",
+                summary=patch.name,
+                diff=diff,
+                root=root,
+                guard=patch.guard,
+                base=patch.base,
+                is_mechanical=patch.is_mechanical,
+            ),
         )
         warnings += [
             f"{path} is not Python, C++ or JSON, so its change was not judged."

@@ -103,6 +103,12 @@ class LaunchSite:
         return [keyword.value for keyword in self.call.keywords if keyword.arg is None]
 
     @property
+    def is_wrapped_earlier(self) -> bool:
+        """Whether `kernel` is a variable that holds what `wrap_triton` made of it."""
+        defined = self.definition(self.kernel)
+        return _unwrapped(defined) is not defined
+
+    @property
     def is_in_loop(self) -> bool:
         return any(step.is_loop and step.statement not in step.parts for step in self.steps)
 
@@ -203,7 +209,18 @@ def find_launch(tree: ast.Module, function: str, line: int, parameters: Sequence
         return None
     [(call, index)] = here
     arguments = arguments_of(call, parameters)
-    return LaunchSite(launcher, call, index.value, index.slice, tuple(_steps(launcher.body, call)), arguments)
+    return LaunchSite(
+        launcher, call, _unwrapped(index.value), index.slice, tuple(_steps(launcher.body, call)), arguments
+    )
+
+
+def _unwrapped(kernel: ast.expr) -> ast.expr:
+    match kernel:
+        case ast.Call(function, [inner], []) if ast.unparse(function).endswith(
+            ("wrap_triton", "capture_triton")
+        ):
+            return inner
+    return kernel
 
 
 def _steps(block: Sequence[ast.stmt], call: ast.Call) -> Iterator[Step]:

@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -132,6 +132,25 @@ def compose(diffs: Iterable[tuple[str, Path]]) -> list[Patched]:
             if file.old_name == NO_FILE and len(edits[path]) > 1:
                 raise PatchError(f"two patches create {path}, with different contents")
     return [edited(path, originals[path], edits[path]) for path in edits]
+
+
+def overlay_of(files: Iterable[Patched]) -> dict[str, str]:
+    return {str(file.path): file.text for file in files}
+
+
+def texts_before(files: Iterable[Patched], base: str, root: Path) -> dict[Path, str]:
+    """Those of the files that exist, as they are once the diff `base` is applied."""
+    based = {file.path: file.text for file in apply_diff(base, root)} if base else {}
+    paths = [file.path for file in files if file.path in based or file.path.exists()]
+    return {path: based[path] if path in based else read_text(path) for path in paths}
+
+
+def diff_of(root: Path, texts: Mapping[Path, str]) -> str:
+    """From the files as they are now to these texts."""
+    return "".join(
+        make_diff(root, path, read_text(path) if path.exists() else None, text)
+        for path, text in texts.items()
+    )
 
 
 def original_lines(path: Path, file: FileDiff) -> list[str]:

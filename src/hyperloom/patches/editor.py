@@ -30,6 +30,10 @@ class Editor:
         start, end = self._span(node)
         self._edits += [(start, start, before), (end, end, after)]
 
+    def prefix(self, node: ast.stmt, text: str) -> None:
+        start = self._span(node)[0]
+        self._edits.append((start, start, text))
+
     def replace(self, node: ast.expr, text: str) -> None:
         self._edits.append((*self._span(node), text))
 
@@ -39,7 +43,7 @@ class Editor:
             line -= 1
         start = self._starts[line - 1]
         self._edits.append(
-            (start, start, "".join(indent * bool(each) + each + self._newline for each in lines))
+            (start, start, "".join((indent + each if each else "") + self._newline for each in lines))
         )
 
     def swap(self, node: ast.expr, text: str) -> str:

@@ -51,8 +51,11 @@ class Size(Record):
 class Pattern(Record):
     """What one argument has to be."""
 
-    kind: Literal["tensor", "size", "sequence", "dict", "plain", "dtype", "text"]
-    """`text` is for a value that is known by its `str`, such as an enum's member."""
+    kind: Literal["tensor", "size", "sequence", "dict", "plain", "dtype", "text", "float"]
+    """`text` is for a value that is known by its name: an enum's member, a Triton dtype, a kind of device.
+
+    `float` is for an infinity, which JSON cannot hold.
+    """
     value: Scalar = None
     """Of a plain value. A tensor and a dtype have the dtype's name here."""
     size: Size | None = None
@@ -89,3 +92,7 @@ class Guard(Record):
     rows: tuple[GuardRow, ...]
     draft: str = ""
     """Of written code, the backend's own diff, before it was made a guarded copy."""
+
+    @property
+    def domains(self) -> tuple[Domain, ...]:
+        return tuple(row.domain for row in self.rows)

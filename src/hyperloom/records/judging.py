@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from hyperloom.records.base import Record
+from hyperloom.records.domain import Domain, Guard
 from hyperloom.runtime.requests import Method, Resources, Trial
 from hyperloom.runtime.wire import Case
 
@@ -38,6 +39,7 @@ class BaseCase(Record):
     """What a plain copy of its tensors takes, with `updated_bytes` counted twice."""
     updated_bytes: int = 0
     bound_us: float = 0
+    wide_products: dict[str, bool] = {}
     resources: tuple[Resources, ...] = ()
     """Empty if the launcher cannot be compiled away from the GPU."""
     compile_s: float = 0
@@ -63,6 +65,20 @@ class Variant(Record):
     diff: str
     root: Path
     """The folder that the diff's paths start from."""
+    guard: Guard | None = None
+    """Without one, its domain is all that its text admits."""
+    base: str = ""
+    """The diff, already judged, that this one builds on."""
+    is_mechanical: bool = False
+    """Made by the tuner's rules. What no call runs of it is a copy of the shipped kernel's other branches."""
+
+    @property
+    def is_supplied(self) -> bool:
+        """By `verify`, which judges a patch as it is."""
+        return self.backend == "given"
+
+    def __hash__(self) -> int:
+        return hash((self.diff, self.root))
 
 
 class Screening(Record):
@@ -113,6 +129,16 @@ class Verdict(Record):
     """The patch makes no difference to this kernel."""
     cases: tuple[CaseResult, ...] = ()
     warnings: tuple[str, ...] = ()
+    domain: tuple[Domain, ...] = ()
+    """Empty for a patch without a guard."""
+    bitwise: bool | None = None
+    """Whether all its results were the original's, bit for bit."""
+    remarks: tuple[str, ...] = ()
+    """The calls that it serves, and any limit that it lowers."""
+    unrun: tuple[str, ...] | None = None
+    """The changes that no call ran. None if that was not looked at."""
+    variant: Variant | None = Field(default=None, exclude=True)
+    """The patch that was judged in the end, with its guard as wide as was proved."""
 
 
 class Validation(Record):

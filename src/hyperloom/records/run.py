@@ -9,6 +9,7 @@ from pydantic import model_validator
 from hyperloom.keys import shown_command
 from hyperloom.records.base import Record
 from hyperloom.records.diagnosis import Diagnosis
+from hyperloom.records.domain import Domain
 from hyperloom.records.judging import Attempt, CaseResult, Decision, Interval, Validation
 from hyperloom.records.triage import Kernel
 from hyperloom.runtime.wire import Gpu, Target
@@ -28,6 +29,9 @@ class Dispatched(Kernel):
     interval: Interval | None
     noise: float | None
     checked: bool
+    bitwise: bool | None = None
+    domain: tuple[Domain, ...] = ()
+    """The calls that its patch serves. Empty for a patch without a guard."""
     patch: str | None
     patch_root: Path | None
     """Where `git apply` or `patch -p1` takes the patch."""

@@ -14,8 +14,10 @@ class ShapeClass(Record):
     """Each tensor's shape, rounded up to powers of two."""
     constants: dict[str, str]
     """The constexprs that are not knobs, and the strides that are 1."""
-    guard: tuple[str, ...]
-    """The conditions under which a patch uses the config."""
+    widths: tuple[int, ...] | None = None
+    """The last axes of its matrices, as they are."""
+    guard: tuple[str, ...] | None = None
+    """What an entry has in place of `widths` if it is from before there were any: the text of its guard."""
 
 
 class TritonProblem(Record):

@@ -59,11 +59,11 @@ class Call:
             tensors=tensors,
             scalars={name: value for name, value in others.items() if name not in constant},
             constexprs={name: value for name, value in others.items() if name in constant},
-            options=_scalars(
+            options=scalars_of(
                 {k: v for k, v in self.final_kwargs.items() if k not in bound and v is not None}
             ),
             wrappers=tuple(map(_wrapper, layers[:-1])),
-            autotuned=_scalars(tuners[0].best_config.all_kwargs()) if tuners else {},
+            autotuned=scalars_of(tuners[0].best_config.all_kwargs()) if tuners else {},
             has_grid_function=callable(self.grid),
             helpers=tuple(map(definition_of, reach_of(self.function)[0][1:])),
         )
@@ -77,10 +77,10 @@ class Watcher:
         """Called for the real launch. `run(warmup=True)` would only compile."""
         return run()
 
-    def autotune_trial(self, run: Callable[[], list[float]]) -> list[float]:
+    def autotune_trial(self, tuner: Any, config: Any, run: Callable[[], list[float]]) -> list[float]:
         return run()
 
-    def autotuned_choice(self, call: Call) -> dict[str, Scalar] | None:
+    def autotuned_choice(self, tuner: Any, call: Call) -> dict[str, Scalar] | None:
         """The config that an autotuner is to take without trying any."""
         return None
 
@@ -101,7 +101,7 @@ def watch(watcher: Watcher) -> None:
             return list(trial(self, *args, **kwargs))
         call.autotuning = True
         try:
-            return watcher.autotune_trial(lambda: trial(self, *args, **kwargs))
+            return watcher.autotune_trial(self, kwargs["config"], lambda: trial(self, *args, **kwargs))
         finally:
             call.autotuning = False
 
@@ -129,14 +129,16 @@ def reach_of(kernel: Any) -> tuple[list[Any], list[Any]]:
             for value in (scope[name] for name in names if name in scope):
                 kind = type(value).__name__
                 if kind == "module" and value.__name__.partition(".")[0] != "triton":
-                    scopes += [vars(value)] * all(each is not vars(value) for each in scopes)
+                    if all(known is not vars(value) for known in scopes):
+                        scopes.append(vars(value))
                 elif kind == "constexpr":
                     constants.append(value)
                 elif kind.endswith(("JITFunction", "InterpretedFunction")):
                     is_new = value.fn not in functions and not value.fn.__code__.co_filename.startswith(
                         _INTERNAL
                     )
-                    functions += [value.fn] * is_new
+                    if is_new:
+                        functions.append(value.fn)
     return functions, constants
 
 
@@ -157,7 +159,7 @@ def _watched(run: Callable[..., Any], watcher: Watcher, is_innermost: bool) -> C
                 call.final_kwargs = kwargs
                 return watcher.launch(call, proceed)
             if isinstance(self, Autotuner):
-                return _with_choice(self, watcher.autotuned_choice(call), proceed)
+                return _with_choice(self, watcher.autotuned_choice(self, call), proceed)
             return proceed()
         finally:
             _thread.call = outer
@@ -168,7 +170,7 @@ def _watched(run: Callable[..., Any], watcher: Watcher, is_innermost: bool) -> C
 def _with_choice(tuner: Any, choice: dict[str, Scalar] | None, run: Callable[[], Any]) -> Any:
     configs = tuner.configs
     if choice:
-        tuner.configs = [each for each in configs if _scalars(each.all_kwargs()) == choice][:1] or configs
+        tuner.configs = [each for each in configs if scalars_of(each.all_kwargs()) == choice][:1] or configs
     try:
         return run()
     finally:
@@ -197,7 +199,7 @@ def _wrapper(layer: Any) -> Wrapper:
     )
 
 
-def _scalars(values: dict[str, Any]) -> dict[str, Scalar]:
+def scalars_of(values: dict[str, Any]) -> dict[str, Scalar]:
     return {name: _scalar(value) for name, value in values.items()}
 
 

@@ -1,12 +1,14 @@
 """What the judge asks of a worker process, and the answers."""
 
-from dataclasses import dataclass
-from typing import Literal
+import enum
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from hyperloom.runtime.wire import Case, Host, Launch, Target
 
 Overlay = dict[str, str]
 """The patched text of each changed file, by path. Empty for the original."""
+MARK = "__hyperloom_ran__"
 Mode = Literal["gpu", "interpret", "compile"]
 Method = Literal["graph", "activity"]
 Change = Literal["code", "options", "none"]
@@ -25,13 +27,51 @@ class Setup:
     """Whether the run has one, though this worker may not."""
 
 
+class Failure(str, enum.Enum):
+    """Why a request got no answer."""
+
+    RAISED = "raised"
+    COMPILATION = "compilation"
+    MISCONDUCT = "misconduct"
+    STALE_BUILD = "stale_build"
+    CAPTURE = "capture"
+    OUT_OF_MEMORY = "out_of_memory"
+    UNCOMPARABLE = "uncomparable"
+    DIED = "died"
+    """Or hung."""
+    NO_START = "no_start"
+
+
+@dataclass(frozen=True)
+class Resize:
+    """A new value for an integer of a call, or a new length for an axis of one of its tensors."""
+
+    leaf: int
+    """Its place among the values that the arguments hold."""
+    axis: int | None
+    size: int
+
+
 @dataclass(frozen=True)
 class Trial:
     """The inputs of a check: a case as recorded, or made into one that no backend has seen."""
 
-    kind: Literal["recorded", "refilled", "random", "large", "small", "padded", "ragged"] = "recorded"
+    kind: Literal["recorded", "refilled", "rotated", "random", "large", "small"] = "recorded"
+    """Its values. `refilled` is a second call on the same tensors, with the values of `rotated`."""
     number: int = 0
-    """The size that a ragged trial shortens, or else a seed."""
+    """A seed."""
+    layout: Literal["recorded", "padded", "shifted", "aliased", "twinned"] = "recorded"
+    """`aliased` passes one tensor for two arguments, and `twinned` a copy of it for the second."""
+    sizes: tuple[Resize, ...] = ()
+    grid: tuple[int, ...] = ()
+    """Of a bare launch at these sizes."""
+    spread: Literal["usual", "least", "most", "untouched"] = "usual"
+    """How long the longest sequence of a resized call is, and how much its routes are padded.
+
+    With `untouched`, index tensors are only cut or repeated.
+    """
+    is_reversed: bool = False
+    """Whether the interpreter runs the programs from the last to the first."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +79,8 @@ class Compile:
     case: Case
     overlay: Overlay
     trial: Trial
+    reads_ir: bool = False
+    """Whether the answer is to say what the kernels do with their pointers."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +96,9 @@ class Resources:
 class Compiled:
     launches: tuple[Resources, ...]
     updated_bytes: int = 0
-    """What the original's kernel both reads and writes, on the recorded call."""
+    """What the case's kernel both reads and writes."""
+    wide_products: dict[str, bool] = field(default_factory=dict)
+    """For each pointer parameter, whether its offsets are multiplied in 64 bits."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +127,26 @@ class Surveyed:
     """Why the original is no reference on these inputs."""
     blind: str | None
     """Why agreeing with it there would prove nothing."""
-    moved_bytes: int
+    moved_bytes: int = 0
+    written_bytes: int = 0
+    arguments: Any = None
+    """As the trial made them, stored like a case's."""
+    launches: tuple[Launch, ...] = ()
+    reaches_the_end: bool = True
+    """Whether it writes to the last row of each output in which the recorded call does."""
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """Asks what the original would launch. Nothing is compiled or run."""
+
+    case: Case
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Sketched:
+    launches: tuple[Launch, ...]
 
 
 @dataclass(frozen=True)
@@ -91,12 +154,39 @@ class Check:
     case: Case
     overlay: Overlay
     trial: Trial
+    config: int | None = None
+    """Makes it a first call, on which the autotuners that the patch changes choose their config so placed."""
 
 
 @dataclass(frozen=True)
 class Checked:
     mismatch: str | None
     change: Change
+    is_exact: bool = True
+    """Whether all results are equal bit for bit."""
+    launches: tuple[Launch, ...] = ()
+    configs: int = 0
+    """The most that any autotuner has which the patch changes."""
+
+
+@dataclass(frozen=True)
+class Cover:
+    """Asks which lines of some files a call runs."""
+
+    case: Case
+    overlay: Overlay
+    trial: Trial
+    paths: tuple[str, ...]
+    copy: int
+    """A new number loads the code afresh, so that what runs on import is seen."""
+    config: int | None = None
+
+
+@dataclass(frozen=True)
+class Covered:
+    lines: dict[str, tuple[int, ...]]
+    marks: tuple[int, ...]
+    """What the overlay passed to `MARK`."""
 
 
 @dataclass(frozen=True)

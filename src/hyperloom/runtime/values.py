@@ -1,8 +1,13 @@
-"""A call's arguments as JSON and raw storages, and back. Strides, offsets and aliasing survive."""
+"""Walks the values that calls take and return, and stores arguments as JSON and raw storages.
+
+Strides, offsets and aliasing survive storing.
+"""
 
 import enum
 import importlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import types
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +17,7 @@ import triton.language as tl
 WHOLE_STORAGE_BYTES = 16 << 20
 """Of a larger storage, such as a pool for all layers, only the part that the arguments view is taken."""
 ALIGNMENT = 512
+_HEAP_TYPE = 1 << 9
 
 
 class UnstorableError(Exception):
@@ -28,12 +34,40 @@ class Span:
     address: int
 
 
-def tensors_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
+def parts_of(value: Any) -> dict[str, Any] | None:
+    """What a container or a plain object holds, by how Python would ask for it. None for anything else."""
+    if isinstance(value, Mapping):
+        return {f"[{key!r}]": item for key, item in value.items()} | _attributes(value)
+    if isinstance(value, list | tuple | deque):
+        return {f"[{index}]": item for index, item in enumerate(value)} | _attributes(value)
+    return _attributes(value) if _is_plain_object(value) else None
+
+
+def leaves_of(value: Any, seen: tuple[int, ...] = ()) -> Iterator[Any]:
+    """`seen` holds the ids of the objects around it, to which it may point back."""
+    parts = parts_of(value)
+    if parts is None:
         yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
+    elif id(value) not in seen:
+        for part in parts.values():
+            yield from leaves_of(part, (*seen, id(value)))
+
+
+def tensors_in(value: Any) -> Iterator[Any]:
+    return (leaf for leaf in leaves_of(value) if isinstance(leaf, torch.Tensor))
+
+
+def with_leaves(arguments: Any, leaves: Iterator[Any]) -> Any:
+    """Stored arguments with others in place of their `leaves_of`."""
+    if type(arguments) is dict:
+        return {key: with_leaves(item, leaves) for key, item in arguments.items()}
+    if isinstance(arguments, list | tuple):
+        return type(arguments)([with_leaves(item, leaves) for item in arguments])
+    return next(leaves)
+
+
+def is_index(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype in (torch.int32, torch.int64)
 
 
 def signature(value: Any, coarse: bool = False) -> Hashable:
@@ -131,6 +165,29 @@ def _encode(value: Any, of_tensor: Callable[[Any], Any]) -> Any:
     if kind.__module__ == "numpy" and value.ndim == 0:
         return _encode(value.item(), of_tensor)
     raise UnstorableError(f"an argument of type {kind.__name__} cannot be stored")
+
+
+def _is_plain_object(value: Any) -> bool:
+    """Whether its attributes are all of its state, which is not so if a class written in C is behind it."""
+    kind = type(value)
+    if kind is object or isinstance(value, tl.dtype | tl.constexpr | enum.Enum | torch.Tensor):
+        return False
+    bases = [base for base in kind.__mro__ if base not in (object, types.SimpleNamespace)]
+    return all(
+        base.__flags__ & _HEAP_TYPE and not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
+        for base in bases
+    )
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    slots = [
+        name
+        for base in type(value).__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType) and hasattr(value, name)
+    ]
+    return {f".{name}": getattr(value, name) for name in (*getattr(value, "__dict__", ()), *slots)}
 
 
 def _name(dtype: Any) -> str:

@@ -13,8 +13,11 @@ from typing import Any, Literal, TypeVar
 Scalar = bool | int | float | str | None
 Execution = Literal["gpu", "interpret", "skip"]
 """What becomes of a workload's Triton launches."""
-Level = Literal["launcher", "launch", "entry"]
-"""What was recorded: a call to a Python function, a bare Triton launch, or a call into a library."""
+CalleeKind = Literal["triton", "launch", "native", "python"]
+"""A function that launches Triton kernels; a bare Triton launch, whose caller cannot be called again; a
+function of a C++ library; or a Python function whose kernels no hook sees, such as FlyDSL's."""
+LONGEST_GRID_AXIS = 65535
+"""Of the second and the third, on NVIDIA. The interpreter knows no such limit."""
 T = TypeVar("T")
 
 
@@ -139,10 +142,6 @@ class Launch:
     entry: Entry | None = None
 
     @property
-    def is_triton(self) -> bool:
-        return bool(self.grid)
-
-    @property
     def widths(self) -> tuple[int, ...]:
         """These belong to a layer of the model, whatever the number of tokens."""
         return tuple(each.shape[-1] for each in self.tensors.values() if len(each.shape) > 1)
@@ -182,11 +181,36 @@ class Storage:
 
 
 @dataclass(frozen=True)
+class Callee:
+    """The unit of work: what the judge calls, as it ships and as a variant has it."""
+
+    kind: CalleeKind
+    path: str
+    name: str
+
+    @classmethod
+    def of(cls, kind: CalleeKind, site: Site, launch: Launch) -> "Callee":
+        if kind in ("triton", "python"):
+            return cls(kind, site.path, site.function)
+        return cls(kind, launch.kernel.path, (launch.entry or launch.kernel).function)
+
+    @property
+    def is_triton(self) -> bool:
+        """Whether its launches pass the hook on Triton."""
+        return self.kind in ("triton", "launch")
+
+    @property
+    def is_function(self) -> bool:
+        """Whether it is host code in Python."""
+        return self.kind in ("triton", "python")
+
+
+@dataclass(frozen=True)
 class Case:
     """A recorded call."""
 
     name: str
-    level: Level
+    callee: Callee
     site: Site
     launch: Launch
     arguments: Any

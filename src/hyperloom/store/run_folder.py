@@ -20,7 +20,7 @@ from hyperloom.records.run import Run
 REQUEST, CHECKPOINTS = "request.json", "checkpoints.sqlite"
 MARKS = ("run.json", REQUEST)
 PRIVATE_FOLDERS = ("tensors", "logs")
-PRIVATE_FILES = (REQUEST, CHECKPOINTS, "cases.json")
+PRIVATE_FILES = (REQUEST, CHECKPOINTS, "cases.json", "held-back.json")
 """These and the folders hold the workload's data, its output, or its command with any key in it."""
 Stored = TypeVar("Stored", bound=BaseModel)
 

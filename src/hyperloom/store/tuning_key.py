@@ -37,7 +37,7 @@ def tuning_key(problem: TritonProblem | RocmlirRow) -> TuningKey:
         compute_units=str(problem.compute_units),
         version=problem.triton,
         dtypes=json.dumps(problem.dtypes, sort_keys=True),
-        shape=json.dumps(problem.shape.model_dump(), sort_keys=True),
+        shape=json.dumps(problem.shape.model_dump(exclude_none=True), sort_keys=True),
         supports_split_k=supports_split_k(problem.arch, problem.output_dtypes, problem.has_linear_epilogue),
     )
 

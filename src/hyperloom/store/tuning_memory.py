@@ -16,7 +16,8 @@ def recall(database: TuningDatabase, problem: TritonProblem) -> Recalled:
     key = tuning_key(problem)
     newest_first = database.related(problem)[::-1]
     related = sorted(newest_first, key=lambda each: _distance(problem, each.problem))
-    exact = next((each for each in related if tuning_key(each.problem) == key), None)
+    same = [each for each in related if tuning_key(_with_widths(each.problem, problem)) == key]
+    exact = min(same, key=lambda each: each.problem.shape.widths is None, default=None)
     winners = [each.winner for each in related if each.winner and each is not exact]
     return Recalled(
         exact=exact, borrowed=tuple(winners if key.supports_split_k else map(without_split_k, winners))
@@ -33,6 +34,14 @@ def remember(
     except InputError as error:
         return (f"The result is not remembered: {error}.",)
     return ()
+
+
+def _with_widths(stored: TritonProblem, problem: TritonProblem) -> TritonProblem:
+    """An entry that was stored without widths stands for any that round to its sizes."""
+    if stored.shape.widths is not None:
+        return stored
+    shape = stored.shape.model_copy(update={"widths": problem.shape.widths, "guard": problem.shape.guard})
+    return stored.model_copy(update={"shape": shape})
 
 
 def _distance(one: TritonProblem, other: TritonProblem) -> tuple[float, ...]:

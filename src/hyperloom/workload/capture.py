@@ -90,7 +90,7 @@ def sources_of(cases: Iterable[Case]) -> set[Path]:
         launch = case.launch
         if not launch.entry:
             paths.update(Path(each.path) for each in (launch.kernel, *launch.helpers))
-            paths.update([Path(case.site.path)] * (case.level == "launcher"))
+            paths.update([Path(case.site.path)] * (case.callee.is_function))
         elif launch.entry.library not in libraries:
             libraries.append(launch.entry.library)
     return paths.union(*map(graph_of, libraries))
@@ -120,9 +120,11 @@ def _cases(processes: Sequence[Findings], kernel: Wanted, prefix: str) -> tuple[
         if path == (kernel.path if kernel.path in paths else paths[0])
     ]
     # A thread's first call can slip past the tracer, and be recorded as a bare launch.
-    whole = {(case.site.path, case.site.line) for case in named if case.level == "launcher"}
+    whole = {(case.site.path, case.site.line) for case in named if case.callee.is_function}
     chosen = [
-        case for case in named if case.level != "launch" or (case.site.path, case.site.line) not in whole
+        case
+        for case in named
+        if case.callee.kind != "launch" or (case.site.path, case.site.line) not in whole
     ]
     return tuple(
         dataclasses.replace(case, name=f"{kernel.function}/{prefix}{number}")
@@ -152,7 +154,7 @@ def _notes(tally: Tally, cases: Sequence[Case]) -> tuple[str, ...]:
         notes.append(f"{tally.warm_up} warm-up calls, made before a graph was captured, are left out.")
     if covered < real:
         notes.append(f"The cases stand for {covered} of its {real} calls; the rest could not be stored.")
-    for function in dict.fromkeys(case.site.function for case in cases if case.level == "launch"):
+    for function in dict.fromkeys(case.site.function for case in cases if case.callee.kind == "launch"):
         notes.append(f"`{function}` cannot be called on its own, so the launch itself was recorded.")
     if any(storage.sample_width for case in cases for storage in case.storages):
         notes.append("Payloads past the size cap are resampled from their own values.")

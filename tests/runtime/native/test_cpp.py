@@ -64,7 +64,7 @@ def test_each_route_builds_a_variant_apart_and_runs_it(tree, route):
         subprocess.run(MAKE, check=True)
     with record(tree, LOADS[route] + CALL, MAKE if route == "command" else None) as recorded:
         [case], before = recorded.cases("scale_kernel"), files_of(tree)
-        assert (case.level, case.launch.entry.library.route) == ("entry", route)
+        assert (case.callee.kind, case.launch.entry.library.route) == ("native", route)
         judge = recorded.judge("scale_kernel")
         right, wrong = (judge.confirm(tree.variant(*each, file="csrc/kernel.cpp")) for each in (RIGHT, WRONG))
     assert (right.decision, right.checked) == ("unmeasured", True), right.detail
@@ -72,7 +72,6 @@ def test_each_route_builds_a_variant_apart_and_runs_it(tree, route):
     assert files_of(tree) == before
 
 
-@pytest.mark.slow
 def test_aiters_wheel_keeps_its_sources_under_aiter_meta(tree):
     shutil.move("csrc", tree.write("aiter_meta/__init__.py", "").parent)
     with record(tree, LOADS["aiter_jit"] + CALL, None, file="aiter_meta/csrc/kernel.cpp") as recorded:
@@ -97,7 +96,6 @@ def test_all_of_a_headers_users_are_rebuilt_and_an_error_names_the_users_line(tr
     assert "`clear_kernel`" in sources.objection({name: text.replace("*out = 0", "*out = 1")})
 
 
-@pytest.mark.slow
 def test_a_build_does_not_write_through_a_linked_folder(tree, tmp_path):
     Path("out").symlink_to(tmp_path)
     (tmp_path / "loop").symlink_to(tmp_path)
@@ -132,7 +130,6 @@ def test_an_operator_is_judged_beside_its_original_and_its_output_is_poisoned(tr
     assert idle.decision == "wrong" and "it is nan" in idle.detail
 
 
-@pytest.mark.slow
 def test_a_run_tunes_validates_applies_and_reverts_and_verify_names_what_it_cannot_prove(tree):
     subprocess.run(MAKE, check=True)
     tree.write("hyperloom.toml", f"[[builds]]\ncommand = {json.dumps(MAKE)}\nlibraries = ['scaling.so']\n")
@@ -159,7 +156,7 @@ def test_a_run_tunes_validates_applies_and_reverts_and_verify_names_what_it_cann
 
 @pytest.mark.parametrize(
     ("target", "compilers"),
-    [("MI355X", ("hipcc", *CLANGS[:-1])), pytest.param("H100", ("nvcc",), marks=pytest.mark.slow)],
+    [("MI355X", ("hipcc", *CLANGS[:-1])), ("H100", ("nvcc",))],
 )
 def test_without_a_gpu_device_code_is_compiled_and_not_checked(project, target, compilers):
     if not any(map(shutil.which, compilers)):
@@ -201,7 +198,7 @@ def test_a_flydsl_kernel_is_recorded_and_judged_at_its_launcher(project):
     text = "from ops import shift\nfor _ in range(3): shift(torch.randn(40))"
     with contextlib.closing(project.record(text, Definition("shift_kernel", str(path), 8))) as recorded:
         [case], judge = recorded.cases("shift_kernel"), recorded.judge("shift_kernel")
-        assert (case.level, case.site.function, case.calls) == ("launcher", "shift", 3)
+        assert (case.callee.kind, case.site.function, case.calls) == ("python", "shift", 3)
         assert judge.confirm(project.variant("x + factor", "factor + x", file="ops.py")).checked
         assert judge.confirm(project.variant("x + factor", "x - factor", file="ops.py")).decision == "wrong"
 

@@ -22,6 +22,7 @@ from hyperloom.store.run_folder import RunFolder
 
 LEAST_FREE = 0.5
 T = TypeVar("T")
+Result = TypeVar("Result")
 
 
 class Workers:
@@ -65,13 +66,13 @@ class Workers:
                 with self._lock:
                     self._load[host] -= 1
 
-    def alongside(self, work: Callable[[T], None]) -> Callable[[T], None]:
+    def alongside(self, work: Callable[[T], Result]) -> Callable[[T], Result]:
         """For another thread, which is then on this thread's host."""
         host = self._host()
 
-        def bound(argument: T) -> None:
+        def bound(argument: T) -> Result:
             self._thread.host = host
-            work(argument)
+            return work(argument)
 
         return bound
 

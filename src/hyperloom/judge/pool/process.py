@@ -11,23 +11,21 @@ from typing import TypeVar
 from hyperloom.errors import StoppedError, is_disk_full
 from hyperloom.keys import without_secrets
 from hyperloom.runtime import wire
-from hyperloom.runtime.requests import Preload, Preloaded, Setup
+from hyperloom.runtime.requests import Failure, Preload, Preloaded, Setup
 from hyperloom.workload.process import last_output
 from hyperloom.workload.python import environment, only_gpu
 from hyperloom.workload.supervised import END_LIMIT_S, Supervised
 
 START_LIMIT_S, CLOSE_LIMIT_S = 600, 5
-NO_START = "StartError"
 T = TypeVar("T")
 
 
 class WorkerError(Exception):
     """The request raised, crashed or hung."""
 
-    def __init__(self, message: str, kind: str = "") -> None:
-        """`kind` is the name of the exception in the worker."""
+    def __init__(self, message: str, failure: Failure = Failure.DIED) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.failure = failure
 
 
 class TooSlowError(WorkerError):
@@ -46,7 +44,7 @@ class Worker(abc.ABC):
         if "error" in reply:
             if is_disk_full(reply["error"]):
                 raise StoppedError(f"a worker's disk is full ({reply['error']})")
-            raise WorkerError(reply["error"], reply["kind"])
+            raise WorkerError(reply["error"], Failure(reply["failure"]))
         self.last_duration_s = reply["duration_s"]
         return wire.build(answer, reply["answer"])
 
@@ -113,7 +111,7 @@ class LocalWorker(Worker):
             self._is_set_up = True
         except WorkerError as error:
             cause = " ".join(last_output(self._log)[-1:]) or error
-            raise WorkerError(f"the worker did not start: {cause}", NO_START) from None
+            raise WorkerError(f"the worker did not start: {cause}", Failure.NO_START) from None
 
     def exchange(self, request: str, limit_s: float) -> str:
         self.start()

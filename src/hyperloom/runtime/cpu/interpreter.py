@@ -15,7 +15,7 @@ import torch
 import triton.language as tl
 from triton.runtime import interpreter as stock
 
-from hyperloom.runtime.cpu import assumptions, externs
+from hyperloom.runtime.cpu import externs, hazards
 
 NARROW = {
     "bf16": torch.bfloat16,
@@ -42,7 +42,7 @@ def correct() -> None:
         if hasattr(builder, name):
             setattr(builder, name, _in_float32(getattr(builder, name)))
     builder.binary_op = _with_one_bit_truths(builder.binary_op)
-    builder.create_assume = lambda self, condition: assumptions.assume(condition)
+    builder.create_assume = lambda self, condition: hazards.assume(condition)
     cast, dot, atomic = builder.cast_impl, builder.create_dot, builder.create_atomic_rmw
 
     def cast_impl(self: Any, value: Any, to: Any) -> Any:
@@ -67,6 +67,7 @@ def correct() -> None:
     _allow_runtime_loop_bounds()
     _pass_floats_as_tensors()
     _allow_aliases()
+    _show_hazards()
     externs.supply(_lifted)
     if not hasattr(builder, "create_dot_scaled"):
         _add_dot_scaled()
@@ -206,6 +207,47 @@ def _allow_aliases() -> None:
         return patch(function)
 
     stock._patch_lang = patch_with_aliases
+
+
+def _show_hazards() -> None:
+    builder = stock.InterpreterBuilder
+    load, store, set_index = builder.create_masked_load, builder.create_masked_store, builder.set_grid_idx
+
+    def live(values: Any, pointers: Any, mask: Any) -> Any:
+        shape = pointers.data.shape
+        return np.broadcast_to(values.data, shape)[np.broadcast_to(mask.data, shape).astype(bool)]
+
+    def set_grid_idx(self: Any, *index: int) -> None:
+        if watch := hazards.active():
+            if not any(index):
+                watch.begin_launch()
+            watch.begin_program()
+            if watch.is_reversed:
+                index = tuple(size - 1 - place for size, place in zip(self.grid_dim, index, strict=True))
+        set_index(self, *index)
+
+    def create_masked_load(self: Any, pointers: Any, mask: Any, *rest: Any) -> Any:
+        if watch := hazards.active():
+            watch.load(live(pointers, pointers, mask))
+        return load(self, pointers, mask, *rest)
+
+    def create_masked_store(self: Any, pointers: Any, values: Any, mask: Any, *rest: Any) -> Any:
+        if watch := hazards.active():
+            watch.store(live(pointers, pointers, mask), live(values, pointers, mask))
+        return store(self, pointers, values, mask, *rest)
+
+    def synchronising(atomic: Callable[..., Any]) -> Callable[..., Any]:
+        def noted(*operands: Any) -> Any:
+            if watch := hazards.active():
+                watch.may_hold_lock = True
+            return atomic(*operands)
+
+        return noted
+
+    builder.set_grid_idx = set_grid_idx
+    builder.create_masked_load, builder.create_masked_store = create_masked_load, create_masked_store
+    for name in [name for name in vars(builder) if name.startswith("create_atomic_")]:
+        setattr(builder, name, synchronising(getattr(builder, name)))
 
 
 def _lifted(function: Callable[..., Any]) -> Callable[..., Any]:

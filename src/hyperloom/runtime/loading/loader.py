@@ -10,6 +10,7 @@ import functools
 import hashlib
 import importlib.util
 import itertools
+import os
 import sys
 import tokenize
 from collections.abc import Mapping, Sequence
@@ -38,6 +39,10 @@ def import_root(path: Path) -> Path:
         if (folder / "__init__.py").is_file():
             root = folder.parent
     return root
+
+
+def shadow_of(path: Path, text: str, scratch: Path) -> Path:
+    return scratch / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}-{path.name}"
 
 
 @functools.cache
@@ -98,8 +103,11 @@ class Loader:
         if path in self.overlay:
             assert self.scratch
             text = self.overlay[path]
-            shadow = self.scratch / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}-{path.name}"
-            shadow.write_bytes(text.encode())
+            shadow = shadow_of(path, text, self.scratch)
+            if not shadow.exists():  # Whole or not at all: other workers are reading it.
+                partial = shadow.with_suffix(f".{os.getpid()}")
+                partial.write_bytes(text.encode())
+                partial.replace(shadow)
             return text, shadow
         if not path.is_file() and path.name == "__init__.py":
             return "", path

@@ -82,7 +82,7 @@ def outline(text: str, filename: str) -> Outline:
                 single = copy.copy(node)
                 single.names = [alias]
                 nodes.append(single)
-        elif not _is_main_block(node):
+        elif not is_main_block(node):
             nodes.append(node)
     # A call on an imported name, such as `torch.manual_seed(0)`, is the program's doing and no definition.
     imported = {
@@ -117,11 +117,11 @@ def outside_the_outline(text: str) -> list[str]:
     return [
         ast.dump(node)
         for node in parse_text(text).body
-        if _is_main_block(node) or (isinstance(node, ast.ImportFrom) and node.names[0].name == "*")
+        if is_main_block(node) or (isinstance(node, ast.ImportFrom) and node.names[0].name == "*")
     ]
 
 
-def _is_main_block(node: ast.stmt) -> bool:
+def is_main_block(node: ast.stmt) -> bool:
     return isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
 
 

@@ -1,7 +1,7 @@
 """A recorded entry point, as a function of a private build."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from hyperloom.runtime.wire import Entry
 
 @dataclass(frozen=True)
 class Loaded:
-    function: Callable[..., Any]
+    function: Any
     changes: tuple[str, ...]
 
 

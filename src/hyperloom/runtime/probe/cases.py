@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hyperloom.runtime.blobs import Contents
-from hyperloom.runtime.wire import Case, Launch, Level, Site
+from hyperloom.runtime.wire import Callee, CalleeKind, Case, Launch, Site
 
 CASES_PER_SIZE_CLASS = 3
 CASES_PER_LAUNCHER = 48
@@ -15,7 +15,7 @@ CASES_PER_LAUNCHER = 48
 
 @dataclass(frozen=True)
 class Key:
-    level: Level
+    kind: CalleeKind
     origin: Hashable
     exact: Hashable
     coarse: Hashable
@@ -62,38 +62,39 @@ class CaseCollector:
         self._classes: dict[tuple[Hashable, Hashable], list[CallGroup]] = {}
 
     @property
-    def pages(self) -> list[CallGroup]:
-        return [page for pages in self._classes.values() for page in pages]
+    def groups(self) -> list[CallGroup]:
+        return [group for groups in self._classes.values() for group in groups]
 
-    def page(self, key: Key) -> CallGroup | None:
+    def group(self, key: Key) -> CallGroup | None:
         """Past the limits, a call counts toward a case of about its size, if there is one."""
-        pages = self._classes.setdefault((key.origin, key.coarse), [])
-        for page in pages:
-            if page.key == key:
-                return page
-        if len(pages) < CASES_PER_SIZE_CLASS:
-            taken = sum(page.key.origin == key.origin for page in self.pages)
+        groups = self._classes.setdefault((key.origin, key.coarse), [])
+        for group in groups:
+            if group.key == key:
+                return group
+        if len(groups) < CASES_PER_SIZE_CLASS:
+            taken = sum(group.key.origin == key.origin for group in self.groups)
             # Half of the room is saved for sizes that are new.
-            if taken < (CASES_PER_LAUNCHER // 2 if pages else CASES_PER_LAUNCHER):
-                pages.append(CallGroup(key))
-        return pages[-1] if pages else None
+            if taken < (CASES_PER_LAUNCHER // 2 if groups else CASES_PER_LAUNCHER):
+                groups.append(CallGroup(key))
+        return groups[-1] if groups else None
 
     def discard(self, only: set[Key] | None = None) -> Counter[str]:
         """Forgets cases, and returns the calls that they stood for."""
         calls = Counter[str]()
-        for pages in self._classes.values():
-            for page in [page for page in pages if only is None or page.key in only]:
-                calls += page.calls
-                pages.remove(page)
+        for groups in self._classes.values():
+            for group in [group for group in groups if only is None or group.key in only]:
+                calls += group.calls
+                groups.remove(group)
         return calls
 
     def write(self, folder: Path) -> tuple[Case, ...]:
         cases: list[Case] = []
-        for page in self.pages:
-            counted = [(page.calls[kernel], *each) for kernel, each in list(page.latest.items())]
+        for group in self.groups:
+            counted = [(group.calls[kernel], *each) for kernel, each in list(group.latest.items())]
             for calls, snapshot, site, launch in counted + [
-                (0, *each) for each in list(page.earlier.values())
+                (0, *each) for each in list(group.earlier.values())
             ]:
                 storages = tuple(contents.write(folder) for contents in snapshot.contents)
-                cases.append(Case("", page.key.level, site, launch, snapshot.arguments, storages, calls))
+                callee = Callee.of(group.key.kind, site, launch)
+                cases.append(Case("", callee, site, launch, snapshot.arguments, storages, calls))
         return tuple(cases)

@@ -46,7 +46,7 @@ class NativeRecorder(Recorder):
             return run()
         pending, obstacle = None, ""
         try:
-            pending = self._begin("entry", origin, arguments)
+            pending = self._begin("native", origin, arguments)
         except UnstorableError as error:
             obstacle = str(error)
         if sort in seen or self._capturing is not None:
@@ -98,7 +98,7 @@ class NativeRecorder(Recorder):
         self.hold()
         arguments, pending = arguments_of(frame), None
         try:
-            pending = self._begin("launcher", frame.f_code, arguments)
+            pending = self._begin("python", frame.f_code, arguments)
         except UnstorableError as error:
             self._obstacles[kernel.function] = str(error)
         self._count(kernel.function, pending, frame, lambda: _launch(kernel, arguments, None))

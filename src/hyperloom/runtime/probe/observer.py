@@ -70,7 +70,7 @@ class Observer(Watcher):
             )
             return None
 
-    def autotune_trial(self, run: Callable[[], list[float]]) -> list[float]:
+    def autotune_trial(self, tuner: Any, config: Any, run: Callable[[], list[float]]) -> list[float]:
         if self.plan.execution != "gpu":
             return [0.0]
         torch.cuda.synchronize()

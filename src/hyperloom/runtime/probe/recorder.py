@@ -19,7 +19,7 @@ from hyperloom.runtime.probe.cases import CallGroup, CaseCollector, Key, Snapsho
 from hyperloom.runtime.probe.lookups import FUNCTIONS, Lookups
 from hyperloom.runtime.probe.observer import Observer
 from hyperloom.runtime.values import Span, UnstorableError, flatten, signature
-from hyperloom.runtime.wire import Findings, Host, Launch, Level, Plan, Site, Tally
+from hyperloom.runtime.wire import CalleeKind, Findings, Host, Launch, Plan, Site, Tally
 
 GRAPH_COPY_BYTES = 16 << 20
 """A graph gets a copy node for storages up to this size. Larger ones are read after the replay."""
@@ -30,7 +30,7 @@ class Pending:
     """A call on its way to its launches, or held in a graph."""
 
     key: Key
-    page: CallGroup | None = None
+    group: CallGroup | None = None
     snapshot: Snapshot | None = None
     in_graph: tuple[Any, list[Span]] | None = None
     calls: Counter[str] = field(default_factory=Counter)
@@ -51,7 +51,7 @@ class Recorder(Observer):
     def reset(self) -> None:
         super().reset()
         self._keeper = Keeper(self.plan.cap_bytes, with_payloads=self.plan.execution != "skip")
-        self._book = CaseCollector()
+        self._collector = CaseCollector()
         self._entries: dict[FrameType | int, Pending] = {}
         self._capturing: dict[Key, Pending] | None = None
         self._has_replayed = False
@@ -68,7 +68,7 @@ class Recorder(Observer):
             self._not_launchers.add(code)
             return None
         try:
-            self._entries[frame] = self._begin("launcher", code, arguments_of(frame))
+            self._entries[frame] = self._begin("triton", code, arguments_of(frame))
         except UnstorableError:
             return None
         frame.f_trace_lines = False
@@ -109,21 +109,23 @@ class Recorder(Observer):
         if entry and entry.in_graph:
             entry.calls[name] += 1
             entry.launches.setdefault(name, (site_of(caller), describe()))
-        elif entry and entry.page:
-            entry.page.calls[name] += 1
+        elif entry and entry.group:
+            entry.group.calls[name] += 1
             if entry.snapshot and name not in entry.launches:
                 entry.launches[name] = site_of(caller), describe()
-                entry.page.replace(entry.snapshot, *entry.launches[name])
+                entry.group.replace(entry.snapshot, *entry.launches[name])
 
-    def _begin(self, level: Level, origin: Hashable, arguments: Any, grid: Any = None) -> Pending:
-        key = Key(level, origin, signature((arguments, grid)), signature((arguments, grid), coarse=True))
+    def _begin(self, kind: CalleeKind, origin: Hashable, arguments: Any, grid: Any = None) -> Pending:
+        key = Key(kind, origin, signature((arguments, grid)), signature((arguments, grid), coarse=True))
         if self._capturing is not None:
             if key not in self._capturing:
                 tree, spans = flatten(arguments)
                 self._capturing[key] = Pending(key, in_graph=(tree, list(map(_copied_by_graph, spans))))
             return self._capturing[key]
-        page = self._book.page(key)
-        return Pending(key, page, self._snapshot(*flatten(arguments)) if page and page.enter(key) else None)
+        group = self._collector.group(key)
+        return Pending(
+            key, group, self._snapshot(*flatten(arguments)) if group and group.enter(key) else None
+        )
 
     def _snapshot(self, tree: Any, spans: list[Span]) -> Snapshot:
         return Snapshot(tree, [self._keeper.keep(span) for span in spans])
@@ -140,7 +142,7 @@ class Recorder(Observer):
         def capture_end(this: Any) -> None:
             captured, self._capturing = self._capturing or {}, None
             end(this)
-            self._warm_up += self._book.discard(set(captured) if self._has_replayed else None)
+            self._warm_up += self._collector.discard(set(captured) if self._has_replayed else None)
 
         def replay_and_read(this: Any) -> None:
             replay(this)
@@ -153,20 +155,20 @@ class Recorder(Observer):
 
     def _read_replay(self, entry: Pending) -> None:
         self._launches += entry.calls
-        page = self._book.page(entry.key) if entry.calls else None
-        if page and entry.in_graph:
-            page.calls += entry.calls
-            if page.enter(entry.key):
+        group = self._collector.group(entry.key) if entry.calls else None
+        if group and entry.in_graph:
+            group.calls += entry.calls
+            if group.enter(entry.key):
                 snapshot = self._snapshot(*entry.in_graph)
                 for site, launch in entry.launches.values():
-                    page.replace(snapshot, site, launch)
+                    group.replace(snapshot, site, launch)
 
     def findings(self, host: Host) -> Findings:
         tallies = {
             name: Tally(self._launches[name], self._warm_up[name], self._obstacles.get(name))
             for name in self._kernels
         }
-        cases = tuple(map(self._lookups.added_to, self._book.write(self._folder)))
+        cases = tuple(map(self._lookups.added_to, self._collector.write(self._folder)))
         return dataclasses.replace(super().findings(host), cases=cases, tallies=tallies)
 
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
+from hyperloom.runtime.blobs import INTEGERS
+from hyperloom.runtime.values import tensors_in
+
 FENCE_BYTES = 1 << 16
 WIDEST_FENCE_BYTES = 1 << 26
 POISON = 0xFF
 """All bits set is NaN in a float, and -1 in an integer."""
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
-FILLED = {
-    f"{new}{name}{like}"
-    for name in ("zeros", "ones", "full")
-    for new, like in (("", ""), ("new_", ""), ("", "_like"))
-}
+MOST_FENCED = 512
+"""Of the tensors that one call creates. Each stays in memory until the call has been checked."""
 
 
 def fence_for(tensor: Any) -> int:
@@ -36,6 +36,12 @@ def bytes_of(tensor: Any) -> Any:
     return view.set_(
         tensor.untyped_storage(), tensor.storage_offset() * width, (*tensor.shape, width), strides
     )
+
+
+def as_integers(tensor: Any) -> Any:
+    """Each element's bits, or a digest of them where no integer is as wide."""
+    width = tensor.element_size()
+    return tensor.view(INTEGERS[width]) if width in INTEGERS else bytes_of(tensor).sum(-1)
 
 
 def is_poison(tensor: Any) -> Any:
@@ -73,19 +79,36 @@ class Arena(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         """How many bytes were written outside the buffers."""
         return sum(int((fence != value).sum()) for fence, value in self._fences)
 
+    def edges(self) -> list[int]:
+        """Where each fence starts and ends, in order."""
+        with torch._C.DisableTorchFunction():
+            spans = [(fence.data_ptr(), fence.data_ptr() + len(fence)) for fence, _ in self._fences]
+        return [edge for span in sorted(spans) for edge in span]
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
         if type(result) is not torch.Tensor:
             return result
         self.operations.append(name)
-        if name not in UNINITIALISED | FILLED or not result.numel() or "out" in (kwargs or {}):
+        if not _is_new(result, name, (args, kwargs)):
             return result
-        if not result.is_cuda and result.is_pinned():
+        if name not in UNINITIALISED and len(self._fences) > 2 * MOST_FENCED:
             return result
-        fence = fence_for(result)
-        data = self.allocate(result.untyped_storage().nbytes(), result.device, fence, True).fill_(
-            poison_of(result.dtype)
-        )
-        fenced = result.new_empty(0)
-        fenced.set_(data.untyped_storage(), fence // result.element_size(), result.shape, result.stride())
-        return fenced.copy_(result) if name in FILLED else fenced
+        fence, storage = fence_for(result), result.untyped_storage()
+        data = self.allocate(storage.nbytes(), result.device, fence, True)
+        if name in UNINITIALISED:
+            data.fill_(poison_of(result.dtype))
+        else:
+            data.copy_(data.new_empty(0).set_(storage))
+        offset = fence // result.element_size() + result.storage_offset()
+        return result.new_empty(0).set_(data.untyped_storage(), offset, result.shape, result.stride())
+
+
+def _is_new(result: Any, name: str, operands: Any) -> bool:
+    """Whether an operation allocated it, and a copy can stand in for it."""
+    if result.layout != torch.strided or not result.numel() or result.is_meta or result.is_conj():
+        return False
+    if name in ("__get__", "from_numpy", "as_tensor", "frombuffer") or (result.is_cpu and result.is_pinned()):
+        return False
+    given = (tensor for tensor in tensors_in(operands) if tensor.layout == torch.strided)
+    return all(tensor.untyped_storage().data_ptr() != result.untyped_storage().data_ptr() for tensor in given)

@@ -1,13 +1,20 @@
 """Compares what a variant returned and wrote with what the original did."""
 
+import enum
 import math
+import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import PurePath
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import torch
+import triton.language as tl
+
+from hyperloom.runtime.values import parts_of
+from hyperloom.runtime.worker.buffers import bytes_of
 
 TOLERANCE = MappingProxyType(
     {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2**-8, torch.bfloat16: 2**-6}
@@ -20,6 +27,14 @@ TAIL, TAIL_SHARE, TAIL_FROM = 4, 1e-4, 1000
 """Rounding to 16 bits has a tail, where large terms cancel. Of many elements, a few may be this far out."""
 PART_ELEMENTS = 1 << 25
 TILE = 16
+EQUATABLE = (
+    *(numbers.Number, str, bytes, bytearray, type(None), type(...), range, slice, PurePath, np.dtype),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format, tl.dtype),
+)
+
+
+class UncomparableError(Exception):
+    """A result holds something of which the judge cannot tell whether it is right."""
 
 
 @dataclass(frozen=True)
@@ -41,23 +56,70 @@ USUAL = Leeway()
 
 def mismatch(expected: Any, again: Any, actual: Any, where: str, leeway: Leeway = USUAL) -> str | None:
     """Describes the first difference. `again` is a second run of the original, which shows its own spread."""
-    if _kind(expected) != _kind(actual):
-        return f"{where} is {_kind(actual)}, where the original's is {_kind(expected)}"
-    if isinstance(expected, torch.Tensor):
-        return _tensor_mismatch(expected, again, actual, where, leeway)
-    if isinstance(expected, dict | list | tuple):
-        keys = expected if isinstance(expected, dict) else range(len(expected))
-        found = (
-            mismatch(expected[key], again[key], actual[key], f"{where}[{key!r}]", leeway) for key in keys
-        )
-        return next(filter(None, found), None)
-    if isinstance(expected, float):
-        return mismatch(
-            torch.tensor([expected]), torch.tensor([again]), torch.tensor([actual]), where, leeway
-        )
-    if isinstance(expected, int | str | torch.dtype) and expected != actual:
-        return f"{where} is {actual!r}, where the original's is {expected!r}"
+    for place, want, repeat, got in _matched(expected, again, actual, where, ()):
+        if _kind(want) != _kind(got):
+            return f"{place} is {_kind(got)}, where the original's is {_kind(want)}"
+        if found := _leaf_mismatch(want, repeat, got, place, leeway):
+            return found
     return None
+
+
+def is_identical(expected: Any, actual: Any) -> bool:
+    """Bit for bit, for values that have no `mismatch`."""
+    for _, want, _, got in _matched(expected, expected, actual, "", ()):
+        if isinstance(want, torch.Tensor):
+            if want is not got and not torch.equal(bytes_of(want), bytes_of(got)):
+                return False
+        elif _is_numeric(want) and np.asarray(want).tobytes() != np.asarray(got).tobytes():
+            return False
+    return True
+
+
+def _matched(
+    expected: Any, again: Any, actual: Any, where: str, seen: tuple[int, ...]
+) -> Iterator[tuple[str, Any, Any, Any]]:
+    """The leaves side by side, and any container whose parts do not pair up."""
+    wanted = parts_of(expected)
+    if wanted is None or _kind(expected) != _kind(actual):
+        yield where, expected, again, actual
+    elif id(expected) not in seen:
+        repeated, got = parts_of(again) or {}, parts_of(actual) or {}
+        for name, part in wanted.items():
+            yield from _matched(
+                part, repeated.get(name, part), got[name], where + name, (*seen, id(expected))
+            )
+
+
+def _leaf_mismatch(expected: Any, again: Any, actual: Any, where: str, leeway: Leeway) -> str | None:
+    if isinstance(expected, torch.Tensor):
+        if expected.layout != torch.strided or expected.is_nested or expected.is_quantized:
+            raise UncomparableError(
+                f"{where} is a sparse, nested or quantised tensor, which cannot be compared"
+            )
+        if (want := _strides(expected)) != (got := _strides(actual)):
+            return f"{where} has the strides {got}, where the original's has {want}"
+        return _tensor_mismatch(expected, again, actual, where, leeway)
+    if _is_numeric(expected):
+        tensors = (torch.from_numpy(np.array(each, ndmin=1)) for each in (expected, again, actual))
+        want, repeat, got = (each.float() if type(expected) is float else each for each in tensors)
+        return _tensor_mismatch(want, repeat, got, where, leeway)
+    if isinstance(expected, enum.Enum):  # Each side has loaded a class of its own.
+        expected, actual = expected.name, actual.name
+    items = expected if isinstance(expected, set | frozenset) else [expected]
+    if not all(isinstance(item, EQUATABLE) for item in items):
+        raise UncomparableError(f"{where} is {_kind(expected)}, which cannot be compared")
+    return None if expected == actual else f"{where} is {actual!r}, where the original's is {expected!r}"
+
+
+def _is_numeric(value: Any) -> bool:
+    is_array = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc"
+    return is_array or type(value) in (float, complex)
+
+
+def _strides(tensor: Any) -> list[int]:
+    """An axis of one element may have any."""
+    pairs = zip(tensor.shape, tensor.stride(), strict=True)
+    return [stride for size, stride in pairs if size > 1 and tensor.numel()]
 
 
 def has_signal(tensor: Any) -> bool:
@@ -85,9 +147,12 @@ def what_would_pass(expected: Any, again: Any, leeway: Leeway = USUAL) -> str | 
 def _kind(value: Any) -> str:
     if isinstance(value, torch.Tensor):
         return f"a {type(value).__name__} {value.dtype} {list(value.shape)} on {value.device.type}"
-    if isinstance(value, dict):
-        return f"a dict with keys {list(value)}"
-    return f"a {type(value).__name__}" + (f" of {len(value)}" if isinstance(value, list | tuple) else "")
+    if isinstance(value, np.ndarray):
+        return f"an array of {value.dtype} {list(value.shape)}"
+    parts, name = parts_of(value), type(value).__name__
+    if isinstance(value, list | tuple):
+        return f"a {name} of {len(parts or ())}"
+    return f"a {name}" if parts is None else f"a {name} with {', '.join(sorted(parts)) or 'nothing'}"
 
 
 def _parts(tensor: Any) -> Iterator[Any]:

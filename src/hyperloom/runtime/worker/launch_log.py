@@ -11,10 +11,12 @@ import torch
 
 from hyperloom.runtime.launches import Call, Watcher, reach_of
 from hyperloom.runtime.requests import Change, Resources
-from hyperloom.runtime.wire import Case, Launch, Scalar
+from hyperloom.runtime.wire import Launch, Scalar
+from hyperloom.runtime.worker.autotuners import Autotuners
 from hyperloom.runtime.worker.resources import resources_of
 
-Handling = Literal["note", "unwatched", "skip"]
+Handling = Literal["note", "unwatched", "skip", "sketch"]
+"""`sketch` notes a launch, and neither compiles nor runs it."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Work:
     launches: list[tuple[str, Launch]]
     """Each with its kernel's text."""
     operations: list[str]
-    false_assumptions: frozenset[str]
+    hazards: frozenset[str]
+    autotuners: Autotuners
 
     def change_from(self, original: "Work") -> Change:
         if self._code() != original._code():
@@ -45,23 +48,24 @@ class Work:
 
 
 class LaunchLog(Watcher):
-    """Autotuners take the config that they took in the workload."""
-
     def __init__(self, mode: str) -> None:
         self._mode = mode
-        self._case: Case | None = None
+        self.autotuners: Autotuners | None = None
         self._handling: Handling = "note"
         self.launches: list[tuple[str, Launch]] = []
         self.resources: list[Resources] = []
         self.compiled: list[Any] = []
+        self.functions: list[Any] = []
         self.detours: dict[int, Callable[[Callable[..., Any]], Any]] = {}
         """What to do in place of running a launch, by its position in the call."""
 
-    def follow(self, case: Case, handling: Handling) -> None:
-        self._case, self._handling, self.launches, self.resources = case, handling, [], []
-        self.compiled = []
+    def follow(self, autotuners: Autotuners, handling: Handling) -> None:
+        self.autotuners, self._handling, self.launches, self.resources = autotuners, handling, [], []
+        self.compiled, self.functions = [], []
 
     def launch(self, call: Call, run: Callable[..., Any]) -> Any:
+        if self._handling == "sketch":
+            self.launches.append(("", call.describe()))
         if self._handling != "note":
             return run() if self._handling == "unwatched" else None
         # The interpreter's own use of torch is not the launcher's.
@@ -70,7 +74,10 @@ class LaunchLog(Watcher):
             compiled = detour(run) if detour else run(warmup=self._mode == "compile")
             launch = call.describe()
         is_aside = self._mode == "gpu" and torch.cuda.current_stream() != torch.cuda.default_stream()
-        self.launches.append((_source(call.function) + "# On a stream of its own." * is_aside, launch))
+        self.launches.append(
+            (_source(call.function) + ("# On a stream of its own." if is_aside else ""), launch)
+        )
+        self.functions.append(call.function)
         self.compiled.append(compiled)
         if self._mode == "compile":
             self.resources.append(resources_of(compiled, math.prod(launch.grid)))
@@ -78,15 +85,15 @@ class LaunchLog(Watcher):
 
     def note(self, code: str, launch: Launch) -> None:
         """For a launch that the hook cannot see."""
-        self.launches += [(code, launch)] * (self._handling == "note")
+        if self._handling == "note":
+            self.launches.append((code, launch))
 
-    def autotune_trial(self, run: Callable[[], list[float]]) -> list[float]:
+    def autotune_trial(self, tuner: Any, config: Any, run: Callable[[], list[float]]) -> list[float]:
         with torch._C.DisableTorchFunction():
-            return run() if self._mode == "gpu" else [0.0]
+            return self.autotuners.trial(tuner, config, run) if self.autotuners else run()
 
-    def autotuned_choice(self, call: Call) -> dict[str, Scalar] | None:
-        is_hot = self._case and self._case.launch.kernel.function == call.function.__code__.co_name
-        return self._case.launch.autotuned if self._case and is_hot else None
+    def autotuned_choice(self, tuner: Any, call: Call) -> dict[str, Scalar] | None:
+        return self.autotuners.choice(tuner, call) if self.autotuners else None
 
 
 def _source(function: Any) -> str:

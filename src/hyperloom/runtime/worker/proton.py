@@ -27,7 +27,7 @@ class ProtonError(Exception):
 
 
 def trace(
-    replay: CaseRunner, log: LaunchLog, request: Trace, scratch: str, flush: Callable[[], None]
+    runner: CaseRunner, log: LaunchLog, request: Trace, scratch: str, flush: Callable[[], None]
 ) -> Traced:
     try:
         import triton.profiler as proton
@@ -35,7 +35,7 @@ def trace(
         raise ProtonError(f"this Triton has no usable Proton ({error})") from None
     if triton.knobs.proton.disable:
         raise ProtonError("TRITON_PROTON_DISABLE is set")
-    reference = replay.reference(request.trial)  # The original's runs must not meet the detour.
+    reference = runner.reference(request.trial)  # The original's runs must not meet the detour.
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)
 
@@ -56,7 +56,7 @@ def trace(
 
         log.detours = {request.position: detour}
         try:
-            mismatch = replay.check_against(reference, request.overlay).mismatch
+            mismatch = runner.check_against(reference, request.overlay).mismatch
             scopes = read_scopes(folder / "cycles.chrome_trace")
         except ProtonError:
             raise

@@ -5,12 +5,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from hyperloom.runtime.requests import Trial
-from hyperloom.runtime.values import tensors_in
-from hyperloom.runtime.worker.buffers import bytes_of
-from hyperloom.runtime.worker.compare import Leeway, has_signal, mismatch, what_would_pass
+from hyperloom.runtime.values import leaves_of, tensors_in
+from hyperloom.runtime.worker.buffers import as_integers, bytes_of, is_poison
+from hyperloom.runtime.worker.compare import Leeway, has_signal, is_identical, mismatch, what_would_pass
 from hyperloom.runtime.worker.launch_log import Work
 from hyperloom.runtime.worker.trials import SCALES, Inputs
 
@@ -54,7 +55,12 @@ class Reference:
         arguments = [
             each for each in self.inputs.tensors(storages) if each.untyped_storage().data_ptr() in changed
         ]
-        return [*tensors_in(result), *arguments]
+        arrays = [
+            torch.from_numpy(leaf.copy())
+            for leaf in leaves_of(result)
+            if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"
+        ]
+        return [*tensors_in(result), *arrays, *arguments]
 
     def blindness(self, idle: Outcome | None) -> str | None:
         """`idle` is the original's outcome with its Triton launches left out."""
@@ -66,9 +72,7 @@ class Reference:
             if passing := what_would_pass(expected, again, self.leeway):
                 return f"the original varies so much from run to run that {passing} would pass"
         # A kernel that reads nothing gives the same on any input, so its zeros are the whole truth.
-        if not lively and any(
-            "load(" in text or not each.is_triton for text, each in self.first.work.launches
-        ):
+        if not lively and any("load(" in text or not each.grid for text, each in self.first.work.launches):
             return "the original gives nothing but zeros or NaNs, so zeros would pass"
         if idle and not self.mismatch(idle):
             return "the kernel changes nothing that the caller can see, so leaving it out would pass"
@@ -76,7 +80,7 @@ class Reference:
 
     def mismatch(self, actual: Outcome) -> str | None:
         expected = self.first
-        if actual.overrun and not expected.overrun:
+        if actual.overrun > expected.overrun:
             return f"it writes {actual.overrun} bytes past the ends of its buffers"
         if found := mismatch(expected.result, self.again.result, actual.result, "the result", self.leeway):
             return found
@@ -86,6 +90,22 @@ class Reference:
             if want is not got and not torch.equal(want, got) and (found := self._in_storage(index, actual)):
                 return found
         return None
+
+    def is_identical(self, actual: Outcome) -> bool:
+        return is_identical([self.first.result, self.first.storages], [actual.result, actual.storages])
+
+    def changes(self) -> list[tuple[Any, Any]]:
+        """Each new tensor that it returns and each argument that it writes, with where that shows."""
+        before, after = (
+            self.outputs(None, list(each)) for each in (self.inputs.storages, self.first.storages)
+        )
+        given = {each.untyped_storage().data_ptr() for each in after}
+        made = (
+            each for each in tensors_in(self.first.result) if each.untyped_storage().data_ptr() not in given
+        )
+        return [(new, ~is_poison(new) & (as_integers(new) != 0)) for new in made] + [
+            (new, as_integers(old) != as_integers(new)) for old, new in zip(before, after, strict=True)
+        ]
 
     def _in_storage(self, index: int, actual: Outcome) -> str | None:
         want = self.first.storages[index]

@@ -22,27 +22,25 @@ HOST_CALLS = 10
 
 
 class Rounds:
-    def __init__(self, replay: CaseRunner, request: Measure, flusher: Flusher) -> None:
-        self._replay, self._request, self._flusher = replay, request, flusher
+    def __init__(self, runner: CaseRunner, request: Measure, flusher: Flusher) -> None:
+        self._runner, self._request, self._flusher = runner, request, flusher
         # Other values show which arguments are outputs, even if the recorded ones held the answer already.
         trial = Trial() if request.seed is None else Trial("refilled", request.seed)
-        self._reference = reference = replay.reference(trial)
-        self._storages = [each.clone() for each in replay.recorded.storages]
+        self._reference = reference = runner.reference(trial)
+        self._storages = [each.clone() for each in runner.recorded.storages]
         expected = reference.outputs(reference.first.result, reference.first.storages)
         self._unwritten = [is_poison(_thinned(each)) for each in expected] if request.audit else []
 
     def measure(self) -> Measured:
-        request, replay = self._request, self._replay
+        request, runner = self._request, self._runner
         with integrity.watching() if request.audit else contextlib.nullcontext():
             # A second original is loaded afresh, so that it meets all that a variant meets.
             functions = [
-                replay.load(overlay, 0 if overlay else number) for number, overlay in enumerate(request.arms)
+                runner.load(overlay, 0 if overlay else number) for number, overlay in enumerate(request.arms)
             ]
-            arms = [
-                replay.bind(each, replay.case.arguments, self._storages, "unwatched") for each in functions
-            ]
+            arms = [runner.bind(each, runner.recorded, self._storages, "unwatched") for each in functions]
             restore = functools.partial(self._restore, None)
-            if request.method == "graph" and not replay.case.launch.is_triton and len(arms) == 1:
+            if request.method == "graph" and not runner.case.callee.is_triton and len(arms) == 1:
                 self._require_captured(GraphTimer(arms, restore, self._flusher))
             timer = (
                 GraphTimer(arms, restore, self._flusher, request.graphs)
@@ -89,9 +87,9 @@ class Rounds:
     def _restore(self, seed: int | None) -> None:
         """Undoes in-place updates. With a seed, also gives the payloads values that no earlier round had."""
         for index, (source, storage) in enumerate(
-            zip(self._replay.recorded.storages, self._storages, strict=True)
+            zip(self._runner.recorded.storages, self._storages, strict=True)
         ):
-            if seed is not None and self._replay.case.storages[index].payload:
+            if seed is not None and self._runner.case.storages[index].payload:
                 rotate(source, storage, seed)
             elif index in self._reference.written:
                 storage.copy_(source)

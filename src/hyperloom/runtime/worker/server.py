@@ -15,15 +15,20 @@ import triton
 from hyperloom.runtime import requests, wire
 from hyperloom.runtime.cpu.pretend import pretend_torch, pretend_triton
 from hyperloom.runtime.launches import watch
-from hyperloom.runtime.native.builds import build
+from hyperloom.runtime.native.builds import StaleError, build
 from hyperloom.runtime.native.device_code import compile_device_code
-from hyperloom.runtime.worker.calls import CaseRunner, load_python
+from hyperloom.runtime.requests import Failure
+from hyperloom.runtime.worker.callees import load_callee
+from hyperloom.runtime.worker.calls import CaseRunner
+from hyperloom.runtime.worker.compare import UncomparableError
+from hyperloom.runtime.worker.coverage import Coverage
 from hyperloom.runtime.worker.integrity import MisconductError, watching
 from hyperloom.runtime.worker.launch_log import LaunchLog
-from hyperloom.runtime.worker.pointers import updated_bytes
+from hyperloom.runtime.worker.pointers import updated_bytes, wide_products
 from hyperloom.runtime.worker.proton import ProtonError, trace
 from hyperloom.runtime.worker.resources import build_of, ttir_of
 from hyperloom.runtime.worker.rounds import Rounds
+from hyperloom.runtime.worker.survey import survey
 from hyperloom.runtime.worker.timing import CaptureError, Flusher, GraphTimer
 
 COPIES_PER_CASE = 3
@@ -33,7 +38,7 @@ MOST_INSPECTED = 256
 class Server:
     def __init__(self, setup: requests.Setup) -> None:
         self._setup, self._log = setup, LaunchLog(setup.mode)
-        self._replays: dict[str, CaseRunner] = {}
+        self._runners: dict[str, CaseRunner] = {}
         if Path(setup.host.cwd).is_dir():
             os.chdir(setup.host.cwd)
         sys.path[:], sys.argv[:] = setup.host.path, setup.host.argv
@@ -46,6 +51,7 @@ class Server:
         # Triton hashes all of itself, for a second. This cache is the run's own, and needs no such key.
         triton.runtime.cache.triton_key = lambda: triton.__version__
         watch(self._log)
+        self._coverage = Coverage(Path(setup.scratch))
         torch.set_grad_enabled(False)
 
     def answer(self, request: Any) -> Any:
@@ -57,30 +63,36 @@ class Server:
         entry = request.case.launch.entry
         if isinstance(request, requests.Preload):
             if not entry:
-                load_python(request.case, {}, self._setup.scratch)
+                load_callee(request.case, {}, self._setup)
             return requests.Preloaded()
         if entry and isinstance(request, requests.Compile) and self._setup.mode == "compile":
             return self._build(entry.library, request)
-        replay = self._replay(request.case)
+        runner = self._runner(request.case)
         if isinstance(request, requests.Compile):
-            self._compile(replay, request.overlay, request.trial)
-            return requests.Compiled(tuple(self._log.resources), self._updated_bytes(request))
+            self._compile(runner, request.overlay, request.trial)
+            return self._compiled(request)
+        if isinstance(request, requests.Sketch):
+            inputs = runner.inputs(request.trial)
+            runner.bind(runner.load({}), inputs, inputs.storages, "sketch")()
+            return requests.Sketched(tuple(launch for _, launch in self._log.launches))
+        if isinstance(request, requests.Cover):
+            return self._coverage.of(runner, self._log, request, self._setup.mode == "gpu")
         if isinstance(request, requests.Inspect):
-            return self._inspect(replay, request)
+            return self._inspect(runner, request)
         if isinstance(request, requests.Trace):
-            return trace(replay, self._log, request, self._setup.scratch, self._flusher.flush)
+            return trace(runner, self._log, request, self._setup.scratch, self._flusher.flush)
         if isinstance(request, requests.Check):
-            return replay.check(request.overlay, request.trial)
+            return runner.check(request.overlay, request.trial, request.config)
         if isinstance(request, requests.Measure):
             if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > self._room:
                 torch.cuda.empty_cache()  # The pools of dead graphs are not reused.
-            return Rounds(replay, request, self._flusher).measure()
+            return Rounds(runner, request, self._flusher).measure()
         if self._setup.mode == "interpret":
             from hyperloom.runtime.cpu.interpreter import self_test
 
             if fault := self_test():
                 raise RuntimeError(fault)
-        return replay.survey(request.trial)
+        return survey(runner, request.trial)
 
     def survives(self, error: Exception) -> bool:
         if isinstance(error, CaptureError | MisconductError | ProtonError):
@@ -91,20 +103,25 @@ class Server:
             return False
         return True
 
-    def _compile(self, replay: CaseRunner, overlay: requests.Overlay, trial: requests.Trial) -> None:
-        inputs = replay.inputs(trial)
-        replay.load({})  # What the framework does to torch on import is not the variant's doing.
+    def _compile(self, runner: CaseRunner, overlay: requests.Overlay, trial: requests.Trial) -> None:
+        inputs = runner.inputs(trial)
+        runner.load({})  # What the framework does to torch on import is not the variant's doing.
         with watching() if overlay else contextlib.nullcontext():
-            call = replay.bind(replay.load(overlay), inputs.arguments, inputs.storages)
-            if replay.case.launch.is_triton or self._setup.mode != "compile":
+            call = runner.bind(runner.load(overlay), inputs, inputs.storages)
+            if runner.case.callee.is_triton or self._setup.mode != "compile":
                 call()
 
-    def _updated_bytes(self, request: requests.Compile) -> int:
-        if self._setup.mode == "compile" and not request.overlay and request.trial.kind == "recorded":
+    def _compiled(self, request: requests.Compile) -> requests.Compiled:
+        updated, wide = 0, dict[str, bool]()
+        if self._setup.mode == "compile" and request.reads_ir:
             for compiled, (_, launch) in zip(self._log.compiled, self._log.launches, strict=False):
                 if launch.kernel.function == request.case.launch.kernel.function:
-                    return updated_bytes(ttir_of(compiled), launch)
-        return 0
+                    updated = updated or updated_bytes(ttir_of(compiled), launch)
+                wide |= {
+                    name: is_wide or wide.get(name, False)
+                    for name, is_wide in wide_products(ttir_of(compiled)).items()
+                }
+        return requests.Compiled(tuple(self._log.resources), updated, wide)
 
     def _build(self, library: wire.Library, request: requests.Compile) -> requests.Compiled:
         setup, builds = self._setup, Path(self._setup.builds)
@@ -116,12 +133,12 @@ class Server:
         build(library, request.overlay, builds).require_whole()
         return requests.Compiled(())
 
-    def _inspect(self, replay: CaseRunner, request: requests.Inspect) -> requests.Inspected:
+    def _inspect(self, runner: CaseRunner, request: requests.Inspect) -> requests.Inspected:
         mismatch = None
         if self._setup.mode == "gpu":
-            mismatch = replay.check(request.overlay, request.trial).mismatch
+            mismatch = runner.check(request.overlay, request.trial).mismatch
         else:
-            self._compile(replay, request.overlay, request.trial)
+            self._compile(runner, request.overlay, request.trial)
         launches = [launch for _, launch in self._log.launches]
         if len(launches) > MOST_INSPECTED:
             raise RuntimeError(f"one call makes {len(launches)} launches, and the limit is {MOST_INSPECTED}")
@@ -133,19 +150,19 @@ class Server:
             torch.cuda.get_device_properties().total_memory // 4 if self._setup.mode == "gpu" else 4 << 30
         )
 
-    def _replay(self, case: wire.Case) -> CaseRunner:
+    def _runner(self, case: wire.Case) -> CaseRunner:
         self._log.resources = []
-        replay = self._replays.pop(case.name, None)
-        if replay is None:
-            while self._replays and COPIES_PER_CASE * (case.size + self._held_bytes) > self._room:
-                del self._replays[next(iter(self._replays))]
-            replay = CaseRunner(case, self._setup, self._log)
-        self._replays[case.name] = replay
-        return replay
+        runner = self._runners.pop(case.name, None)
+        if runner is None:
+            while self._runners and COPIES_PER_CASE * (case.size + self._held_bytes) > self._room:
+                del self._runners[next(iter(self._runners))]
+            runner = CaseRunner(case, self._setup, self._log)
+        self._runners[case.name] = runner
+        return runner
 
     @property
     def _held_bytes(self) -> int:
-        return sum(replay.case.size for replay in self._replays.values())
+        return sum(runner.case.size for runner in self._runners.values())
 
     def _copy(self, size: int) -> requests.Copied:
         source, copy = torch.randint(255, (2, size // 32, 16), dtype=torch.uint8, device="cuda")
@@ -153,6 +170,19 @@ class Server:
         for _ in range(15):
             timer.call(0)
         return requests.Copied(statistics.median(timer.times_us()))
+
+
+def _failure(error: Exception) -> Failure:
+    kinds = {
+        MisconductError: Failure.MISCONDUCT,
+        StaleError: Failure.STALE_BUILD,
+        CaptureError: Failure.CAPTURE,
+        UncomparableError: Failure.UNCOMPARABLE,
+        torch.OutOfMemoryError: Failure.OUT_OF_MEMORY,
+        triton.CompilationError: Failure.COMPILATION,
+        SyntaxError: Failure.COMPILATION,
+    }
+    return next((failure for kind, failure in kinds.items() if isinstance(error, kind)), Failure.RAISED)
 
 
 def _one_line(error: BaseException) -> str:
@@ -189,4 +219,4 @@ def main(channel_fd: int) -> None:
                 send(answer=worker.answer(wire.build(getattr(requests, kind), body)))
             except Exception as error:
                 traceback.print_exc()
-                send(error=_one_line(error), kind=type(error).__name__, fatal=not worker.survives(error))
+                send(error=_one_line(error), failure=_failure(error), fatal=not worker.survives(error))

@@ -1,4 +1,4 @@
-"""Makes inputs that no backend has seen out of a recorded case. Indices and lengths keep their values."""
+"""Makes inputs that no backend has seen out of a recorded case."""
 
 import random
 from collections.abc import Sequence
@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from hyperloom.runtime.requests import Trial
-from hyperloom.runtime.values import flatten, rebuild, tensors_in
-from hyperloom.runtime.worker.buffers import FENCE_BYTES, bytes_of, fence_for
+from hyperloom.runtime.values import flatten, leaves_of, rebuild, tensors_in, with_leaves
+from hyperloom.runtime.worker.buffers import FENCE_BYTES, WIDEST_FENCE_BYTES, fence_for
+from hyperloom.runtime.worker.layouts import LAYOUTS
+from hyperloom.runtime.worker.resizing import resized
 
 SCALES = {"large": 2.0**7, "small": 2.0**-12}
-ROW_PADDING = 16
-"""Keeps strides divisible by 16, so that Triton reuses its binary."""
 
 
 @dataclass(frozen=True)
@@ -21,22 +21,38 @@ class Inputs:
     arguments: Any
     storages: Sequence[Any]
     fence: int = FENCE_BYTES
+    grid: tuple[int, ...] = ()
+    """Of a bare launch that is resized."""
 
     def tensors(self, storages: Sequence[Any] | None = None) -> list[Any]:
         return list(tensors_in(rebuild(self.arguments, storages or self.storages, "cpu")))
 
 
-def derive(recorded: Inputs, payloads: Sequence[bool], trial: Trial, gpu: str) -> Inputs:
+def derive(recorded: Inputs, payloads: Sequence[bool], trial: Trial, gpu: str, has_values: bool) -> Inputs:
+    """Without `has_values`, only shapes and indices matter."""
+    inputs = _with_other_values(recorded, payloads, trial) if has_values else recorded
+    if not trial.sizes and trial.layout == "recorded":
+        return inputs
+    arguments = rebuild(inputs.arguments, inputs.storages, gpu)
+    before = list(leaves_of(arguments))
+    after = resized(before, trial, has_values) if trial.sizes else LAYOUTS[trial.layout](before)
+    tree, spans = flatten(with_leaves(arguments, iter(after)))
+    # A tensor that should have grown too is overrun by as much as the others grew.
+    pairs = [(old, new) for old, new in zip(before, after, strict=True) if isinstance(old, torch.Tensor)]
+    growth = max((new.nbytes - old.nbytes for old, new in pairs), default=0) if trial.sizes else 0
+    widest = max((fence_for(new) for _, new in pairs), default=FENCE_BYTES)
+    fence = min(WIDEST_FENCE_BYTES, widest + 2 * max(0, growth) // FENCE_BYTES * FENCE_BYTES)
+    return Inputs(tree, [span.data for span in spans], fence, trial.grid)
+
+
+def _with_other_values(recorded: Inputs, payloads: Sequence[bool], trial: Trial) -> Inputs:
     if trial.kind == "recorded":
         return recorded
-    if trial.kind in ("ragged", "padded"):
-        return _repacked(rebuild(recorded.arguments, recorded.storages, gpu), trial)
     storages = list(recorded.storages)
-    if trial.kind == "refilled":
+    if trial.kind in ("refilled", "rotated"):
         for index, storage in enumerate(storages):
-            storages[index] = (
-                rotate(storage, torch.empty_like(storage), trial.number) if payloads[index] else storage
-            )
+            if payloads[index]:  # Each by its own amount, or an output could go on holding the answer.
+                storages[index] = rotate(storage, torch.empty_like(storage), trial.number + index)
         return Inputs(recorded.arguments, storages)
     floats = [
         (index, each.dtype)
@@ -77,39 +93,3 @@ def _is_float(tensor: Any) -> bool:
 def _home(tensor: Any, storages: Sequence[Any]) -> list[int]:
     address = tensor.untyped_storage().data_ptr()
     return [index for index, each in enumerate(storages) if each.untyped_storage().data_ptr() == address][:1]
-
-
-def _repacked(arguments: Any, trial: Trial) -> Inputs:
-    shortened = trial.number if trial.kind == "ragged" else None
-    copies: dict[Any, Any] = {}
-
-    def repack(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: repack(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return type(value)(map(repack, value))
-        if not isinstance(value, torch.Tensor):
-            return value - 1 if type(value) is int and value == shortened else value
-        view = (value.data_ptr(), value.dtype, value.shape, value.stride())
-        if view not in copies:
-            kept = value[tuple(slice(size - (size == shortened)) for size in value.shape)]
-            copies[view] = _dense(kept, ROW_PADDING if trial.kind == "padded" and value.dim() > 1 else 0)
-        return copies[view]
-
-    repacked = repack(arguments)
-    tree, spans = flatten(repacked)
-    return Inputs(
-        tree, [span.data for span in spans], max(map(fence_for, copies.values()), default=FENCE_BYTES)
-    )
-
-
-def _dense(tensor: Any, padding: int) -> Any:
-    """A copy in a storage of its own, with its axes in the same order in memory."""
-    strides, size = [0] * tensor.dim(), 1
-    for rank, axis in enumerate(sorted(range(tensor.dim()), key=lambda axis: (tensor.stride(axis), -axis))):
-        strides[axis] = size
-        size *= tensor.shape[axis] + padding * (rank == 0)
-    storage = torch.zeros(size * tensor.element_size(), dtype=torch.uint8, device=tensor.device)
-    copy = storage.view(tensor.dtype).as_strided(tensor.shape, strides) if size else tensor
-    bytes_of(copy).copy_(bytes_of(tensor))
-    return copy

@@ -77,7 +77,6 @@ def test_errors_are_repaired_cheats_are_refused_and_the_run_replays(project, ser
         assert len(server.requests) == asked
 
 
-@pytest.mark.slow
 def test_nonsense_and_a_dying_endpoint_cost_the_tuner_nothing(project, server):
     changes = {
         "cut": [('{"edits": [{"old": "x', "length"), "", "I would rather not."],
@@ -99,7 +98,6 @@ def test_nonsense_and_a_dying_endpoint_cost_the_tuner_nothing(project, server):
     assert 'tuned = {"BLOCK"' in server.requests[-1]["messages"][1]["content"]
 
 
-@pytest.mark.slow
 def test_no_question_is_asked_past_the_token_budget(project, server):
     server.answer = scripted(CHANGES)
     program = project.program("scale(torch.randn(700).cuda())")

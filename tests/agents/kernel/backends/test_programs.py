@@ -141,7 +141,6 @@ def test_a_missing_program_is_named_before_any_work(install, project, backend):
     assert not (project.root / "runs").exists()
 
 
-@pytest.mark.slow
 def test_usage_errors_cost_the_others_nothing_and_a_plug_in_builds_on_the_tuner(
     install, project, monkeypatch
 ):
@@ -169,7 +168,6 @@ def test_usage_errors_cost_the_others_nothing_and_a_plug_in_builds_on_the_tuner(
     assert len({each["patch"] for each in kernel["attempts"]}) == len(kernel["attempts"])
 
 
-@pytest.mark.slow
 def test_kernels_that_share_a_launcher_go_together(install, project):
     install("honest", "kernelforge")
     with (project.root / "kernels.py").open("a") as file:
@@ -214,7 +212,6 @@ def test_geak_v4_gets_a_hand_off_and_its_patch_is_judged(project):
     assert done.returncode == 2 and "no_gain" in done.stderr
 
 
-@pytest.mark.slow
 def test_a_joint_patch_that_is_wrong_for_one_kernel_is_offered_for_none(project, monkeypatch):
     with (project.root / "kernels.py").open("a") as file:
         file.write(

@@ -130,7 +130,6 @@ def test_the_command_prints_instrumented_ir_and_refuses_other_files(ttgir, proje
         assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
 
 
-@pytest.mark.slow
 def test_without_a_gpu_a_profile_has_resources_and_no_time(project):
     shutil.copy(WORKLOADS / "shapes.py", project.root / "kernels.py")
     program = project.program("tiled(torch.randn(64, 128).half().cuda(), torch.randn(128, 64).half().cuda())")

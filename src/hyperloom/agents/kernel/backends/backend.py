@@ -12,10 +12,6 @@ from hyperloom.records.tuning import Finding
 from hyperloom.runtime.wire import Target
 from hyperloom.store.tuning_database import TuningDatabase
 
-UNGUARDED = (
-    "The patch need not be guarded by shape or GPU. It is proved on these cases; review it for others."
-)
-
 
 @dataclass(frozen=True)
 class Task:
@@ -32,6 +28,8 @@ class Proposal(Record):
     finalist: Variant | None
     fallback: Variant | None = None
     """A plainer variant, to be judged if the finalist proves wrong."""
+    is_draft: bool = False
+    """Whether the finalist is a free edit, of which a guarded copy is to be made."""
     notes: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     """For the tuning database, once the judge has decided on the finalist."""

@@ -45,9 +45,7 @@ def prepare(settings: Settings) -> list[Backend]:
 
     def prepared(name: str) -> Backend:
         if name == "tune":
-            return Backend(
-                name, lambda bundle: tune(bundle.task, bundle.judge.screen), share or TUNE_S, False
-            )
+            return Backend(name, lambda bundle: tune(bundle.task, bundle.judge.rank), share or TUNE_S, False)
         if name in WRITERS:
             module, usual_s = WRITERS[name]
             return Backend(

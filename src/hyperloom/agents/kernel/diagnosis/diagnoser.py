@@ -18,11 +18,11 @@ from hyperloom.judge.pool.process import TooSlowError, Worker, WorkerError
 from hyperloom.records.diagnosis import Cycles, Diagnosis, LineRange
 from hyperloom.records.judging import BaseCase
 from hyperloom.runtime.ir import IrError
-from hyperloom.runtime.requests import Buffer, Build, Inspect, Inspected, Overlay, Trace, Traced
+from hyperloom.runtime.requests import Buffer, Build, Failure, Inspect, Inspected, Overlay, Trace, Traced
 
 PATIENCE_S = 120
 SLOWER_THAN_ORIGINAL = 8
-BEYOND_THE_DEVICE = ("CompilationError", "SyntaxError", "MisconductError")
+BEYOND_THE_DEVICE = (Failure.COMPILATION, Failure.MISCONDUCT)
 """After any other error away from the GPU, the launcher may only have needed the device."""
 
 
@@ -75,7 +75,7 @@ class _Inquiry:
     notes: list[str] = field(default_factory=list)
 
     def pursue(self) -> None:
-        if not self.base.case.launch.is_triton:
+        if not self.base.case.callee.is_triton:
             self.notes.append("Only a Triton kernel has a roofline, resources and regions here.")
             return
         try:
@@ -84,7 +84,7 @@ class _Inquiry:
         except WorkerError as error:
             if (
                 not self.workers.measured
-                or error.kind in BEYOND_THE_DEVICE
+                or error.failure in BEYOND_THE_DEVICE
                 or isinstance(error, TooSlowError)
             ):
                 self.notes.append(f"It does not compile for {self.workers.target.arch}: {error}")

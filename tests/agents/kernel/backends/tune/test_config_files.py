@@ -220,7 +220,6 @@ def test_a_whole_workload_reads_changed_and_new_files(recorded):
     assert log.read_text() == "True {'7': 32}\nTrue {'7': 24}\n"
 
 
-@pytest.mark.slow
 def test_a_run_delivers_a_new_file_that_can_be_applied_and_reverted(project):
     program = "from framework.launchers import *\nbounded(torch.randn(40, 32))"
     kernels, folder = with_framework(project).run("--", *project.program(program))
@@ -233,7 +232,6 @@ def test_a_run_delivers_a_new_file_that_can_be_applied_and_reverted(project):
     assert project.hyperloom("revert", folder).returncode == 0 and not new.exists()
 
 
-@pytest.mark.slow
 def test_verify_judges_a_json_patch(project):
     variant = patch_of(with_framework(project), DENSE.format(24), {"1": TUNED})
     command = project.program("from framework.launchers import *\nnearest(torch.randn(40, 24))")

@@ -53,7 +53,7 @@ def tune_literals(bundle: Bundle, draft: Draft, free: Sequence[FreeValue]) -> No
 
     def attempt(config: Config) -> Attempt:
         variant, cases = bundle.variant(*filled(config)), bundle.task.baseline.cases
-        found = bundle.judge.screen(variant, cases)
+        found = bundle.judge.rank(variant, cases)
         return found.model_copy(update={"rank": found.rank and found.rank / speedup})
 
     with ThreadPoolExecutor(bundle.task.budget.width) as pool:

@@ -32,9 +32,11 @@ def brief(bundle: Bundle, texts: Texts) -> str:
         "brief.md",
         kernels=bundle.kernels,
         entries=sorted(bundle.sources.entries),
-        has_fixed_grid=any(each.case.level == "launch" for each in task.baseline.cases),
+        has_fixed_grid=any(each.case.callee.kind == "launch" for each in task.baseline.cases),
         target=task.target,
-        arch_notes=NOTES_BY_ARCH.get(task.target.arch) if launch.is_triton else None,
+        arch_notes=NOTES_BY_ARCH.get(task.target.arch)
+        if task.baseline.cases[0].case.callee.is_triton
+        else None,
         entry=launch.entry,
         triton=task.triton,
         floor=task.noise_floor,
@@ -65,7 +67,8 @@ def _launch(launch: Launch) -> str:
     values = {**tensors, **launch.scalars, **launch.constexprs, **launch.options}
     listed = ", ".join(f"{name}={shorten(str(value), 80)}" for name, value in values.items())
     called = launch.entry.function if launch.entry else launch.kernel.function
-    return f"{called}{f'[{launch.grid}]' * launch.is_triton}({listed})"
+    grid = f"[{launch.grid}]" if launch.grid else ""
+    return f"{called}{grid}({listed})"
 
 
 def _sizes(case: Case) -> str:

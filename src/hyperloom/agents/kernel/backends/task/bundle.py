@@ -87,7 +87,11 @@ class Bundle:
     def variant(self, texts: Texts, summary: str) -> Variant:
         summary = shorten(" ".join(summary.split()), 200)
         return Variant(
-            backend=self.backend, summary=summary, diff=self.sources.diff(texts), root=self.sources.root
+            backend=self.backend,
+            summary=summary,
+            diff=self.sources.diff(texts),
+            root=self.sources.root,
+            base=self.start[0].diff if self.start else "",
         )
 
     def vet(self, edited: Texts, summary: str, afresh: bool = False) -> Draft:
@@ -101,7 +105,7 @@ class Bundle:
         variant = self.variant(texts, summary)
         if not variant.diff:
             return Draft(texts, self._as_shipped())
-        draft = Draft(texts, self.judge.vet(variant, sources.objection(texts)))
+        draft = Draft(texts, self.judge.check(variant, sources.objection(texts)))
         self._keep(draft)
         return draft
 
@@ -135,7 +139,7 @@ class Bundle:
             behind = f"reached {best.attempt.speedup:.3f}x, and the patch to beat {self.start_speedup:.3f}x"
             best, notes = None, (*notes, f"Its best attempt {behind}.")
         finalist = self.variant(best.texts, best.attempt.summary) if best else None
-        return Proposal(finalist=finalist, notes=notes, tokens=tokens, fault=fault)
+        return Proposal(finalist=finalist, is_draft=True, notes=notes, tokens=tokens, fault=fault)
 
     def _as_shipped(self) -> Attempt:
         times = tuple(each.time_us for each in self.task.baseline.cases if each.time_us)

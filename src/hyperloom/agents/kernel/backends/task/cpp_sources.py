@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hyperloom.agents.kernel.backends.task.sources import Sources, Texts
-from hyperloom.parsing.cpp_outline import changed_beyond, functions_in, reached
+from hyperloom.parsing.cpp_outline import functions_in, reached
 from hyperloom.patches.library_sources import texts_of
 from hyperloom.runtime.wire import Case
 
@@ -34,6 +34,4 @@ class CppSources(Sources):
         return found
 
     def objection(self, texts: Texts) -> str | None:
-        for file, name in changed_beyond(self.start, texts, self.kernels):
-            return f"it changes `{name}` in {file}, which the judged calls do not run"
         return None

@@ -2,16 +2,17 @@
 
 import ast
 import functools
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.agents.kernel.backends.task.scope import bound_names, code_of, objections, reached
 from hyperloom.patches.diff import apply_diff, lines_of, make_diff, patch_root, read_text
 from hyperloom.records.judging import Variant
-from hyperloom.runtime.loading.slices import Statement
+from hyperloom.runtime.loading.slices import Statement, closure, outline
 from hyperloom.runtime.wire import Case
 
+ALWAYS_IMPORTABLE = frozenset({"torch", "triton", *sys.stdlib_module_names})
 Texts = Mapping[str, str]
 """Whole files, by their path from the root."""
 
@@ -43,15 +44,13 @@ class Sources:
             root,
             shipped,
             shipped | {names[path]: text for path, text in patched.items()},
-            frozenset(
-                (each.site if each.level == "launcher" else each.launch.kernel).function for each in cases
-            ),
+            frozenset(case.callee.name for case in cases),
             frozenset(each.function for each in defined),
         )
 
     @classmethod
     def paths_of(cls, cases: Sequence[Case]) -> list[Path]:
-        sites = [case.site for case in cases if case.level == "launcher"]
+        sites = [case.site for case in cases if case.callee.is_function]
         defined = [each for case in cases for each in (case.launch.kernel, *case.launch.helpers)]
         return [Path(each.path) for each in sites] + [Path(each.path) for each in defined]
 
@@ -87,28 +86,34 @@ class Sources:
         return found
 
     def objection(self, texts: Texts) -> str | None:
-        """Why these texts cannot be judged, if they cannot."""
-        changed = [each for each in self.editable if texts[each] != self.start[each]]
-        is_relaunched = any(
-            code_of(name, texts[name], self.entries) != code_of(name, self.start[name], self.entries)
-            for name in changed
-        )
-        for name in changed:
-            against = objections(
-                name, self.start[name], texts[name], self._within[name], self.entries, is_relaunched
-            )
-            if found := next(against, None):
-                return found
-            if lost := bound_names(name, self.shipped.get(name, "")) - bound_names(name, texts[name]):
-                return f"it removes `{min(lost)}` from {name}, which other files may import"
+        """Why these texts break the brief's rules, if they do. The judge rules on what may be changed."""
+        for name in (each for each in self.editable if texts[each] != self.start[each]):
+            try:
+                compile(texts[name].removeprefix("\ufeff"), name, "exec", dont_inherit=True)
+            except SyntaxError as error:
+                return f"{name}:{error.lineno}: SyntaxError: {error.msg}, in `{(error.text or '').strip()}`"
+            except (ValueError, RecursionError, MemoryError) as error:
+                return f"{name} is no Python: {error}"
+            for package in (
+                _packages(name, texts[name]) - _packages(name, self.start[name]) - ALWAYS_IMPORTABLE
+            ):
+                return f"it imports {package}, which {name} does not use and the workload may lack"
         return None
 
-    @functools.cached_property
-    def _within(self) -> dict[str, list[Statement]]:
-        return self._reached(self.start)
-
     def _reached(self, texts: Texts) -> dict[str, list[Statement]]:
-        return reached({name: texts[name] for name in self.editable}, self.entries | self.kernels)
+        """Each file's top-level statements that the judged calls need, followed by name across the files."""
+        outlines = {name: outline(texts[name], name).statements for name in self.editable}
+        wanted = closure(self.entries | self.kernels, (each for own in outlines.values() for each in own))
+        return {name: [each for each in own if each.names & wanted] for name, own in outlines.items()}
+
+
+def _packages(name: str, text: str) -> set[str]:
+    modules = [
+        "." * node.level + (node.module or "") if isinstance(node, ast.ImportFrom) else node.names[0].name
+        for node in (each.node for each in outline(text, name).statements)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+    ]
+    return {each if each.startswith(".") else each.partition(".")[0] for each in modules}
 
 
 def _span(node: ast.stmt, lines: Sequence[str]) -> tuple[int, int]:

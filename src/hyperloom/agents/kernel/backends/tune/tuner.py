@@ -12,7 +12,6 @@ from hyperloom.agents.kernel.backends.budget import RAN_OUT, Claim
 from hyperloom.agents.kernel.backends.tune.config_files.delivery import as_config_files
 from hyperloom.agents.kernel.backends.tune.cpp.tuner import tune_cpp
 from hyperloom.agents.kernel.backends.tune.emit.forms import Form, GuardedConfig, form_for
-from hyperloom.agents.kernel.backends.tune.emit.guard import Guard
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import GRID, DeclinedError
 from hyperloom.agents.kernel.backends.tune.search.group import Group, explore
 from hyperloom.agents.kernel.backends.tune.search.leaders import Leaders
@@ -51,7 +50,7 @@ def tune(task: Task, screen: Screen) -> Proposal:
     cases = _from_busiest_line(task.baseline.cases)
     if cases[0].case.launch.entry:
         return tune_cpp(task, screen)
-    if not cases[0].case.launch.is_triton:
+    if not cases[0].case.callee.is_triton:
         return Proposal(finalist=None, notes=("The tuner knows no knob of a FlyDSL kernel.",))
     if any(wrapper.has_hook for wrapper in cases[0].case.launch.wrappers):
         note = "Its autotuner's configs have a `pre_hook`, which a tuned choice would bypass."
@@ -75,15 +74,16 @@ def tune(task: Task, screen: Screen) -> Proposal:
     gains = [each for each in winners if tuner.is_gain(each.attempt)]
     chosen = gains or winners[:1]
     finalist = tuner.variant([(each.group, each.config) for each in chosen]) if chosen else None
+    fallback = tuner.without_rewrites(gains)
     try:
         if gains and (as_files := tuner.in_config_files(gains)):
-            finalist = as_files
+            finalist, fallback = as_files, finalist
             notes.append("The result is written to the JSON file from which the launcher takes its config.")
     except DeclinedError as error:
         notes.append(f"The launcher is patched, and not a JSON config file: {error}.")
     return Proposal(
         finalist=finalist,
-        fallback=tuner.without_rewrites(gains),
+        fallback=fallback,
         notes=(*notes, *tuner.notes(len(groups))),
         findings=tuple(each.finding for each in winners if each.finding),
     )
@@ -92,7 +92,7 @@ def tune(task: Task, screen: Screen) -> Proposal:
 def _from_busiest_line(cases: Sequence[BaseCase]) -> list[BaseCase]:
     by_line = defaultdict(list)
     for each in cases:
-        by_line[each.case.site.path, each.case.site.line, each.case.level].append(each)
+        by_line[each.case.site.path, each.case.site.line, each.case.callee].append(each)
     return max(by_line.values(), key=lambda members: sum(each.weight for each in members))
 
 
@@ -117,33 +117,36 @@ class Tuner:
         self._may_rewrite = source.path.is_relative_to(self._root)
         self._compiling: dict[str, threading.Lock] = {}
         self._leaders = Leaders()
-        self._plain: dict[Guard, Config | None] = {}
+        self._plain: dict[str, Config | None] = {}
         self._database_error: InputError | None = None
-        self._remarks: dict[str, set[Guard]] = defaultdict(set)
+        self._remarks: dict[str, set[str]] = defaultdict(set)
 
     def groups(self, cases: Sequence[BaseCase]) -> list[Group]:
-        by_guard = defaultdict(list)
+        alike = defaultdict(list)
         for each in cases:
-            by_guard[self._form.guard(each.case)].append(each)
+            alike[self._problems.likeness(each.case)].append(each)
         groups = []
-        for guard, members in by_guard.items():
+        for name, members in alike.items():
             case = members[0].case
             rewrites = self._form.rewrites(case) if self._may_rewrite else []
             knobs = (*self._form.knobs, *(each.knob for each in rewrites if each.is_promising))
             groups.append(
-                Group(guard, tuple(members), knobs, shipped_config(knobs, case.launch, self._task.target))
+                Group(name, tuple(members), knobs, shipped_config(knobs, case.launch, self._task.target))
             )
         groups.sort(key=lambda each: -each.weight)
         least = LEAST_SHARE * sum(each.weight for each in self._task.baseline.cases)
         return groups[:1] + [group for group in groups[1:MOST_GROUPS] if group.weight >= least]
 
     def variant(self, choices: Sequence[tuple[Group, Config]]) -> Variant:
-        branches = [GuardedConfig(group.guard, config, group.cases[0].case) for group, config in choices]
+        guarded = [
+            GuardedConfig(config, tuple(each.case for each in group.cases)) for group, config in choices
+        ]
+        diff, guard = self._form.write(guarded, self._root, self._task.baseline.method is not None)
         summary = "; ".join(
             ", ".join(f"{name}={value}" for name, value in _named(*choice).items()) for choice in choices
         )
         return Variant(
-            backend="tune", summary=summary, diff=self._form.diff(branches, self._root), root=self._root
+            backend="tune", summary=summary, diff=diff, root=self._root, guard=guard, is_mechanical=True
         )
 
     def without_rewrites(self, winners: Sequence[Best]) -> Variant | None:
@@ -153,7 +156,7 @@ class Tuner:
         choices = [
             (each.group, config)
             for each in winners
-            if (config := each.config if self._is_plain(each.config) else self._plain.get(each.group.guard))
+            if (config := each.config if self._is_plain(each.config) else self._plain.get(each.group.name))
         ]
         return self.variant(choices) if choices else None
 
@@ -163,7 +166,7 @@ class Tuner:
         diff = as_config_files(choices, self._form, self._task, self._root)
         if not diff:
             return None
-        variant = self.variant(choices).model_copy(update={"diff": diff})
+        variant = self.variant(choices).model_copy(update={"diff": diff, "guard": None})
         for best in winners:
             found = self._screen(variant, best.group.cases, thorough=True)
             if found.outcome != best.attempt.outcome:
@@ -180,14 +183,14 @@ class Tuner:
             f"On {len(where)} of {counted(groups, 'shape range')}, {what}."
             for what, where in self._remarks.items()
         ]
-        return notes + [f"No remembered tuning was used: {self._database_error}."] * bool(
-            self._database_error
-        )
+        if self._database_error:
+            notes.append(f"No remembered tuning was used: {self._database_error}.")
+        return notes
 
     def winner(self, group: Group) -> Best | None:
         if self._task.baseline.method is None:
             return self._untimed(group)
-        with self._leaders.joined(group.guard):
+        with self._leaders.joined(group.name):
             return self._timed(group)
 
     def _timed(self, group: Group) -> Best | None:
@@ -202,7 +205,7 @@ class Tuner:
         passed, is_complete = [again] if again else [], True
         if again and starts.is_final and (self.is_gain(again.attempt) or not starts.has_won):
             self._remarks["an earlier search's result was timed again, in place of a new search"].add(
-                group.guard
+                group.name
             )
         else:
             finalists, is_complete = self._search(group, starts, again)
@@ -237,18 +240,18 @@ class Tuner:
             with self._compiling.setdefault(variant.summary, threading.Lock()):
                 return self._screen(variant, group.cases[:CASES_PER_GROUP], to_beat=search.best_speedup)
 
-        search = group.search(hints, functools.partial(self._leaders.announce, group.guard))
+        search = group.search(hints, functools.partial(self._leaders.announce, group.name))
         if starts.remembered:
             search.tell(starts.remembered, again.attempt.rank if again else None)
         if starts.remembered or starts.borrowed:
-            self._remarks["the search started from remembered configs"].add(group.guard)
+            self._remarks["the search started from remembered configs"].add(group.name)
         while is_complete := explore(search, attempt, self._task.budget, group.recoverable, self._trials):
-            if not self._leaders.wait_for_news(group.guard):
+            if not self._leaders.wait_for_news(group.name):
                 break
         if not is_complete:
-            self._remarks[RAN_OUT].add(group.guard)
+            self._remarks[RAN_OUT].add(group.name)
         ahead = search.faster_than(1 + self._task.noise_floor)
-        self._plain[group.guard] = next(filter(self._is_plain, ahead), None)
+        self._plain[group.name] = next(filter(self._is_plain, ahead), None)
         return [each for each in search.leaders[:FINALISTS] if each != starts.remembered], is_complete
 
     def _untimed(self, group: Group) -> Best | None:
@@ -257,7 +260,7 @@ class Tuner:
 
         def rank(config: Config) -> float | None:
             if not budget.take_turn(Claim(group.recoverable)):
-                self._remarks[RAN_OUT].add(group.guard)
+                self._remarks[RAN_OUT].add(group.name)
                 return None
             try:
                 return self._screen(self.variant([(group, config)]), group.cases[:CASES_PER_GROUP]).rank

@@ -1,7 +1,6 @@
 """Restates the winners of a search as a change to config files."""
 
 import ast
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,17 +13,13 @@ from hyperloom.agents.kernel.backends.tune.config_files.reading import (
 )
 from hyperloom.agents.kernel.backends.tune.config_files.tables import ConfigEntry, ConfigTable, written
 from hyperloom.agents.kernel.backends.tune.emit.forms import Form, InLauncher
-from hyperloom.agents.kernel.backends.tune.emit.guard import Guard
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
 from hyperloom.agents.kernel.backends.tune.search.group import Group
-from hyperloom.agents.kernel.backends.tune.space.extents import evaluate
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config, in_use
+from hyperloom.judge.domains.patterns import bucket
 from hyperloom.parsing.launch_site import names_in
 from hyperloom.patches.diff import make_diff, read_text
-from hyperloom.runtime.loading.syntax import parse_expression
 from hyperloom.runtime.wire import Case
-
-RANGE_TERM = re.compile(r"(\d+) < (.+) <= (\d+)")
 
 
 def as_config_files(
@@ -61,7 +56,7 @@ def _texts(
             reading = reading_of(case, form.site)
             path, keying, tokens = reading.path, reading.keying, reading.tokens
             _require_shippable(path, root, task)
-            allowed = _admitted(group.guard, case, tokens)
+            allowed = bucket(tokens)
             span = keying.span(reading.table, tokens, allowed)
             if span[0] not in allowed or span[-1] not in allowed:
                 raise DeclinedError(f"the entry for {tokens} tokens serves all from {span[0]} to {span[-1]}")
@@ -82,21 +77,6 @@ def _require_shippable(path: Path, root: Path, task: Task) -> None:
         raise DeclinedError(
             "a new file is named after the GPU as its driver spells it, and there is no GPU here"
         )
-
-
-def _admitted(guard: Guard, case: Case, tokens: int) -> range:
-    """The token counts to which the launcher's patch would give the config."""
-    ranges = [
-        (int(found[1]), evaluate(parse_expression(found[2]), case) or 0, int(found[3]))
-        for found in filter(None, map(RANGE_TERM.fullmatch, guard))
-    ]
-    direct = [each for each in ranges if each[1] == tokens]
-    is_pinned = any(term.endswith(f" == {tokens}") for term in guard)
-    # A guard may range over a multiple of the count, such as a tensor's elements.
-    for low, size, high in direct or ([] if is_pinned else ranges):
-        if size and size % tokens == 0:
-            return range(low // (size // tokens) + 1, high // (size // tokens) + 1)
-    return range(tokens, tokens + 1)
 
 
 def _entry(reading: Reading, case: Case, group: Group, config: Config, form: InLauncher) -> ConfigEntry:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from hyperloom.agents.kernel.backends.tune.config_files.expressions import evaluate
 from hyperloom.agents.kernel.backends.tune.config_files.tables import (
     ConfigEntry,
     ConfigTable,
@@ -14,7 +15,6 @@ from hyperloom.agents.kernel.backends.tune.config_files.tables import (
     parsed,
 )
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
-from hyperloom.agents.kernel.backends.tune.space.extents import evaluate
 from hyperloom.parsing.launch_site import LaunchSite, names_in
 from hyperloom.patches.diff import read_text
 from hyperloom.runtime.wire import Case, Lookup

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.agents.kernel.backends.backend import UNGUARDED, Proposal, Screen, Task
+from hyperloom.agents.kernel.backends.backend import Proposal, Screen, Task
 from hyperloom.agents.kernel.backends.budget import RAN_OUT
 from hyperloom.agents.kernel.backends.tune.cpp.knobs import Setting, settings_of
 from hyperloom.agents.kernel.backends.tune.search.group import Group, explore
@@ -31,8 +31,9 @@ def tune_cpp(task: Task, screen: Screen) -> Proposal:
     tuner = CppTuner(task, screen, launch.entry.library, settings, texts, root)
     best, is_complete = tuner.untimed() if task.baseline.method is None else tuner.timed()
     notes = [f"Knobs: {', '.join(each.knob.name for each in settings)}."]
-    notes += [f"{RAN_OUT.capitalize()}."] * (not is_complete)
-    return Proposal(finalist=tuner.variant(best) if best else None, notes=notes + [UNGUARDED] * bool(best))
+    if not is_complete:
+        notes.append(f"{RAN_OUT.capitalize()}.")
+    return Proposal(finalist=tuner.variant(best) if best else None, notes=notes, is_draft=True)
 
 
 @dataclass(frozen=True)
@@ -81,12 +82,14 @@ class CppTuner:
             edited[path] = text[:start] + setting.spelling.format(value) + text[end:]
         diffs = (make_diff(self.root, Path(path), self.texts[path], edited[path]) for path in sorted(edited))
         summary = ", ".join(f"{setting.knob.name}={value}" for setting, value in changed)
-        return Variant(backend="tune", summary=summary, diff="".join(diffs), root=self.root)
+        return Variant(
+            backend="tune", summary=summary, diff="".join(diffs), root=self.root, is_mechanical=True
+        )
 
     @property
     def _group(self) -> Group:
         shipped = tuple((each.knob.name, each.shipped) for each in self.settings)
-        return Group((), self.task.baseline.cases, tuple(each.knob for each in self.settings), shipped)
+        return Group("", self.task.baseline.cases, tuple(each.knob for each in self.settings), shipped)
 
     @property
     def _is_late(self) -> bool:

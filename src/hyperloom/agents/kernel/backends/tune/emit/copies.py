@@ -29,6 +29,7 @@ def can_copy(kernel: Function, kernel_text: str, site: LaunchSite) -> bool:
         and "tl" in imported_names(parse(kernel_text))
         and not (arguments.vararg or arguments.kwarg or arguments.kwonlyargs or arguments.posonlyargs)
         and kernel.name in names_in(site.function)
+        and not site.is_wrapped_earlier
         and not any(kernel.name in step.stores for step in site.steps)
     )
 
@@ -61,11 +62,12 @@ class Copies:
         if anonymous not in self._names:
             taken = {*self._sources, *names_taken(parse(subject.file_text))}
             choices = (
-                f"{subject.kernel.name}_tuned{f'_{number}' * (number > 1)}" for number in range(1, 999)
+                f"{subject.kernel.name}_rewritten{f'_{number}' if number > 1 else ''}"
+                for number in range(1, 999)
             )
             name = self._names[anonymous] = next(each for each in choices if each not in taken)
             changes = ", ".join(each.knob.name for each in rewrites)
-            note = f"# `{subject.kernel.name}` with {changes}, for the shapes that its launcher names.\n"
+            note = f"# `{subject.kernel.name}` with {changes}, for the calls in its launcher's table.\n"
             self._sources[name] = note + rewritten(subject, rewrites, name)
         return self._names[anonymous]
 

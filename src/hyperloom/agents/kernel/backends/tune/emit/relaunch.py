@@ -28,7 +28,7 @@ class Relaunch:
         is_overruled = any(each.kind == "autotune" or knobs & set(each.supplies) for each in wrappers)
         if not is_overruled and not self.rewritten:
             return
-        kernel, bare = self._fresh("kernel"), shipped + ".fn" * len(wrappers)
+        kernel, bare = self._fresh("chosen"), shipped + ".fn" * len(wrappers)
         lines = [f"{kernel} = {self.rewritten} or {bare}" if self.rewritten else f"{kernel} = {bare}"]
         lines += self._regridding(kernel, regrids) if regrids else []
         if wrappers:
@@ -36,7 +36,7 @@ class Relaunch:
             wrapped = self._with_heuristics(shipped, wrappers, knobs, kernel)
             lines.append(f"{kernel} = {wrapped} if {is_chosen} else {shipped}")
         editor.insert_above(
-            self.site.steps[-1].statement.lineno, ["# A tuned choice replaces the kernel's own.", *lines]
+            self.site.steps[-1].statement.lineno, ["# The table's choice replaces the kernel's own.", *lines]
         )
         editor.replace(self.site.kernel, kernel)
         if "triton." in "".join(lines):
@@ -44,7 +44,7 @@ class Relaunch:
 
     def _regridding(self, kernel: str, regrids: dict[str, Regrid]) -> list[str]:
         site, editor = self.site, self.editor
-        old, new = self._fresh("shipped_grid"), self._fresh("tuned_grid")
+        old, new = self._fresh("shipped_grid"), self._fresh("new_grid")
         lines = [f"{old} = {new} = {ast.unparse(parse_expression(editor.swap(site.grid, new)))}"]
         is_function = self.launch.has_grid_function
         grid, config = (f"{old}(meta)", "meta") if is_function else (old, self.tuned)
@@ -52,7 +52,7 @@ class Relaunch:
             axis = regrid.axis
             count = regrid.count.format(programs=f"{grid}[{axis}]", knob=f'{config}["{knob}"]')
             axes = ", ".join([*(f"{grid}[{each}]" for each in range(axis)), count, f"*{grid}[{axis + 1}:]"])
-            body = [f"{new} = {'lambda meta: ' * is_function}({axes})"]
+            body = [f"{new} = {'lambda meta: ' if is_function else ''}({axes})"]
             if regrid.parameter and is_function:
                 supply = f'{{"{regrid.parameter}": lambda meta: {grid}[{axis}]}}'
                 body.append(f"{kernel} = triton.heuristics({supply})({kernel})")
@@ -91,4 +91,6 @@ class Relaunch:
         return f"triton.heuristics({values})({inner})"
 
     def _fresh(self, name: str) -> str:
-        return unused_name(name, names_taken(self.site.function))
+        return unused_name(
+            f"{self.launch.kernel.function.strip('_')}_{name}", names_taken(self.site.function)
+        )

@@ -6,7 +6,6 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.budget import Budget, Claim
-from hyperloom.agents.kernel.backends.tune.emit.guard import Guard
 from hyperloom.agents.kernel.backends.tune.search.local import Search
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config, Knob
 from hyperloom.records.judging import Attempt, BaseCase
@@ -18,9 +17,9 @@ LEAST_RECOVERABLE, UNKNOWN_RECOVERABLE = 0.05, 0.5
 
 @dataclass(frozen=True)
 class Group:
-    """The cases that one guard admits, heaviest first."""
+    """Cases that are alike enough to share a config, heaviest first."""
 
-    guard: Guard
+    name: str
     cases: tuple[BaseCase, ...]
     knobs: tuple[Knob, ...]
     shipped: Config

@@ -4,7 +4,6 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from hyperloom.agents.kernel.backends.tune.emit.guard import Guard
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config
 
 
@@ -12,8 +11,8 @@ class Leaders:
     """The best config so far of each of a kernel's searches, which run on a thread each."""
 
     def __init__(self) -> None:
-        self._configs: dict[Guard, Config] = {}
-        self._members, self._at_work, self._with_news = set[Guard](), set[Guard](), set[Guard]()
+        self._configs: dict[str, Config] = {}
+        self._members, self._at_work, self._with_news = set[str](), set[str](), set[str]()
         self._changed = threading.Condition()
 
     @property
@@ -22,32 +21,32 @@ class Leaders:
             return list(self._configs.values())
 
     @contextlib.contextmanager
-    def joined(self, guard: Guard) -> Iterator[None]:
+    def joined(self, group: str) -> Iterator[None]:
         with self._changed:
-            self._members.add(guard)
-            self._at_work.add(guard)
+            self._members.add(group)
+            self._at_work.add(group)
         try:
             yield
         finally:
             with self._changed:
                 for guards in (self._members, self._at_work, self._with_news):
-                    guards.discard(guard)
+                    guards.discard(group)
                 self._changed.notify_all()
 
-    def announce(self, guard: Guard, config: Config) -> None:
+    def announce(self, group: str, config: Config) -> None:
         with self._changed:
-            self._configs[guard] = config
-            self._with_news |= self._members - {guard}
+            self._configs[group] = config
+            self._with_news |= self._members - {group}
             self._changed.notify_all()
 
-    def wait_for_news(self, guard: Guard) -> bool:
+    def wait_for_news(self, group: str) -> bool:
         """For a search with nothing left to try. False once no other can find anything more."""
         with self._changed:
-            self._at_work.remove(guard)
+            self._at_work.remove(group)
             self._changed.notify_all()
-            self._changed.wait_for(lambda: guard in self._with_news or not self._at_work | self._with_news)
-            if guard not in self._with_news:
+            self._changed.wait_for(lambda: group in self._with_news or not self._at_work | self._with_news)
+            if group not in self._with_news:
                 return False
-            self._with_news.remove(guard)
-            self._at_work.add(guard)
+            self._with_news.remove(group)
+            self._at_work.add(group)
             return True

@@ -9,6 +9,7 @@ from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.tune.emit.forms import Form
 from hyperloom.agents.kernel.backends.tune.space.epilogue import epilogue_of
 from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
+from hyperloom.judge.domains.patterns import INDICES, widths_of
 from hyperloom.parsing.launch_site import Function, function_at, names_in, parse
 from hyperloom.patches.diff import read_text
 from hyperloom.records.tuning import ShapeClass, TritonProblem
@@ -22,7 +23,7 @@ class Problems:
         self._task, self._form = task, form
         self._kernel = source.kernel
         parts = [*_with_what_it_names(source.kernel, parse(source.text)), *source.helpers]
-        if case.level == "launcher":
+        if case.callee.is_function:
             site = case.site
             parts += filter(None, [function_at(parse(read_text(Path(site.path))), site.function, site.line)])
         self._source_hash = hashlib.sha256(ascii(list(map(ast.unparse, parts))).encode()).hexdigest()
@@ -43,7 +44,7 @@ class Problems:
                 name: "|".join(sorted({each.get(name, "") for each in constants}))
                 for name in sorted(set[str]().union(*constants))
             },
-            guard=self._form.guard(cases[0]),
+            widths=widths_of(cases[0]),
         )
         return TritonProblem(
             kernel=self._kernel.name,
@@ -56,6 +57,17 @@ class Problems:
             output_dtypes=tuple(sorted(outputs)),
             has_linear_epilogue=all(each.is_linear for each in epilogues),
         )
+
+    def likeness(self, case: Case) -> str:
+        """The same for cases that can share a config: they differ only in sizes of one power of two."""
+        launch = case.launch
+        supplied = {name for wrapper in launch.wrappers for name in wrapper.supplies}
+        tensors = {
+            name: (each.dtype, () if each.dtype in INDICES else tuple(map(_rounded_up, each.shape)))
+            for name, each in launch.tensors.items()
+        }
+        constants = {name: value for name, value in self._constants(launch).items() if name not in supplied}
+        return repr((tensors, constants, widths_of(case)))
 
     def _constants(self, launch: Launch) -> dict[str, str]:
         chosen = {knob.name for knob in self._form.knobs} | launch.autotuned.keys()

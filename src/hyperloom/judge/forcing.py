@@ -3,15 +3,11 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from hyperloom.patches.diff import Patched, lines_of
+from hyperloom.patches.diff import Patched, lines_of, overlay_of
 from hyperloom.runtime.loading.syntax import parse_text
 from hyperloom.runtime.requests import Overlay
 
 Forced = tuple[tuple[ast.expr, bool], ...]
-
-
-def overlay_of(files: Sequence[Patched]) -> Overlay:
-    return {str(file.path): file.text for file in files}
 
 
 def forced_overlays(files: Sequence[Patched]) -> Iterator[Overlay]:

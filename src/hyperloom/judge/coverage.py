@@ -1,0 +1,211 @@
+"""The changes of a patch that no checked call runs. Nothing is known of those."""
+
+import ast
+import contextlib
+import difflib
+import re
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hyperloom.judge.domains.patterns import call_of, sizes_of
+from hyperloom.judge.examiner import Answer
+from hyperloom.judge.json_changes import ChangedEntry, changed_entries, numbers_in
+from hyperloom.parsing.launch_site import Function, parse
+from hyperloom.patches.diff import Patched, overlay_of
+from hyperloom.patches.editor import Editor
+from hyperloom.patches.guards.python_table import look_up
+from hyperloom.runtime.requests import MARK, Cover, Covered, Overlay
+from hyperloom.runtime.wire import Target
+
+MOST_CALLS = 64
+
+
+@dataclass(frozen=True)
+class Line:
+    """A statement of a function. Of a compound one, only the header."""
+
+    code: tuple[str, ...]
+    """With the headers of the branches and loops around it."""
+    node: ast.stmt
+    span: range
+    is_device_code: bool
+
+
+def unrun(
+    files: Sequence[Patched],
+    before: Mapping[Path, str],
+    answers: Sequence[Answer],
+    target: Target,
+    ask: Callable[[Cover], Covered],
+    forced: Callable[[Sequence[Patched]], Iterable[Overlay]],
+) -> list[str]:
+    """An added or changed line must run in the variant, and a removed one in the code before it."""
+    added: dict[str, list[Line]] = {}
+    removed: dict[str, list[Line]] = {}
+    arms: dict[int, str] = {}
+    marked = []
+    for file in files:
+        if file.path.suffix == ".py":
+            removed[str(file.path)], added[str(file.path)] = _changed(
+                before.get(file.path, ""), file.text, target
+            )
+            marked.append(
+                Patched(file.path, _with_marks(file, added[str(file.path)], arms), file.added_lines)
+            )
+        else:
+            marked.append(file)
+    for overlay in (overlay_of(marked), *forced(marked)):
+        _cross_off(added, arms, overlay, answers, ask)
+    earlier = {str(path): text for path, text in before.items()}
+    _cross_off(removed, {}, earlier, answers, ask)
+    return [
+        *(f"changes {_place(path, lines[0].node)}" for path, lines in _runs(added)),
+        *(f"changes {place}" for place in arms.values()),
+        *(f"removes {_place(path, lines[0].node)}" for path, lines in _runs(removed)),
+        *dict.fromkeys(
+            f"changes the entry {'/'.join(entry.keys)} of {file.path.name}"
+            for file in files
+            if file.path.suffix == ".json"
+            for entry in changed_entries(file)
+            if not any(_was_read(entry, answer) for answer in answers)
+        ),
+    ]
+
+
+def _cross_off(
+    wanted: dict[str, list[Line]],
+    arms: dict[int, str],
+    overlay: Overlay,
+    answers: Sequence[Answer],
+    ask: Callable[[Cover], Covered],
+) -> None:
+    """Each case comes first, then the sizes that launch differently, and so on until nothing is left."""
+    copy = 2 + secrets.randbits(30)
+    first = {
+        (each.case.name, repr([launch.constexprs for launch in each.checked.launches])): each
+        for each in reversed(answers)
+    }
+    sized = [each for each in reversed(answers) if each.trial.sizes]
+    for answer in [*reversed(first.values()), *sized, *answers][:MOST_CALLS]:
+        if not arms and not any(wanted.values()):
+            return
+        for config in range(answer.checked.configs) if answer.checked.configs > 1 else [None]:
+            covered = ask(Cover(answer.case, overlay, answer.trial, tuple(wanted), copy, config))
+            for path, lines in covered.lines.items():
+                wanted[path] = [line for line in wanted[path] if set(lines).isdisjoint(line.span)]
+            for mark in covered.marks:
+                arms.pop(mark, None)
+
+
+def _changed(before: str, after: str, target: Target) -> tuple[list[Line], list[Line]]:
+    """The lines that are removed, and those that are added."""
+    old, new = _functions(before), _functions(after)
+    shipped = {line.code for lines in old.values() for line in lines if line.is_device_code}
+    removed, added = [], []
+    for name, lines in new.items():
+        if name not in old:
+            # A copy of a kernel brings along the branches of the shipped one.
+            if not _is_look_up(name, lines, target):
+                added += [line for line in lines if line.code not in shipped]
+            continue
+        old_code, new_code = ([line.code for line in each] for each in (old[name], lines))
+        for kind, start, end, new_start, new_end in difflib.SequenceMatcher(
+            None, old_code, new_code, False
+        ).get_opcodes():
+            if kind != "equal":
+                removed += old[name][start:end]
+                added += lines[new_start:new_end]
+    # Without a `raise`, a call that failed before may now succeed, which harms none that worked.
+    return [line for line in removed if not isinstance(line.node, ast.Raise)], added
+
+
+def _is_look_up(name: str, lines: Sequence[Line], target: Target) -> bool:
+    """Whether it is one of the functions that Hyperloom's own guards have, word for word."""
+    prefix = re.fullmatch(r"(\w+)_(?:facts|find|config)", name)
+    own = _functions(look_up(prefix[1], target)).get(name, []) if prefix else []
+    return [line.code for line in own] == [line.code for line in lines]
+
+
+def _functions(text: str) -> dict[str, list[Line]]:
+    def within(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, list[Line]]]:
+        for node in body:
+            if isinstance(node, Function):
+                is_device_code = any("jit" in ast.unparse(each) for each in node.decorator_list)
+                yield prefix + node.name, list(_lines(node.body, (), is_device_code))
+            else:
+                inner = prefix + f"{node.name}." if isinstance(node, ast.ClassDef) else prefix
+                yield from within([child for _, block in _blocks(node) for child in block], inner)
+
+    with contextlib.suppress(SyntaxError):  # The judge has reported that.
+        found: dict[str, list[Line]] = {}
+        for name, lines in within(parse(text).body, ""):
+            found.setdefault(name, []).extend(lines)
+        return found
+    return {}
+
+
+def _blocks(node: ast.stmt) -> list[tuple[str, list[ast.stmt]]]:
+    owners = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+    return [
+        (f"{name} {number}", block)
+        for number, owner in enumerate(owners)
+        for name, block in ast.iter_fields(owner)
+        if isinstance(block, list) and block and isinstance(block[0], ast.stmt)
+    ]
+
+
+def _lines(body: Sequence[ast.stmt], around: tuple[str, ...], is_device_code: bool) -> Iterator[Line]:
+    for node in body:
+        blocks = _blocks(node)
+        header = ast.unparse(node).partition("\n")[0] if blocks else ast.unparse(node)
+        has_no_code = isinstance(node, ast.Pass | ast.Global | ast.Nonlocal | ast.Try) or (
+            isinstance(node, ast.Expr | ast.AnnAssign) and isinstance(node.value, ast.Constant | None)
+        )
+        if not has_no_code or (isinstance(node, ast.Pass) and around and not is_device_code):
+            end = blocks[0][1][0].lineno if blocks else (node.end_lineno or 0) + 1
+            yield Line((*around, header), node, range(node.lineno, max(end, node.lineno + 1)), is_device_code)
+        for name, block in blocks:
+            yield from _lines(block, (*around, header, name), is_device_code)
+
+
+def _with_marks(file: Patched, lines: Sequence[Line], arms: dict[int, str]) -> str:
+    """What shares a line with its condition says when it runs: an expression's arm, or a short branch."""
+    editor = Editor(file.text)
+    for line in (each for each in lines if not each.is_device_code):
+        parts = [child for child in ast.iter_child_nodes(line.node) if isinstance(child, ast.expr)]
+        for node in (node for part in parts for node in ast.walk(part) if isinstance(node, ast.IfExp)):
+            for arm in (node.body, node.orelse):
+                arms[len(arms)] = _place(str(file.path), arm)
+                editor.wrap(arm, f"({MARK}({len(arms) - 1}) or (", "))")
+        if not editor.starts_its_line(line.node) and not isinstance(line.node, ast.If):
+            arms[len(arms)] = _place(str(file.path), line.node)
+            editor.prefix(line.node, f"{MARK}({len(arms) - 1}); ")
+    return editor.result()
+
+
+def _runs(lines: Mapping[str, Sequence[Line]]) -> Iterator[tuple[str, list[Line]]]:
+    """One branch is named once."""
+    for path, own in lines.items():
+        branches: dict[tuple[str, ...], list[Line]] = {}
+        for line in own:
+            branches.setdefault(line.code[:-1], []).append(line)
+        yield from ((path, branch) for branch in branches.values())
+
+
+def _place(path: str, node: ast.stmt | ast.expr) -> str:
+    return f"`{ast.unparse(node).partition(chr(10))[0][:60]}` on line {node.lineno} of {Path(path).name}"
+
+
+def _was_read(entry: ChangedEntry, answer: Answer) -> bool:
+    """Whether a call of the size that the entry is for launched with its value."""
+    recorded = sizes_of(call_of(answer.case, False))
+    sizes = recorded | {(each.leaf, each.axis): each.size for each in answer.trial.sizes}
+    passed = [
+        value
+        for launch in answer.checked.launches
+        for value in (launch.scalars | launch.constexprs | launch.options).values()
+    ]
+    is_its_size = set(numbers_in(entry.keys)) <= {*sizes.values(), *passed}
+    return is_its_size and (entry.value is None or entry.value in passed)

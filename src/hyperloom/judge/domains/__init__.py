@@ -1,0 +1,1 @@
+"""Finds the calls that a patch may serve, by trying them."""

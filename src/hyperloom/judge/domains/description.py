@@ -1,0 +1,41 @@
+"""A domain in words."""
+
+from hyperloom.records.domain import Domain, Guard, Pattern
+
+MOST_ROWS, MOST_TENSORS = 12, 3
+UNGUARDED = (
+    "Its domain is every call that its text admits. It was checked at the recorded dtypes and flags, "
+    "on {count} calls."
+)
+UNDER_COMPILE = (
+    "Under torch.compile it takes effect where the sizes are static. Where one is dynamic, as in vLLM's "
+    "compiled graphs, it steps aside."
+)
+
+
+def describe_guard(guard: Guard) -> list[str]:
+    rows = list(dict.fromkeys(map(_row, guard.domains)))
+    listed = "; ".join(rows[:MOST_ROWS]) + (f"; and {len(rows) - MOST_ROWS} more" if rows[MOST_ROWS:] else "")
+    pinned = sorted(
+        {key.removeprefix("if ") for row in guard.rows for key in row.config if key.startswith("if ")}
+    )
+    also = f" The kernel's {', '.join(pinned)} must be as recorded too." if pinned else ""
+    served = (
+        f"It serves {listed}. Any other call, or other GPU than {guard.target.arch}, runs the shipped code."
+    )
+    return [served + also, UNDER_COMPILE] if guard.path.suffix == ".py" else [served]
+
+
+def _row(domain: Domain) -> str:
+    tensors = [f"{name} {_tensor(each)}" for name, each in domain.arguments.items() if each.kind == "tensor"]
+    ranges = [f"{name} from {span}" for name, span in domain.sizes.items()]
+    shown = ", ".join([*tensors[:MOST_TENSORS], *(["..."] if tensors[MOST_TENSORS:] else [])])
+    return (
+        f"{shown or 'the recorded arguments'} with {' and '.join(ranges)}"
+        if ranges
+        else f"just {shown or 'the recorded call'}"
+    )
+
+
+def _tensor(pattern: Pattern) -> str:
+    return f"{pattern.value}[{', '.join(str(size.within or size) for size in pattern.shape)}]"

@@ -1,0 +1,190 @@
+"""The widest domain around one recorded call in which all that was tried has passed."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from hyperloom.judge.domains.marks import Marks
+from hyperloom.judge.domains.patterns import (
+    Slot,
+    bucket,
+    by_parameter,
+    call_of,
+    is_index,
+    shape_of,
+    sizes_of,
+    widths_of,
+    with_sizes,
+)
+from hyperloom.judge.domains.sizes import hull, narrowed, sizes_to_try
+from hyperloom.judge.domains.variables import Resizer, Variable, is_same_work
+from hyperloom.judge.examiner import Examiner
+from hyperloom.records.domain import Domain, Size, SizeRange
+from hyperloom.runtime.requests import Trial
+from hyperloom.runtime.wire import Case
+
+SPARE_ROOM = 64
+"""How many times longer than recorded a pool or a table may be."""
+Point = tuple[int, ...]
+"""A value for each variable."""
+
+
+@dataclass(frozen=True)
+class Proposed:
+    domain: Domain
+    trials: tuple[Trial, ...]
+    """What a variant has to pass to have it."""
+
+
+class Ranges:
+    """What the original accepts is found once, and serves every variant."""
+
+    def __init__(self, resizer: Resizer, neighbours: Sequence[Case], examiner: Examiner) -> None:
+        self._resizer, self._case, self._examiner = resizer, resizer.case, examiner
+        self._neighbours = [each for each in neighbours if widths_of(each) == widths_of(self._case)]
+
+    def propose(self, marks: Marks, failed: set[Trial]) -> Proposed:
+        """`failed` are the trials that the variant has failed."""
+
+        def passing(points: Iterable[Point]) -> dict[Point, bool]:
+            trials = {point: self._trial(point) for point in points}
+            self._examiner.precompile([(self._case, trial) for trial in trials.values()], {})
+            return {point: self._passes(trial, failed) for point, trial in trials.items()}
+
+        recorded = tuple(variable.recorded for variable in self.variables)
+        spans: list[SizeRange] = []
+        points = {recorded}
+        for place, variable in enumerate(self.variables):
+            span, sizes = self._sweep(place, marks, passing)
+            # With another variable at an odd value, their product meets each tile as the first one alone did.
+            odd = min(sizes, key=lambda size: (size & -size, size))
+            corners = itertools.product(*({each.low, each.high} for each in (*spans, span)))
+            crossed = [_with(point, place, odd) for point in points]
+            crossed += [(*corner, *recorded[place + 1 :]) for corner in corners]
+            if len(span.values) == 1 or not all(passing(crossed).values()):
+                span = SizeRange(low=variable.recorded, high=variable.recorded)
+            else:
+                points.update(crossed, (_with(recorded, place, size) for size in sizes))
+            spans.append(span)
+        trials = {self._trial(point): point for point in sorted(points - {recorded})}
+        if any(map(is_index, self._resizer.leaves)):
+            least = dataclasses.replace(self._trial(min(points)), spread="least")
+            most = dataclasses.replace(self._trial(max(points)), spread="most")
+            for trial, point in ((least, min(points)), (most, max(points))):
+                if point != recorded and self._passes(trial, failed):
+                    trials[trial] = point
+        sizes_now = self._fitted(trials, recorded)
+        spare = {slots: trial for slots, trial in self._spare.items() if trial not in failed}
+        for slots in spare:
+            room = SizeRange(low=1, high=self._most(slots))
+            sizes_now |= {slot: Size(within=room) for slot in slots if not sizes_now[slot].variables}
+        free = {
+            each.name: span for each, span in zip(self.variables, spans, strict=True) if len(span.values) > 1
+        }
+        domain = Domain(
+            arguments=by_parameter(self._case, with_sizes(self._resizer.call, sizes_now)), sizes=free
+        )
+        return Proposed(domain, (*trials, *spare.values()))
+
+    @functools.cached_property
+    def variables(self) -> list[Variable]:
+        return self._resizer.token_variables()
+
+    def _sweep(
+        self, place: int, marks: Marks, passing: Callable[[Iterable[Point]], dict[Point, bool]]
+    ) -> tuple[SizeRange, list[int]]:
+        """One variable alone. A range that was narrowed is tried anew, with its own ends and steps."""
+        variable, recorded = self.variables[place], tuple(each.recorded for each in self.variables)
+        span, before, known = self._widest(variable), None, dict[int, bool]()
+        while span != before:
+            sizes = sizes_to_try(span, marks.sizes(variable.factors, span))
+            results = passing(_with(recorded, place, size) for size in sizes if size != variable.recorded)
+            known |= {point[place]: has_passed for point, has_passed in results.items()}
+            before, span = span, narrowed(span, variable.recorded, known)
+        return span, [variable.recorded, *(size for size in known if size in span.values)]
+
+    def _widest(self, variable: Variable) -> SizeRange:
+        """Up to the next power of two, for it and for its multiples, but not into another case's range."""
+        own, slot = bucket(variable.recorded), next(iter(variable.ties))
+        buckets = [(bucket(variable.recorded * factor), factor) for factor in variable.factors]
+        low = min(-(-sizes[0] // factor) for sizes, factor in buckets)
+        high = max(sizes[-1] // factor for sizes, factor in buckets)
+        others = {bucket(sizes_of(call_of(case, False)).get(slot, 0)) for case in self._neighbours}
+        return SizeRange(
+            low=own[0] if bucket(low) in others else low, high=own[-1] if bucket(high) in others else high
+        )
+
+    def _trial(self, point: Point) -> Trial:
+        return self._resizer.trial_at(self.variables, point)
+
+    def _passes(self, trial: Trial, failed: set[Trial]) -> bool:
+        return trial not in failed and bool(self._resizer.accepted(trial))
+
+    def _fitted(self, trials: Mapping[Trial, Point], recorded: Point) -> dict[Slot, Size]:
+        """Each size as a constant, as a function of the variables, or else within what was tried."""
+        names, seen = [variable.name for variable in self.variables], [(recorded, self._resizer.sizes)]
+        for trial, point in trials.items():
+            surveyed = self._resizer.accepted(trial)
+            assert surveyed
+            seen.append((point, sizes_of(call_of(self._case, False, surveyed.arguments))))
+        moved = [name for place, name in enumerate(names) if len({point[place] for point, _ in seen}) > 1]
+
+        def forms(slot: Slot, size: int) -> Iterator[Size]:
+            yield Size(factor=size)
+            yield from (
+                each.ties[slot] for each in self.variables if slot in each.ties and each.name in moved
+            )
+            for count in range(1, len(moved) + 1):
+                for chosen in itertools.combinations(moved, count):
+                    product = math.prod(recorded[names.index(name)] for name in chosen)
+                    yield Size(factor=size // product, variables=chosen)
+
+        def fitted(slot: Slot, size: int) -> Size:
+            values = [
+                (dict(zip(names, point, strict=True)), sizes[slot]) for point, sizes in seen if slot in sizes
+            ]
+            fitting = (
+                form for form in forms(slot, size) if all(form.at(at) == value for at, value in values)
+            )
+            return next(fitting, None) or Size(within=hull(value for _, value in values))
+
+        return {slot: fitted(slot, size) for slot, size in self._resizer.sizes.items()}
+
+    @functools.cached_property
+    def _spare(self) -> dict[tuple[Slot, ...], Trial]:
+        """The lengths of pools and tables, and bounds such as a longest sequence, that no kernel is told of.
+
+        They change from step to step, and from server to server. Each comes with a real call that has more.
+        """
+        resizer, usual = self._resizer, self._examiner.sketch(self._case, Trial())
+        if not usual or self._case.callee.kind != "triton" or not any(map(is_index, resizer.leaves)):
+            return {}
+        tied = {slot for variable in self.variables for slot in variable.ties}
+        groups: dict[tuple[int, bool], list[Slot]] = {}
+        for slot, size in resizer.sizes.items():
+            if slot[1] in (0, None) and slot not in tied and size > 2 and size not in widths_of(self._case):
+                groups.setdefault((size, slot[1] is None), []).append(slot)
+        found = {}
+        for (size, _), slots in groups.items():
+            lengths = [1, size // 2, size + 1, 8 * size, self._most(slots)]
+            sketches = (self._examiner.sketch(self._case, self._bare(slots, each)) for each in lengths)
+            trial = self._bare(slots, 2 * size + 1)
+            if all(is_same_work(usual, sketch) for sketch in sketches) and resizer.accepted(trial):
+                found[tuple(slots)] = trial
+        return found
+
+    def _bare(self, slots: Sequence[Slot], size: int) -> Trial:
+        return dataclasses.replace(self._resizer.trial(dict.fromkeys(slots, size)), spread="untouched")
+
+    def _most(self, slots: Sequence[Slot]) -> int:
+        """No further than 32-bit offsets reach, unless the recorded call went further."""
+        size = self._resizer.sizes[slots[0]]
+        row = max(math.prod(shape_of(self._resizer.leaves[place])[1:]) for place, _ in slots)
+        return max(2 * size + 1, min(SPARE_ROOM * size, (2**31 - 1) // max(1, row)))
+
+
+def _with(point: Point, place: int, value: int) -> Point:
+    return (*point[:place], value, *point[place + 1 :])

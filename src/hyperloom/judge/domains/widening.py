@@ -1,0 +1,195 @@
+"""Widens a guard's rows from the recorded calls to all that the variant can be shown to serve."""
+
+import contextlib
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hyperloom.judge.domains.marks import Marks, marks_in_python, marks_in_table, marks_of_changes
+from hyperloom.judge.domains.patterns import (
+    admits,
+    bucket,
+    by_parameter,
+    call_of,
+    exact_domain,
+    function_of,
+    shape_of,
+    widths_of,
+)
+from hyperloom.judge.domains.ranges import Proposed, Ranges
+from hyperloom.judge.domains.sizes import sizes_to_try
+from hyperloom.judge.domains.variables import Resizer, Variable
+from hyperloom.judge.examiner import Answer, Examiner, Question
+from hyperloom.patches.diff import apply_diff, overlay_of, read_text
+from hyperloom.patches.guards.guarding import with_rows
+from hyperloom.records.domain import GuardRow, SizeRange
+from hyperloom.records.judging import Variant
+from hyperloom.runtime.requests import Overlay, Trial
+from hyperloom.runtime.wire import Case
+
+ROUNDS = 4
+"""Of narrowing. A row that still fails then is pinned to its recorded call."""
+CASES_WITH_OTHER_WIDTHS = 2
+MOST_MARKS = 48
+MOST_BYTES = {True: 4 << 30, False: 16 << 20}
+"""Of a call that is grown to a threshold, with a GPU and without."""
+MOST_INTERPRETED_PROGRAMS = 4096
+
+
+@dataclass
+class _Row:
+    row: GuardRow
+    case: Case
+    marks: Marks
+    failed: set[Trial] = field(default_factory=set)
+    is_pinned: bool = False
+
+
+class Domains:
+    def __init__(self, recorded: Sequence[Question], examiner: Examiner) -> None:
+        """`recorded` has each case that can be checked, with inputs on which a broken kernel would show."""
+        self._examiner = examiner
+        self._resizers = {case.name: Resizer(case, trial, examiner) for case, trial in recorded}
+        cases = [case for case, _ in recorded]
+        self._ranges = {name: Ranges(each, cases, examiner) for name, each in self._resizers.items()}
+
+    def prove(self, variant: Variant) -> tuple[Variant, list[Answer]]:
+        """The variant with the widest guard, and the checks that this very text has passed."""
+        assert variant.guard
+        edits = marks_of_changes(apply_diff(variant.guard.draft, variant.root) if variant.guard.draft else [])
+        rows = [
+            _Row(row.model_copy(update={"cases": (name,)}), case, edits | _shipped_marks(case))
+            for row in variant.guard.rows
+            for name in row.cases
+            if name in self._resizers
+            for case in [self._resizers[name].case]
+        ]
+        # Without a trial there is nothing to widen them by.
+        others = [row for row in variant.guard.rows if self._resizers.keys().isdisjoint(row.cases)]
+        for number in range(ROUNDS + len(rows)):
+            proposed = self._proposals(rows)
+            widened = with_rows(variant, [*(row for _, row, _ in proposed), *others])
+            overlay = overlay_of(apply_diff(widened.diff, widened.root))
+            questions = [(row, (row.case, trial)) for row, _, trials in proposed for trial in trials]
+            self._examiner.precompile([question for _, question in questions], overlay)
+            answers = [
+                self._examiner.try_out(overlay, each, not variant.is_mechanical) for _, each in questions
+            ]
+            if all(answers):
+                return widened, list(filter(None, answers))
+            for (row, (_, trial)), answer in zip(questions, answers, strict=True):
+                if not answer:
+                    row.failed.add(trial)
+                    row.is_pinned |= number + 1 >= ROUNDS
+                    self._pin_others(row, trial, proposed)
+        return variant, []
+
+    def trials_for_a_draft(self, variant: Variant, overlay: Overlay) -> list[Question]:
+        """Those that its guarded copy would meet."""
+        edits = marks_of_changes([] if variant.is_mechanical else apply_diff(variant.diff, variant.root))
+        rows = [
+            _Row(GuardRow(domain=exact_domain(each.case, False), cases=(name,)), each.case, edits)
+            for name, each in self._resizers.items()
+        ]
+        questions = [(row.case, trial) for row, _, trials in self._proposals(rows) for trial in trials]
+        self._examiner.precompile(questions, overlay)
+        return questions
+
+    def trials_without_a_guard(self, variant: Variant, overlay: Overlay) -> list[Question]:
+        """For a patch that is judged as it is: other token counts and widths, and its own thresholds."""
+        marks = marks_of_changes(apply_diff(variant.diff, variant.root))
+        if variant.guard:
+            spans = [span for domain in variant.guard.domains for span in domain.sizes.values()]
+            marks = Marks(keys=frozenset(size for span in spans for size in sizes_to_try(span)))
+        questions: list[Question] = []
+        # Cases that differ only in their token counts would get much the same trials.
+        alike = {(widths_of(each.case), _tokens(each)): each for each in reversed(self._resizers.values())}
+        chosen = [each for each in self._resizers.values() if each in alike.values()]
+        for number, resizer in enumerate(
+            chosen if self._examiner.measured else chosen[:CASES_WITH_OTHER_WIDTHS]
+        ):
+            tokens = self._ranges[resizer.case.name].variables
+            widths = resizer.width_variables(tokens) if number < CASES_WITH_OTHER_WIDTHS else []
+            for variable in (*tokens, *widths):
+                size = variable.recorded
+                span = SizeRange(low=size // 2 + 1, high=2 * size if variable in tokens else size)
+                sizes = {*sizes_to_try(span), size - 1}
+                if variable in tokens:
+                    sizes.add(1)
+                if self._examiner.measured or not number:
+                    marked = marks.sizes(variable.factors, span)
+                    sizes.update(
+                        [each for each in marked if self._fits(resizer, variable, each)][:MOST_MARKS]
+                    )
+                nearest_first = sorted(sizes - {0, size}, key=lambda each: abs(each - size))
+                questions += [(resizer.case, resizer.trial_at([variable], [each])) for each in nearest_first]
+        self._examiner.precompile(questions, overlay)
+        return [(case, trial) for case, trial in questions if self._resizers[case.name].accepted(trial)]
+
+    def _fits(self, resizer: Resizer, variable: Variable, size: int) -> bool:
+        growth, measured = size / variable.recorded, self._examiner.measured
+        growing = {place for place, _ in variable.ties}
+        elements = sum(math.prod(shape_of(resizer.leaves[place])) for place in growing)
+        programs = math.prod(resizer.case.launch.grid) * growth
+        is_quick = measured or growth <= 2 or programs <= MOST_INTERPRETED_PROGRAMS
+        return is_quick and (growth <= 2 or 4 * elements * growth <= MOST_BYTES[measured])
+
+    def _proposals(self, rows: Sequence[_Row]) -> list[tuple[_Row, GuardRow, tuple[Trial, ...]]]:
+        """A call that an earlier row admits with the same config needs no row of its own."""
+        groups = defaultdict(list)
+        for row in rows:
+            groups[repr(row.row.config), widths_of(row.case), _tokens(self._resizers[row.case.name])].append(
+                row
+            )
+
+        def of_group(members: Sequence[_Row]) -> list[tuple[_Row, GuardRow, tuple[Trial, ...]]]:
+            found: list[tuple[_Row, GuardRow, tuple[Trial, ...]]] = []
+            for row in members:
+                exact = exact_domain(row.case, self._examiner.measured)
+                place = next(
+                    (at for at, each in enumerate(found) if admits(each[1].domain, exact.arguments)), None
+                )
+                if place is not None:
+                    owner, wider, trials = found[place]
+                    found[place] = (
+                        owner,
+                        wider.model_copy(update={"cases": (*wider.cases, row.case.name)}),
+                        trials,
+                    )
+                    continue
+                ranges = self._ranges[row.case.name]
+                proposed = Proposed(exact, ()) if row.is_pinned else ranges.propose(row.marks, row.failed)
+                found.append((row, row.row.model_copy(update={"domain": proposed.domain}), proposed.trials))
+            return found
+
+        return [
+            each for group in self._examiner.in_parallel(of_group, list(groups.values())) for each in group
+        ]
+
+    def _pin_others(
+        self, failing: _Row, trial: Trial, proposed: Sequence[tuple[_Row, GuardRow, tuple[Trial, ...]]]
+    ) -> None:
+        """The first row that admits a call serves it, so the fault may be another row's."""
+        surveyed = self._examiner.survey(failing.case, trial)
+        assert surveyed
+        call = by_parameter(failing.case, call_of(failing.case, self._examiner.measured, surveyed.arguments))
+        for row, widened, _ in proposed:
+            row.is_pinned |= row is not failing and admits(widened.domain, call)
+
+
+def _tokens(resizer: Resizer) -> range:
+    return bucket(next((shape_of(leaf)[0] for leaf in resizer.leaves if leaf.shape), 0))
+
+
+def _shipped_marks(case: Case) -> Marks:
+    """Where the shipped launcher changes its own choices, a tuned one meets other company."""
+    marks = Marks()
+    if case.callee.is_function:
+        function, text = function_of(case), read_text(Path(case.callee.path))
+        marks = marks_in_python(text, range(function.lineno, (function.end_lineno or 0) + 1).__contains__)
+    for lookup in (each for each in case.lookups if each.widths is not None):
+        with contextlib.suppress(OSError, ValueError):
+            marks |= marks_in_table(read_text(Path(lookup.path)))
+    return marks

@@ -1,0 +1,59 @@
+"""Gives a variant a guard, and changes the rows of one that it has."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hyperloom.parsing.launch_site import Function, parse
+from hyperloom.patches.diff import PatchError, apply_diff, read_text
+from hyperloom.patches.editor import Editor
+from hyperloom.patches.guards import cpp, python_copy, python_table
+from hyperloom.patches.guards.copy_diff import copy_diff
+from hyperloom.records.domain import Guard, GuardRow
+from hyperloom.records.judging import Variant
+from hyperloom.runtime.wire import Case, Target
+
+
+def as_guarded_copy(
+    draft: Variant, case: Case, rows: Sequence[GuardRow], target: Target, is_timed: bool
+) -> Variant:
+    """The shipped code stays as it is, and the calls of these rows go to an edited copy of it."""
+    files, callee = apply_diff(draft.diff, draft.root), case.callee
+    if callee.kind == "native":
+        name, path = case.launch.kernel.function, cpp.home(files, case)
+        guard = Guard(name=name, path=path, target=target, rows=tuple(rows), draft=draft.diff)
+        texts = cpp.guarded_copy(files, case, guard)
+    else:
+        path, is_launch = Path(callee.path), callee.kind == "launch"
+        name = python_table.guard_name(f"{callee.name}_copy", read_text(path))
+        guard = Guard(name=name, path=path, target=target, rows=tuple(rows), draft=draft.diff)
+        test = python_table.call_to(name, rows[0].domain.arguments, is_launch)
+        texts = python_copy.guarded_copy(files, path, callee.name, test, is_launch)
+        if path not in texts:
+            raise PatchError(f"it changes no code that `{callee.name}` runs")
+        definitions = [node for node in parse(texts[path]).body if isinstance(node, Function)]
+        shipped = [node for node in definitions if node.name == callee.name][-1]
+        python_table.write_above(editor := Editor(texts[path]), shipped, guard, is_timed)
+        texts[path] = editor.result()
+    return draft.model_copy(update={"diff": _diff(draft.root, texts), "guard": guard})
+
+
+def with_rows(variant: Variant, rows: Sequence[GuardRow]) -> Variant:
+    """Only the table's text changes."""
+    assert variant.guard
+    guard = variant.guard.model_copy(update={"rows": tuple(rows)})
+    table = python_table.table if guard.path.suffix == ".py" else cpp.table
+    texts = {file.path: file.text for file in apply_diff(variant.diff, variant.root)}
+    for path, text in texts.items():
+        newline = "\r\n" if "\r\n" in text else "\n"
+        old, new = (table(each).replace("\n", newline) for each in (variant.guard, guard))
+        if text.count(old) == 1:
+            diff = _diff(variant.root, texts | {path: text.replace(old, new)})
+            return variant.model_copy(update={"diff": diff, "guard": guard})
+    raise PatchError("its guard's table is not in its text")
+
+
+def _diff(root: Path, texts: Mapping[Path, str]) -> str:
+    return "".join(
+        copy_diff(root, path, read_text(path) if path.exists() else None, text)
+        for path, text in texts.items()
+    )

@@ -1,0 +1,150 @@
+"""A guard as Python: a table of calls, and the look-up in it."""
+
+import json
+from collections.abc import Iterable
+
+from hyperloom.parsing.launch_site import Function
+from hyperloom.patches.editor import WIDTH, Editor
+from hyperloom.records.domain import Guard, GuardRow, Pattern
+from hyperloom.runtime.wire import Scalar, Target
+
+LOOK_UP = """\
+def {name}_facts(value):
+    if isinstance(value, torch.Tensor):
+        layout = () if value.is_contiguous() else ("strides", *value.stride())
+        return (value.dtype, *value.shape, *layout, *(() if value.is_cuda else ("cpu",)), ...)
+    if isinstance(value, (list, tuple, dict)):
+        items = value.items() if isinstance(value, dict) else value
+        return (*[fact for item in items for fact in {name}_facts(item)], ...)
+    if value is None or isinstance(value, (int, float, str, range, torch.dtype)):
+        return (value,)
+    return (value.type if isinstance(value, torch.device) else getattr(value, "name", type(value)),)
+
+
+def {name}_find(facts):
+    if not torch.cuda.is_available() or {other_vendor}:
+        return {{}}
+    gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
+    for ranges, call, config in {table} if {is_target} else ():
+        choices = [()]
+        for span in ranges:
+            choices = [(*sizes, n) for sizes in choices for n in facts if type(n) is int and n in span]
+        for row in [{name}_facts(call(*sizes)) for sizes in choices]:
+            same = [a in b if type(a) is int and type(b) is range else a == b for a, b in zip(facts, row)]
+            if len(facts) == len(row) and all(same):
+                return config
+    return {{}}
+
+
+def {name}_config(*arguments, known={{}}):
+    facts = {name}_facts(arguments)
+    if torch.compiler.is_compiling():
+        from torch.fx.experimental.symbolic_shapes import has_static_value
+
+        # A compiled graph may be run at any value of a dynamic size, without coming here again.
+        sizes = [n for n in facts if isinstance(n, (int, float, torch.SymInt))]
+        return dict({name}_find(facts)) if all([has_static_value(n) for n in sizes]) else {{}}
+    try:
+        return dict(known[facts])
+    except TypeError:  # A tracer's symbolic size.
+        return {{}}
+    except KeyError:
+        if len(known) > 4096:
+            known.clear()
+        return dict(known.setdefault(facts, {name}_find(facts)))
+"""
+
+
+def guard_name(owner: str, text: str) -> str:
+    """What the names of a new guard in this text start with."""
+    name = f"_{owner.strip('_')}"
+    while any(f"{name}_{part}".lower() in text.lower() for part in ("facts", "find", "config", "table")):
+        name += "_new"
+    return name
+
+
+def write_above(editor: Editor, function: Function, guard: Guard, is_timed: bool) -> None:
+    origin = "Tuned for {}." if is_timed else "Compiled for {}, and never timed."
+    comment = [
+        f"# {origin.format(guard.target.name)} Other GPUs, and calls that are not listed, run as before.",
+        "# A row has the ranges of its sizes, the arguments at those sizes, and the config.",
+        "# A tensor is (dtype, *shape), and is contiguous unless it has strides.",
+    ]
+    functions = look_up(guard.name, guard.target).replace("    ", editor.step).splitlines()
+    first = min(node.lineno for node in (function, *function.decorator_list))
+    editor.insert_above(first, [*comment, *table(guard).splitlines(), "", "", *functions, "", ""])
+    editor.require_import("torch")
+
+
+def call_to(name: str, parameters: Iterable[str], is_launch: bool) -> str:
+    """For a bare launch, it stands in a heuristic whose parameter is `args`."""
+    if is_launch:
+        return f"{name}_config(*[args.get(name) for name in {json.dumps(list(parameters))}])"
+    return f"{name}_config({', '.join(parameters)})"
+
+
+def look_up(name: str, target: Target) -> str:
+    if target.backend == "hip":
+        other_vendor, is_target = "not torch.version.hip", f'gpu.gcnArchName.split(":")[0] == "{target.arch}"'
+    else:
+        capability = divmod(int(target.arch.removeprefix("sm_")), 10)
+        other_vendor, is_target = "torch.version.hip", f"(gpu.major, gpu.minor) == {capability}"
+    return LOOK_UP.format(name=name, table=_table_name(name), other_vendor=other_vendor, is_target=is_target)
+
+
+def table(guard: Guard) -> str:
+    rows = [f"    {line}\n" for row in guard.rows for line in _row(row)]
+    return f"{_table_name(guard.name)} = [\n{''.join(rows)}]\n"
+
+
+def _table_name(name: str) -> str:
+    return f"{name.upper()}_TABLE"
+
+
+def _row(row: GuardRow) -> list[str]:
+    domain = row.domain
+    head = f"lambda {', '.join(domain.sizes)}: [" if domain.sizes else "lambda: ["
+    items = [f"{_literal(name)}: {_literal(value)}" for name, value in row.config.items()]
+    return [
+        "(",
+        f"    [{', '.join(repr(span.values) for span in domain.sizes.values())}],",
+        *_listed(head, list(map(_text, domain.arguments.values())), "],"),
+        *_listed("{", items, "},"),
+        "),",
+    ]
+
+
+def _listed(opening: str, items: list[str], closing: str) -> list[str]:
+    """As many on a line as fit."""
+    line = f"    {opening}{', '.join(items)}{closing}"
+    if len(line) + 4 <= WIDTH:
+        return [line]
+    lines: list[str] = []
+    for item in items:
+        if lines and len(lines[-1]) + len(item) + 6 <= WIDTH:
+            lines[-1] += f" {item},"
+        else:
+            lines.append(f"        {item},")
+    return [f"    {opening}", *lines, f"    {closing}"]
+
+
+def _text(pattern: Pattern) -> str:
+    if pattern.kind == "tensor":
+        parts = [f"torch.{pattern.value}", *map(str, pattern.shape)]
+        if pattern.strides is not None:
+            parts += ['"strides"', *map(str, pattern.strides)]
+        if not pattern.on_gpu:
+            parts.append('"cpu"')
+        return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"
+    if pattern.kind in ("sequence", "dict"):
+        return f"[{', '.join(map(_text, pattern.items))}]"
+    if pattern.kind == "float":
+        return f'float("{pattern.value}")'
+    if pattern.kind == "dtype":
+        return f"torch.{pattern.value}"
+    return str(pattern.size) if pattern.size else _literal(pattern.value)
+
+
+def _literal(value: Scalar) -> str:
+    is_plain = isinstance(value, str) and value.isascii() and value.isprintable()
+    return json.dumps(value) if is_plain else ascii(value)
