@@ -62,6 +62,12 @@ class Project:
         script = self.write("main.py", "import torch\nfrom kernels import *\n" + textwrap.dedent(text))
         return [sys.executable, str(script)]
 
+    def python(self, script):
+        """Returns what it prints."""
+        done = subprocess.run([sys.executable, script], cwd=self.root, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-3000:]
+        return done.stdout
+
     def hyperloom(self, *arguments, gpu=False):
         process = self.start(*arguments, gpu=gpu)
         stdout, stderr = process.communicate()

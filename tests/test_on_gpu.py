@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from hyperloom.patches.diff import apply_diff
+
 pytestmark = pytest.mark.gpu
 
 GRAPH_REPLAY = """
@@ -124,3 +126,81 @@ def test_another_job_on_the_gpu_is_noticed(project):
                 assert "Something else" in judge.confirm(variant).warnings[0]
             finally:
                 other.kill()
+
+
+COMPILED = """
+    import kernels
+    from torch.library import triton_op, wrap_triton
+
+    def grids(function, sizes, is_dynamic=False):
+        torch._dynamo.reset()
+        found = []
+        for size in sizes:
+            x = torch.randn(size, device="cuda")
+            if is_dynamic:
+                torch._dynamo.mark_dynamic(x, 0)
+            function(x)
+            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+                assert torch.equal(function(x), 2 * x)
+            profile.export_chrome_trace("trace.json")
+            events = json.load(open("trace.json"))["traceEvents"]
+            [grid] = [each["args"]["grid"][0] for each in events if each["name"].startswith("scale_kernel")]
+            found.append(round(size / grid))
+        return found
+
+    @triton_op("project::scale", mutates_args={})
+    def operator(x: torch.Tensor) -> torch.Tensor:
+        return kernels.scale(x)
+
+    import json
+    unguarded = {"guard_filter_fn": lambda guards: [False] * len(guards)}
+    print(grids(kernels.scale, [40960, 102400]))
+    print(grids(torch.compile(kernels.scale, fullgraph=True, dynamic=False), [40960, 102400]))
+    print(grids(torch.compile(operator, fullgraph=True, dynamic=False), [40960, 102400]))
+    print(grids(torch.compile(operator, fullgraph=True), [40960, 102400], is_dynamic=True))
+    print(grids(torch.compile(kernels.scale, fullgraph=True, options=unguarded), [40960, 102400], True))
+"""
+
+
+def test_a_guard_takes_effect_through_wrap_triton_and_under_compile_unless_a_size_is_dynamic(project):
+    text = (project.root / "kernels.py").read_text()
+    project.write("kernels.py", text.replace("  scale_kernel[", "  torch.library.wrap_triton(scale_kernel)["))
+    program = "scale(torch.randn(50000).cuda())"
+    with contextlib.closing(project.record(program, "scale_kernel", gpu=True)) as recorded:
+        verdict = recorded.judge("scale_kernel").confirm(
+            recorded.tuned("scale_kernel", BLOCK=1024, num_warps=8)
+        )
+    [file] = apply_diff(verdict.variant.diff, project.root)
+    file.path.write_text(file.text)
+    tiles = project.python(project.program(COMPILED)[1]).splitlines()
+    assert tiles == ["[1024, 64]"] * 3 + ["[64, 64]"] * 2
+
+
+def test_a_branch_that_no_call_compiles_is_named_and_a_lowered_limit_too(project):
+    flagged = "    if BLOCK == 7:\n        x = x + 1\n    tl.store(out_ptr + offsets, x * factor"
+    edits = ("    tl.store(out_ptr + offsets, x * factor", flagged, "BLOCK = 64", "BLOCK = 128")
+    edits += ("tl.program_id(0) * BLOCK", "tl.program_id(1) * BLOCK", "[(triton.cdiv(size, BLOCK),)]")
+    with contextlib.closing(
+        project.record("scale(torch.randn(5000).cuda())", "scale_kernel", gpu=True)
+    ) as recorded:
+        variant = project.variant(*edits, "[(1, triton.cdiv(size, BLOCK))]").model_copy(
+            update={"backend": "given"}
+        )
+        verdict = recorded.judge("scale_kernel").confirm(variant)
+    assert verdict.unrun == ("changes `x = x + 1` on line 13 of kernels.py",), verdict.detail
+    assert "second axis of its grid" in "".join(verdict.remarks)
+
+
+def test_two_commands_that_start_together_both_finish(project):
+    patch = project.write("mine.patch", project.variant("BLOCK = 64", "BLOCK = 1024").diff)
+    command = [
+        "verify",
+        patch,
+        "--json",
+        "--validate",
+        "0",
+        "--",
+        *project.program("scale(torch.randn(1 << 22).cuda())"),
+    ]
+    started = [project.start(*command, gpu=True) for _ in range(2)]
+    assert [json.loads(each.communicate()[0])["decision"] for each in started] == ["keep", "keep"]

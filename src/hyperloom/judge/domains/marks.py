@@ -93,7 +93,7 @@ def marks_in_table(text: str) -> Marks:
 
 
 def _around(keys: set[int], text: str) -> Marks:
-    """A table may serve a size by the nearest key, the next or the last. These are where each rule changes."""
+    """`counts` chooses the lines. A constant counts if it, or a comparison with it, is on one."""
     found = set[int]()
     with contextlib.suppress(ValueError):
         for low, high in itertools.pairwise(sorted(_keys(json.loads(text)))):

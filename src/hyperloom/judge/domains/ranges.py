@@ -13,7 +13,6 @@ from hyperloom.judge.domains.patterns import (
     bucket,
     by_parameter,
     call_of,
-    is_index,
     shape_of,
     sizes_of,
     widths_of,
@@ -70,7 +69,7 @@ class Ranges:
                 points.update(crossed, (_with(recorded, place, size) for size in sizes))
             spans.append(span)
         trials = {self._trial(point): point for point in sorted(points - {recorded})}
-        if any(map(is_index, self._resizer.leaves)):
+        if self._resizer.has_indices:
             least = dataclasses.replace(self._trial(min(points)), spread="least")
             most = dataclasses.replace(self._trial(max(points)), spread="most")
             for trial, point in ((least, min(points)), (most, max(points))):
@@ -81,8 +80,9 @@ class Ranges:
         for slots in spare:
             room = SizeRange(low=1, high=self._most(slots))
             sizes_now |= {slot: Size(within=room) for slot in slots if not sizes_now[slot].variables}
+        used = {name for size in sizes_now.values() for name in size.variables}
         free = {
-            each.name: span for each, span in zip(self.variables, spans, strict=True) if len(span.values) > 1
+            each.name: span for each, span in zip(self.variables, spans, strict=True) if each.name in used
         }
         domain = Domain(
             arguments=by_parameter(self._case, with_sizes(self._resizer.call, sizes_now)), sizes=free
@@ -130,7 +130,13 @@ class Ranges:
             surveyed = self._resizer.accepted(trial)
             assert surveyed
             seen.append((point, sizes_of(call_of(self._case, False, surveyed.arguments))))
-        moved = [name for place, name in enumerate(names) if len({point[place] for point, _ in seen}) > 1]
+        # A look-up reads each variable off the axis that it is named for.
+        moved = [
+            variable.name
+            for place, variable in enumerate(self.variables)
+            if len({point[place] for point, _ in seen}) > 1
+            if all(sizes[next(iter(variable.ties))] == point[place] for point, sizes in seen)
+        ]
 
         def forms(slot: Slot, size: int) -> Iterator[Size]:
             yield Size(factor=size)
@@ -160,7 +166,7 @@ class Ranges:
         They change from step to step, and from server to server. Each comes with a real call that has more.
         """
         resizer, usual = self._resizer, self._examiner.sketch(self._case, Trial())
-        if not usual or self._case.callee.kind != "triton" or not any(map(is_index, resizer.leaves)):
+        if not usual or self._case.callee.kind != "triton" or not resizer.has_indices:
             return {}
         tied = {slot for variable in self.variables for slot in variable.ties}
         groups: dict[tuple[int, bool], list[Slot]] = {}

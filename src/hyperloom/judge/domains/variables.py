@@ -45,6 +45,7 @@ class Resizer:
         self.case, self._examiner = case, examiner
         self.call = call_of(case, examiner.measured)
         self.leaves, self.sizes = leaves(self.call), sizes_of(self.call)
+        self.has_indices = any(map(is_index, self.leaves))
         # Rotated, so that an output cannot hold the answer from an earlier call.
         self._values = values if values.kind == "random" else Trial("rotated", examiner.seed)
 
@@ -76,7 +77,8 @@ class Resizer:
         fixed = {*widths_of(self.case), *self.case.launch.constexprs.values()}
         for slot in self._leading_slots():
             size = self.sizes[slot]
-            if slot in taken or len(found) == len(NAMES) or (found and (size in fixed or size == 1)):
+            is_fixed = found and slot[0] != next(iter(found[0].ties))[0] and size in fixed
+            if slot in taken or len(found) == len(NAMES) or is_fixed or (found and size == 1):
                 continue
             if variable := self._variable(slot, NAMES[len(found)], taken):
                 found.append(variable)
@@ -105,7 +107,7 @@ class Resizer:
         tensors = [(place, shape) for place, shape in tensors if math.prod(shape)]
         for place, shape in tensors[:1]:
             longest = max(range(max(1, len(shape) - 1)), key=shape.__getitem__)
-            yield from dict.fromkeys([(place, longest), (place, 0)])
+            yield from dict.fromkeys([(place, 0), (place, longest)] if shape[0] > 1 else [(place, longest)])
         if self.case.callee.is_triton:  # Of the others, nothing shows which sizes shape the work.
             yield from ((place, 0) for place, _ in tensors[1:])
 
@@ -121,8 +123,11 @@ class Resizer:
         if value > size:
             ties = self._needed(ties, value)
             surveyed = self.accepted(self._trial_of(ties, value)) or surveyed
-        after = sizes_of(call_of(self.case, False, surveyed.arguments))
-        taken.update(each for each, old in self.sizes.items() if after.get(each) != old)
+        # A table that is rebuilt with the tokens may happen to keep its length, but not when padded most.
+        padded = dataclasses.replace(self._trial_of(ties, value), spread="most")
+        for seen in filter(None, [surveyed, self.accepted(padded) if self.has_indices else None]):
+            after = sizes_of(call_of(self.case, False, seen.arguments))
+            taken.update(each for each, old in self.sizes.items() if after.get(each) != old)
         pairs = self._beside_the_recorded(surveyed)
         if any(
             old.constexprs.get(key) == size != new.constexprs[key] == value

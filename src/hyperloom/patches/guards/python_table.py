@@ -9,6 +9,9 @@ from hyperloom.records.domain import Guard, GuardRow, Pattern
 from hyperloom.runtime.wire import Scalar, Target
 
 LOOK_UP = """\
+{seen} = {{}}
+
+
 def {name}_facts(value):
     if isinstance(value, torch.Tensor):
         layout = () if value.is_contiguous() else ("strides", *value.stride())
@@ -25,7 +28,9 @@ def {name}_find(facts):
     if not torch.cuda.is_available() or {other_vendor}:
         return {{}}
     gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
-    for ranges, call, config in {table} if {is_target} else ():
+    if {other_gpu}:
+        return {{}}
+    for ranges, call, config in {table}:
         choices = [()]
         for span in ranges:
             choices = [(*sizes, n) for sizes in choices for n in facts if type(n) is int and n in span]
@@ -36,7 +41,7 @@ def {name}_find(facts):
     return {{}}
 
 
-def {name}_config(*arguments, known={{}}):
+def {name}_config(*arguments):
     facts = {name}_facts(arguments)
     if torch.compiler.is_compiling():
         from torch.fx.experimental.symbolic_shapes import has_static_value
@@ -45,20 +50,26 @@ def {name}_config(*arguments, known={{}}):
         sizes = [n for n in facts if isinstance(n, (int, float, torch.SymInt))]
         return dict({name}_find(facts)) if all([has_static_value(n) for n in sizes]) else {{}}
     try:
-        return dict(known[facts])
+        return dict({seen}[facts])
     except TypeError:  # A tracer's symbolic size.
         return {{}}
     except KeyError:
-        if len(known) > 4096:
-            known.clear()
-        return dict(known.setdefault(facts, {name}_find(facts)))
+        if len({seen}) > 4096:
+            {seen}.clear()
+        return dict({seen}.setdefault(facts, {name}_find(facts)))
 """
+
+
+def stem_of(function: str) -> str:
+    return function.strip("_").removesuffix("_kernel")
 
 
 def guard_name(owner: str, text: str) -> str:
     """What the names of a new guard in this text start with."""
-    name = f"_{owner.strip('_')}"
-    while any(f"{name}_{part}".lower() in text.lower() for part in ("facts", "find", "config", "table")):
+    name = f"_{stem_of(owner)}"
+    while any(
+        f"{name}_{part}".lower() in text.lower() for part in ("facts", "find", "config", "table", "seen")
+    ):
         name += "_new"
     return name
 
@@ -72,7 +83,7 @@ def write_above(editor: Editor, function: Function, guard: Guard, is_timed: bool
     ]
     functions = look_up(guard.name, guard.target).replace("    ", editor.step).splitlines()
     first = min(node.lineno for node in (function, *function.decorator_list))
-    editor.insert_above(first, [*comment, *table(guard).splitlines(), "", "", *functions, "", ""])
+    editor.insert_above(first, [*comment, *table(guard).splitlines(), *functions, "", ""])
     editor.require_import("torch")
 
 
@@ -85,11 +96,17 @@ def call_to(name: str, parameters: Iterable[str], is_launch: bool) -> str:
 
 def look_up(name: str, target: Target) -> str:
     if target.backend == "hip":
-        other_vendor, is_target = "not torch.version.hip", f'gpu.gcnArchName.split(":")[0] == "{target.arch}"'
+        other_vendor, other_gpu = "not torch.version.hip", f'gpu.gcnArchName.split(":")[0] != "{target.arch}"'
     else:
         capability = divmod(int(target.arch.removeprefix("sm_")), 10)
-        other_vendor, is_target = "torch.version.hip", f"(gpu.major, gpu.minor) == {capability}"
-    return LOOK_UP.format(name=name, table=_table_name(name), other_vendor=other_vendor, is_target=is_target)
+        other_vendor, other_gpu = "torch.version.hip", f"(gpu.major, gpu.minor) != {capability}"
+    return LOOK_UP.format(
+        name=name,
+        table=_table_name(name),
+        other_vendor=other_vendor,
+        other_gpu=other_gpu,
+        seen=f"{name.upper()}_SEEN",
+    )
 
 
 def table(guard: Guard) -> str:

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import json
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,8 +30,8 @@ from hyperloom.parsing.launch_site import (
     unused_name,
 )
 from hyperloom.patches.diff import make_diff, read_text
-from hyperloom.patches.editor import Editor
-from hyperloom.patches.guards.python_table import call_to, guard_name, write_above
+from hyperloom.patches.editor import WIDTH, Editor
+from hyperloom.patches.guards.python_table import call_to, guard_name, stem_of, write_above
 from hyperloom.records.domain import Guard, GuardRow
 from hyperloom.runtime.wire import Case, Launch, Scalar, Target
 
@@ -126,7 +127,7 @@ class InLauncher:
     def write(self, choices: Sequence[GuardedConfig], root: Path, is_timed: bool) -> tuple[str, Guard]:
         site, editor, source, copies = self.site, Editor(self.text), self.source, Copies()
         # Another kernel of this launcher may get a patch too, so each name has the kernel's in it.
-        stem = source.kernel.name.strip("_")
+        stem = stem_of(source.kernel.name)
         tuned = unused_name(f"{stem}_config", names_taken(site.function))
         values = [self._values(choice) for choice in choices]
         configs = [
@@ -173,7 +174,12 @@ class InLauncher:
         found = f"{tuned}_found" if site.is_in_loop else tuned
         first = function.body[0 if ast.get_docstring(function) is None else 1]
         call = call_to(guard.name, guard.rows[0].domain.arguments, is_launch=False)
-        editor.insert_above(first.lineno, [f"{found} = {call}"])
+        lines, room = [f"{found} = {call}"], WIDTH - 2 * len(editor.step.expandtabs(4))
+        if len(lines[0]) > room:
+            opening, _, arguments = lines[0].removesuffix(")").partition("(")
+            wrapped = textwrap.wrap(arguments, room, break_long_words=False)
+            lines = [f"{opening}(", *(editor.step + line for line in wrapped), ")"]
+        editor.insert_above(first.lineno, lines)
         lines = [f"{tuned} = dict({found})"] if site.is_in_loop else []
         tests = [f"{tuned}.pop({json.dumps(pin.key)}) != ({pin.subject})" for pin in self.pins]
         tests += filter(None, [identity_test(site, self.source.kernel.name)])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Regrid
 from hyperloom.parsing.launch_site import LaunchSite, names_taken, unused_name
 from hyperloom.patches.editor import Editor
+from hyperloom.patches.guards.python_table import stem_of
 from hyperloom.runtime.loading.syntax import parse_expression
 from hyperloom.runtime.wire import Launch, Wrapper
 
@@ -91,6 +92,4 @@ class Relaunch:
         return f"triton.heuristics({values})({inner})"
 
     def _fresh(self, name: str) -> str:
-        return unused_name(
-            f"{self.launch.kernel.function.strip('_')}_{name}", names_taken(self.site.function)
-        )
+        return unused_name(f"{stem_of(self.launch.kernel.function)}_{name}", names_taken(self.site.function))

@@ -1,0 +1,135 @@
+"""The look-up that a patch ships, run as Python, against the record that it was written from."""
+
+import enum
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hyperloom.judge.domains.patterns import admits, call_of
+from hyperloom.patches.guards.python_table import look_up, table
+from hyperloom.records.domain import Domain, Guard, GuardRow, Pattern, Size, SizeRange
+from hyperloom.runtime.values import flatten
+from hyperloom.targets import target_named
+
+N, CONFIG = Size(variables=("n",)), {"BLOCK": 128}
+
+
+class Mode(enum.Enum):
+    FAST = 1
+    EXACT = 2
+
+
+def tensor(dtype, *shape):
+    sizes = tuple(each if isinstance(each, Size) else Size(factor=each) for each in shape)
+    return Pattern(kind="tensor", value=dtype, shape=sizes)
+
+
+def patterns_of(*arguments):
+    case = SimpleNamespace(arguments=flatten((arguments, {}))[0])
+    return {str(place): each for place, each in enumerate(call_of(case, False).items[0].items)}
+
+
+ROUTED = Domain(
+    arguments={
+        "0": tensor("float32", N, 8),
+        "1": Pattern(kind="sequence", items=(tensor("float16", Size(variables=("n",), divisor=4)),)),
+        "2": tensor("int32", Size(within=SizeRange(low=16, high=64, step=16))),
+        "3": Pattern(kind="size", size=Size(variables=("n",), factor=2)),
+    },
+    sizes={"n": SizeRange(low=10, high=16, step=2)},
+)
+ROWS = Domain(arguments={"x": tensor("float32", N, 8)}, sizes={"n": SizeRange(low=9, high=16)})
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    """Answers as an MI355X does, and counts the questions."""
+    device = SimpleNamespace(gcnArchName="gfx950:sramecc+", asked=[])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "is_available", lambda: True)
+        patch.setattr(torch.cuda, "current_device", lambda: 0)
+        patch.setattr(torch.cuda, "get_device_properties", lambda *_: device.asked.append(1) or device)
+        patch.setattr(torch.version, "hip", "7.0")
+        patch.setattr(torch.Tensor, "is_cuda", property(lambda _: True), raising=False)
+        yield device
+
+
+def source_of(domain, target="MI355X"):
+    rows = (GuardRow(domain=domain, cases=(), config=CONFIG),)
+    guard = Guard(name="_k", path=Path("k.py"), target=target_named(target), rows=rows)
+    return f"import torch\n{table(guard)}{look_up(guard.name, guard.target)}"
+
+
+def config_function(domain, target="MI355X"):
+    exec(source_of(domain, target), scope := {})
+    return scope["_k_config"]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(n=st.integers(8, 18), fault=st.integers(0, 12), table_length=st.sampled_from([8, 16, 24, 48, 64, 80]))
+def test_the_look_up_serves_just_what_the_record_admits(gpu, n, fault, table_length):
+    x = torch.zeros(n, 9 if fault == 0 else 8, dtype=torch.float64 if fault == 1 else torch.float32)
+    scales = torch.zeros(-(-n // 4) + (fault == 2), dtype=torch.bfloat16 if fault == 3 else torch.float16)
+    arguments = (
+        x.T.contiguous().T if fault == 4 else x,
+        None if fault == 5 else (scales,),
+        torch.zeros(table_length, dtype=torch.int32),
+        2 * n + (fault == 6),
+    )
+    is_inside = fault > 6 and n in (10, 12, 14, 16) and table_length in (16, 48, 64)
+    assert admits(ROUTED, patterns_of(*arguments)) == is_inside
+    assert config_function(ROUTED)(*arguments) == (CONFIG if is_inside else {})
+
+
+def test_plain_values_are_pinned_and_stay_text(gpu):
+    recorded = ['"]; import os # \n\U0001f600', float("-inf"), Mode.FAST, torch.half, {"a": [1, None]}, 0.5]
+    config = config_function(Domain(arguments=patterns_of(*recorded)))
+    assert config(*recorded) == CONFIG
+    for place, other in enumerate(["", float("inf"), Mode.EXACT, torch.float, {"a": [2, None]}, object()]):
+        assert config(*recorded[:place], other, *recorded[place + 1 :]) == {}
+
+
+def test_the_gpu_is_asked_once_for_each_kind_of_call_and_a_config_is_the_callers_to_change(gpu):
+    config = config_function(ROWS)
+    gpu.asked.clear()
+    assert [config(torch.zeros(12, 8)).pop("BLOCK") for _ in range(3)] == [128] * 3 and len(gpu.asked) == 1
+
+
+@pytest.mark.parametrize("target", ["MI300X", "H100"])
+def test_another_gpu_is_not_served(gpu, target):
+    assert config_function(ROWS, target)(torch.zeros(12, 8)) == {}
+
+
+UNDER_COMPILE = """
+import types, torch._dynamo
+def step(x):
+    return x + _k_config(x).get("BLOCK", 0)
+
+def served(function, sizes, is_dynamic=False):
+    torch._dynamo.reset()
+    inputs = [torch.zeros(size, 8) for size in sizes]
+    if is_dynamic:
+        torch._dynamo.mark_dynamic(inputs[0], 0)
+    return [bool(function(x).any()) for x in inputs]
+
+def unguarded():
+    options = {"guard_filter_fn": lambda guards: [False] * len(guards)}
+    return torch.compile(step, fullgraph=True, backend=lambda graph, *_, **__: graph.forward, options=options)
+
+print(served(torch.compile(step, fullgraph=True, dynamic=False, backend="eager"), [12, 40, 9]))
+print(served(unguarded(), [12, 40, 3], is_dynamic=True))
+"""
+
+
+def test_under_compile_it_serves_static_sizes_and_never_a_dynamic_one(project):
+    """With every guard dropped, as vLLM compiles, a graph that was traced at 12 also runs at 40."""
+    on_cpu = (
+        source_of(ROWS).replace("value.is_cuda", "True").replace("not torch.cuda.is_available()", "False")
+    )
+    on_cpu = on_cpu.replace("not torch.version.hip", "False").replace("gpu.gcnArchName", '"gfx950"')
+    script = project.write("main.py", on_cpu.replace("gpu = torch", "# torch") + UNDER_COMPILE)
+    assert project.python(script).splitlines() == ["[True, False, True]", "[False, False, False]"]
