@@ -103,6 +103,11 @@ class LaunchSite:
         return [keyword.value for keyword in self.call.keywords if keyword.arg is None]
 
     @property
+    def may_have_grid_function(self) -> bool:
+        """`wrap_triton` calls it before the launch, which then does not show it."""
+        return not isinstance(self.definition(self.grid), ast.Tuple | ast.List)
+
+    @property
     def is_wrapped_earlier(self) -> bool:
         """Whether `kernel` is a variable that holds what `wrap_triton` made of it."""
         defined = self.definition(self.kernel)

@@ -19,6 +19,7 @@ from hyperloom.runtime.launchers import tensor_type
 from hyperloom.runtime.wire import Definition, Launch, Scalar, Wrapper
 
 _INTERNAL = (str(Path(triton.__file__).parent) + os.sep, __file__)
+_TORCH = str(Path(torch.__file__).parent) + os.sep
 _thread = threading.local()
 
 
@@ -48,6 +49,8 @@ class Call:
 
     def describe(self) -> Launch:
         bound, layers = self.bound, _layers(self.kernel)
+        if _only_carries_options(layers[0]) and not _is_wrapped_in_source(self.function):
+            layers = layers[1:]
         constant = {name for name, kind in self.function.__annotations__.items() if "constexpr" in str(kind)}
         tensors = {name: tensor_type(value) for name, value in bound.items() if torch.is_tensor(value)}
         others = {name: _scalar(value) for name, value in bound.items() if name not in tensors}
@@ -178,14 +181,24 @@ def _with_choice(tuner: Any, choice: dict[str, Scalar] | None, run: Callable[[],
 
 
 def _caller() -> FrameType:
+    """Also past torch, through which `wrap_triton` launches."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_INTERNAL):
+    while frame.f_back and frame.f_code.co_filename.startswith((*_INTERNAL, _TORCH)):
         frame = frame.f_back
     return frame
 
 
 def _layers(kernel: Any) -> list[Any]:
     return [kernel, *_layers(kernel.fn)] if isinstance(kernel, Autotuner | Heuristics) else [kernel]
+
+
+def _only_carries_options(layer: Any) -> bool:
+    """As the autotuner does that `wrap_triton` makes for a launch's `num_warps`."""
+    return isinstance(layer, Autotuner) and len(layer.configs) == 1 and not layer.configs[0].kwargs
+
+
+def _is_wrapped_in_source(function: Any) -> bool:
+    return isinstance(function.__globals__.get(function.__name__), Autotuner | Heuristics)
 
 
 def _wrapper(layer: Any) -> Wrapper:

@@ -73,7 +73,7 @@ class Ranges:
             least = dataclasses.replace(self._trial(min(points)), spread="least")
             most = dataclasses.replace(self._trial(max(points)), spread="most")
             for trial, point in ((least, min(points)), (most, max(points))):
-                if point != recorded and self._passes(trial, failed):
+                if trial.sizes and self._passes(trial, failed):
                     trials[trial] = point
         sizes_now = self._fitted(trials, recorded)
         spare = {slots: trial for slots, trial in self._spare.items() if trial not in failed}

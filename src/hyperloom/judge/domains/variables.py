@@ -163,6 +163,8 @@ class Resizer:
             before = ties
             others = [slot for slot in ties if slot != own]
             groups = [[slot for slot in others if self.sizes[slot] == self.sizes[one]] for one in others]
+            # The heads, say, where there are as many of them as tokens.
+            groups += [[slot for slot in others if slot[1] in axes] for axes in ((1,), (1, None), (2,))]
             for dropped in [*(group for group in groups if len(group) > 1), *([slot] for slot in others)]:
                 fewer = {slot: tie for slot, tie in ties.items() if slot not in dropped}
                 surveyed = self.accepted(self._trial_of(fewer, value)) if fewer != ties else None

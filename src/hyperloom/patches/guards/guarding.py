@@ -1,5 +1,6 @@
 """Gives a variant a guard, and changes the rows of one that it has."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -24,6 +25,10 @@ def as_guarded_copy(
         texts = cpp.guarded_copy(files, case, guard)
     else:
         path, is_launch = Path(callee.path), callee.kind == "launch"
+        if is_launch and not takes_heuristics(case):
+            raise PatchError(
+                f"its callers use `{callee.name}` in a way that `triton.heuristics` does not allow"
+            )
         name = python_table.guard_name(f"{callee.name}_copy", read_text(path))
         guard = Guard(name=name, path=path, target=target, rows=tuple(rows), draft=draft.diff)
         test = python_table.call_to(name, rows[0].domain.arguments, is_launch)
@@ -35,6 +40,13 @@ def as_guarded_copy(
         python_table.write_above(editor := Editor(texts[path]), shipped, guard, is_timed)
         texts[path] = editor.result()
     return draft.model_copy(update={"diff": _diff(draft.root, texts), "guard": guard})
+
+
+def takes_heuristics(case: Case) -> bool:
+    """That decorator guards a bare launch, whose callers are not judged and must only launch it."""
+    other_use = re.compile(rf"\b(wrap_triton|capture_triton)\b|\b{re.escape(case.callee.name)}\.(?!run\b)\w")
+    files = (Path(path) for path in (case.site.path, case.callee.path))
+    return not any(other_use.search(read_text(file)) for file in files if file.is_file())
 
 
 def with_rows(variant: Variant, rows: Sequence[GuardRow]) -> Variant:

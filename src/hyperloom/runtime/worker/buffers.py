@@ -65,7 +65,7 @@ class Arena(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, fence_value: int = POISON) -> None:
         super().__init__()
         self._fence_value = fence_value
-        self._fences: list[tuple[Any, int]] = []
+        self._fences: list[tuple[Any, Any]] = []
         self.operations: list[str] = []
 
     def allocate(self, size: int, device: Any, fence: int, is_created: bool = False) -> Any:
@@ -74,6 +74,16 @@ class Arena(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         whole = torch.empty(size + 2 * fence, dtype=torch.uint8, device=device)
         self._fences += [(part.fill_(value), value) for part in (whole[:fence], whole[fence + size :])]
         return whole[fence : fence + size]
+
+    def echo(self, buffer: Any) -> None:
+        """Repeats the newest buffer's contents in the fence behind it. Indices that are read there then
+        lead somewhere, as poison does not."""
+        fence, _ = self._fences.pop()
+        pattern = buffer[: len(fence)]
+        repeated = (
+            pattern.repeat(-(-len(fence) // len(pattern)))[: len(fence)] if len(pattern) else fence.clone()
+        )
+        self._fences.append((fence.copy_(repeated), repeated))
 
     def overrun(self) -> int:
         """How many bytes were written outside the buffers."""

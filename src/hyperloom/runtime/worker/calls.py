@@ -116,13 +116,17 @@ class CaseRunner:
         function: Any,
         inputs: Inputs,
         trial: Trial,
-        fence_value: int | None = None,
+        echoes: bool = False,
         handling: Handling = "note",
         autotuners: Autotuners | None = None,
     ) -> Outcome:
         # Arithmetic can leave a NaN as it was, so one trial has fences that any update changes.
-        arena = Arena((0x3C if trial.kind == "random" else POISON) if fence_value is None else fence_value)
-        storages = [arena.allocate(len(each), each.device, inputs.fence) for each in inputs.storages]
+        arena = Arena(0 if echoes else 0x3C if trial.kind == "random" else POISON)
+        storages = []
+        for content in inputs.storages:
+            storages.append(arena.allocate(len(content), content.device, inputs.fence))
+            if echoes:
+                arena.echo(content)
         autotuners = autotuners or Autotuners(self.case, self._gpu == "cuda")
         call, results = self.bind(function, inputs, storages, handling, autotuners), []
         watch = hazards.Watch(arena.edges, trial.is_reversed)

@@ -19,7 +19,7 @@ LONGEST_TABLE = 1 << 21
 def with_valid_indices(
     before: Sequence[Any], after: Sequence[Any], changes: Mapping[int, int], spread: str
 ) -> list[Any]:
-    """`changes` gives each changed axis length its new value. The token count comes first."""
+    """`changes` gives each resized axis length its new value. The token count comes first."""
     call = ResizedCall(before, list(after), changes, spread)
     if changes and spread != "untouched":
         call.route_again()
@@ -86,7 +86,7 @@ class ResizedCall:
         """Sequences, given by their lengths, their starts or their offsets, and the longest's length."""
         for lengths, sequences in dict(self._sequences()).items():
             total = self._changes.get(sum(lengths), sum(lengths))
-            if (total, sequences) == (sum(lengths), len(lengths)):
+            if (total, sequences, self._spread) == (sum(lengths), len(lengths), "usual"):
                 continue
             if not min(lengths) and total == sum(lengths):
                 continue  # Flags, whose sum is a size by chance.

@@ -19,9 +19,10 @@ def resized(leaves: Sequence[Any], trial: Trial, has_values: bool) -> list[Any]:
         leaf = leaves[resize.leaf]
         if resize.axis is None:
             after[resize.leaf] = resize.size
-        elif leaf.shape[resize.axis] != resize.size:
+            continue
+        changes.setdefault(leaf.shape[resize.axis], resize.size)
+        if leaf.shape[resize.axis] != resize.size:
             axes.setdefault(resize.leaf, {})[resize.axis] = resize.size
-            changes.setdefault(leaf.shape[resize.axis], resize.size)
     made: dict[Any, Any] = {}
     for place, sizes in axes.items():
         key = view_key(leaves[place]), tuple(sorted(sizes.items()))

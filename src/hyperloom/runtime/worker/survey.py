@@ -79,7 +79,9 @@ def _refusal(runner: CaseRunner, reference: Reference, usual: Reference) -> str 
         return "it writes out of bounds"
     # The interpreter sees such a read as it happens.
     may_read_unseen = first.storages and (first.storages[0].is_cuda or not runner.case.callee.is_triton)
-    if may_read_unseen and reference.mismatch(runner.run(runner.load({}), reference.inputs, trial, 0)):
+    if may_read_unseen and reference.mismatch(
+        runner.run(runner.load({}), reference.inputs, trial, echoes=True)
+    ):
         return "it reads out of bounds"
     if trial.layout == "aliased":
         return _aliasing_fault(reference, runner.reference(dataclasses.replace(trial, layout="twinned")))

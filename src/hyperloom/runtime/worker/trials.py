@@ -37,11 +37,18 @@ def derive(recorded: Inputs, payloads: Sequence[bool], trial: Trial, gpu: str, h
     before = list(leaves_of(arguments))
     after = resized(before, trial, has_values) if trial.sizes else LAYOUTS[trial.layout](before)
     tree, spans = flatten(with_leaves(arguments, iter(after)))
-    # A tensor that should have grown too is overrun by as much as the others grew.
-    pairs = [(old, new) for old, new in zip(before, after, strict=True) if isinstance(old, torch.Tensor)]
-    growth = max((new.nbytes - old.nbytes for old, new in pairs), default=0) if trial.sizes else 0
-    widest = max((fence_for(new) for _, new in pairs), default=FENCE_BYTES)
-    fence = min(WIDEST_FENCE_BYTES, widest + 2 * max(0, growth) // FENCE_BYTES * FENCE_BYTES)
+    # A tensor that should have grown too is overrun in the proportion that the others grew.
+    ratios = {
+        before[each.leaf].shape[each.axis]: each.size / before[each.leaf].shape[each.axis]
+        for each in trial.sizes
+        if each.axis is not None and trial.spread != "untouched"
+    }
+    growth = max(
+        (old.nbytes * (ratios.get(size, 1) - 1) for old in tensors_in(before) for size in old.shape),
+        default=0,
+    )
+    widest = max(map(fence_for, tensors_in(after)), default=FENCE_BYTES)
+    fence = min(WIDEST_FENCE_BYTES, widest + max(0, int(growth)) // FENCE_BYTES * FENCE_BYTES)
     return Inputs(tree, [span.data for span in spans], fence, trial.grid)
 
 

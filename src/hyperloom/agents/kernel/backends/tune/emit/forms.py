@@ -31,9 +31,10 @@ from hyperloom.parsing.launch_site import (
 )
 from hyperloom.patches.diff import make_diff, read_text
 from hyperloom.patches.editor import WIDTH, Editor
+from hyperloom.patches.guards.guarding import takes_heuristics
 from hyperloom.patches.guards.python_table import call_to, guard_name, stem_of, write_above
 from hyperloom.records.domain import Guard, GuardRow
-from hyperloom.runtime.wire import Case, Launch, Scalar, Target
+from hyperloom.runtime.wire import Case, Scalar, Target
 
 COPY = "kernel"
 """Under which a row's config names the rewritten copy that it takes."""
@@ -92,7 +93,7 @@ def form_for(cases: Sequence[Case], source: KernelSource, target: Target) -> For
                 ):
                     return InLauncher(Path(case.site.path), text, source, knobs, site, pins, position, target)
     is_decorated = source.kernel.decorator_list and not source.kernel.col_offset
-    if case.callee.kind != "launch" or not is_decorated:
+    if case.callee.kind != "launch" or not is_decorated or not takes_heuristics(case):
         return None
     return OnKernel(source, [knob for knob in options if not knob.first], target)
 
@@ -145,7 +146,7 @@ class InLauncher:
         rewritten = unused_name(f"{stem}_copy", names_taken(site.function)) if copies.names else None
         self._look_up(editor, guard, tuned, rewritten, copies)
         launch, names = choices[0].cases[0].launch, set[str]().union(*values)
-        self._pass_on(names, editor, tuned, launch)
+        self._pass_on(names, editor, tuned)
         regrids: dict[str, Regrid] = {
             each.knob.name: each.regrid for choice in choices for each in self._used(choice) if each.regrid
         }
@@ -208,11 +209,11 @@ class InLauncher:
         used = self._used(choice)
         return {COPY: copies.name_for(self._subject(choice.cases[0]), used)} if used else {}
 
-    def _pass_on(self, names: set[str], editor: Editor, tuned: str, launch: Launch) -> None:
+    def _pass_on(self, names: set[str], editor: Editor, tuned: str) -> None:
         site = self.site
         hidden = sorted(names - site.arguments.keys())
         is_read_again = site.is_in_loop or (
-            launch.has_grid_function and any(knob.uses for knob in self.knobs)
+            site.may_have_grid_function and any(knob.uses for knob in self.knobs)
         )
         rest, take = tuned, "pop" if hidden and not is_read_again else "get"
         if is_read_again and (spelled := sorted(names & site.arguments.keys())):
