@@ -70,11 +70,14 @@ class Ranges:
             spans.append(span)
         trials = {self._trial(point): point for point in sorted(points - {recorded})}
         if self._resizer.has_indices:
-            least = dataclasses.replace(self._trial(min(points)), spread="least")
-            most = dataclasses.replace(self._trial(max(points)), spread="most")
-            for trial, point in ((least, min(points)), (most, max(points))):
-                if trial.sizes and self._passes(trial, failed):
-                    trials[trial] = point
+            for point in itertools.product(*({span.low, span.high} for span in spans)):
+                usual = self._trial(point)
+                for trial in (
+                    dataclasses.replace(usual, spread="least"),
+                    dataclasses.replace(usual, spread="most"),
+                ):
+                    if trial.sizes and self._passes(trial, failed):
+                        trials[trial] = point
         sizes_now = self._fitted(trials, recorded)
         spare = {slots: trial for slots, trial in self._spare.items() if trial not in failed}
         for slots in spare:
@@ -112,6 +115,7 @@ class Ranges:
         buckets = [(bucket(variable.recorded * factor), factor) for factor in variable.factors]
         low = min(-(-sizes[0] // factor) for sizes, factor in buckets)
         high = max(sizes[-1] // factor for sizes, factor in buckets)
+        high = max(high, bucket(variable.recorded - variable.surplus)[-1] + variable.surplus)
         others = {bucket(sizes_of(call_of(case, False)).get(slot, 0)) for case in self._neighbours}
         return SizeRange(
             low=own[0] if bucket(low) in others else low, high=own[-1] if bucket(high) in others else high

@@ -37,6 +37,8 @@ class Variable:
     """Its own slot comes first."""
     factors: tuple[int, ...] = (1,)
     """The multiples of it that the kernel is given."""
+    surplus: int = 0
+    """1 if the kernel is given one less, as the number of sequences is one less than that of their offsets."""
 
 
 class Resizer:
@@ -135,13 +137,9 @@ class Resizer:
             for key in new.constexprs
         ):
             return None  # Each size would be a kernel of its own.
-        scaled = [
-            before // size
-            for old, new in pairs
-            for before, now in zip(_integers(old), _integers(new), strict=False)
-            if before and before % size == 0 and now == before // size * value
-        ]
-        return Variable(name, size, ties, tuple(sorted({1, *scaled})))
+        given = {pair for old, new in pairs for pair in zip(_integers(old), _integers(new), strict=False)}
+        scaled = {old // size for old, new in given if old and old % size == 0 and new == old // size * value}
+        return Variable(name, size, ties, tuple(sorted({1, *scaled})), int((size - 1, value - 1) in given))
 
     def _probe(
         self, slot: Slot, name: str, taken: set[Slot], is_width: bool = False

@@ -1,0 +1,109 @@
+"""The judge widens a guard to what it has tried, and narrows it where a tile goes wrong."""
+
+import contextlib
+import importlib.util
+import shutil
+
+import pytest
+from places import WORKLOADS
+
+from hyperloom.agents.kernel.backends.tune.emit.forms import form_for
+from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
+from hyperloom.judge.domains.patterns import admits, by_parameter, call_of
+from hyperloom.patches.diff import apply_diff
+from hyperloom.runtime.values import flatten
+
+PROGRAM = """
+    from sized import *
+    even(torch.randn(128)), parts(torch.randn(70))
+    grouped(torch.randn(128), torch.randn(4), 32), grouped_by_setting(torch.randn(64), torch.randn(2))
+    linear(torch.randn(6, 8), torch.randn(6, 8)), linear(torch.randn(3, 12, 8), torch.randn(2, 8))
+    paged(*paged_call(6)), varlen(*varlen_call(9, 20, 11)), experts(*experts_call(6))
+    Server(200).negate(torch.randn(200))
+"""
+KERNELS = ["even", "parts", "grouped", "linear", "paged", "varlen", "experts", "negate"]
+
+
+@pytest.fixture(scope="module")
+def recorded(new_project):
+    project = new_project()
+    shutil.copy(WORKLOADS / "sized.py", project.root)
+    with contextlib.closing(project.record(PROGRAM, *(f"{each}_kernel" for each in KERNELS))) as recorded:
+        yield recorded
+
+
+@pytest.fixture(scope="module")
+def sized():
+    spec = importlib.util.spec_from_file_location("sized", WORKLOADS / "sized.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+def confirmed(recorded, kernel, place=0, **changes):
+    case = recorded.cases(f"{kernel}_kernel")[place]
+    form = form_for([case], KernelSource.of(case.launch), recorded.conditions.target)
+    verdict = recorded.judge(f"{kernel}_kernel").confirm(recorded.tuned_on(case, form, **changes))
+    assert verdict.decision == "unmeasured", verdict.detail
+    [domain] = verdict.domain
+
+    def serves(*arguments):
+        return admits(domain, by_parameter(case, call_of(case, False, flatten((arguments, {}))[0])))
+
+    return verdict, {name: span.values for name, span in domain.sizes.items()}, serves
+
+
+def test_a_flag_of_the_old_tile_leaves_only_the_multiples_of_the_new_one(recorded):
+    assert confirmed(recorded, "even", BLOCK=8)[1] == {"n": range(65, 129)}
+    assert confirmed(recorded, "even", BLOCK=32)[1] == {"n": range(96, 129, 32)}
+
+
+def test_a_range_ends_where_a_workspace_that_the_launcher_computes_would_overflow(recorded):
+    verdict, sizes, _ = confirmed(recorded, "parts", BLOCK=16)
+    assert sizes == {"n": range(65, 97)} and "n from 65 to 96" in verdict.remarks[0]
+
+
+def test_a_scalar_that_shapes_the_work_is_pinned_and_a_scale_for_each_group_follows(recorded, sized):
+    verdict, _, serves = confirmed(recorded, "grouped", BLOCK=32)
+    zeros = sized.torch.zeros
+    assert serves(zeros(97), zeros(4), 32) and serves(zeros(96), zeros(3), 32) and verdict.bitwise
+    assert not serves(zeros(128), zeros(4), 8) and not serves(zeros(128), zeros(4).half(), 32)
+
+
+def test_a_setting_that_the_kernel_is_given_is_pinned(recorded):
+    verdict, _, _ = confirmed(recorded, "grouped", 1, BLOCK=32)
+    [file] = apply_diff(verdict.variant.diff, verdict.variant.root)
+    assert "group must be as recorded" in verdict.remarks[0]
+    assert 'if grouped_config and grouped_config.pop("if group") != (group):' in file.text
+    assert "never timed" in file.text and "Tuned" not in file.text
+
+
+def test_a_weight_with_as_many_rows_as_there_are_tokens_does_not_follow_them(recorded, sized):
+    _, _, serves = confirmed(recorded, "linear", ROWS=4)
+    zeros = sized.torch.zeros
+    assert serves(zeros(7, 8), zeros(6, 8)) and not serves(zeros(7, 8), zeros(7, 8))
+    assert not serves(zeros(7, 16)[:, :8], zeros(6, 8))
+
+
+def test_a_batch_and_its_length_are_both_free(recorded):
+    sizes = confirmed(recorded, "linear", 1, ROWS=32)[1]
+    assert {3, 4} <= set(sizes["n"]) and set(range(9, 17)) <= set(sizes["m"])
+
+
+def test_paged_attention_serves_other_batches_pools_and_bounds(recorded, sized):
+    _, _, serves = confirmed(recorded, "paged", STEP=8)
+    assert [serves(*sized.paged_call(count, 90, seed=count)) for count in range(4, 10)] == [0, 1, 1, 1, 1, 0]
+
+
+def test_other_sequences_are_served(recorded, sized):
+    _, _, serves = confirmed(recorded, "varlen", BLOCK=8)
+    assert all(serves(*sized.varlen_call(*each)) for each in [(11, 11, 11), (1, 2, 61), (7, 30, 5, 13)])
+    assert not serves(*sized.varlen_call(30, 30, 30))
+
+
+def test_experts_are_served_with_routes_that_are_sorted_for_other_tokens(recorded, sized):
+    _, _, serves = confirmed(recorded, "experts", COLUMNS=16)
+    assert [serves(*sized.experts_call(tokens)) for tokens in range(4, 10)] == [0, 1, 1, 1, 1, 0]
+
+
+def test_a_bare_launch_gets_a_range_too(recorded):
+    assert confirmed(recorded, "negate", num_warps=8)[1] == {"n": range(129, 257)}

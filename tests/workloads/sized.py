@@ -1,0 +1,141 @@
+"""Launchers whose tile is right at some sizes only, and launchers whose index tensors follow the tokens."""
+
+import os
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def even_kernel(x_ptr, out_ptr, size, EVEN: tl.constexpr, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    if EVEN:
+        tl.store(out_ptr + at, tl.load(x_ptr + at) + 1)
+    else:
+        tl.store(out_ptr + at, tl.load(x_ptr + at, at < size) + 1, at < size)
+
+
+def even(x):
+    out, size = torch.empty_like(x), len(x)
+    even_kernel[(triton.cdiv(size, 16),)](x, out, size, EVEN=size % 16 == 0, BLOCK=16)
+    return out
+
+
+@triton.jit
+def parts_kernel(x_ptr, parts_ptr, size, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(parts_ptr + tl.program_id(0), tl.sum(tl.load(x_ptr + at, at < size, 0.0)))
+
+
+def parts(x):
+    workspace = x[:6] * 0
+    parts_kernel[(triton.cdiv(len(x), 32),)](x, workspace, len(x), BLOCK=32)
+    return workspace.sum()
+
+
+@triton.jit
+def grouped_kernel(x_ptr, scales_ptr, out_ptr, size, group, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    scale = tl.load(scales_ptr + tl.program_id(0) * BLOCK // group)
+    tl.store(out_ptr + at, tl.load(x_ptr + at, at < size) * scale, at < size)
+
+
+def grouped(x, scales, group):
+    out = torch.empty_like(x)
+    grouped_kernel[(triton.cdiv(len(x), 8),)](x, scales, out, len(x), group, BLOCK=8)
+    return out
+
+
+def grouped_by_setting(x, scales):
+    out, group = torch.empty_like(x), int(os.environ.get("GROUP", "32"))
+    grouped_kernel[(triton.cdiv(len(x), 8),)](x, scales, out, len(x), group, BLOCK=8)
+    return out
+
+
+@triton.jit
+def linear_kernel(x_ptr, w_ptr, out_ptr, rows, columns, ROWS: tl.constexpr):
+    row, depth = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, 8)
+    x = tl.load(x_ptr + row[:, None] * 8 + depth[None, :], row[:, None] < rows)
+    w = tl.load(w_ptr + tl.program_id(1) * 8 + depth)
+    tl.store(out_ptr + row * columns + tl.program_id(1), tl.sum(x * w[None, :], 1), row < rows)
+
+
+def linear(x, w):
+    rows, out = x.numel() // 8, x.new_empty(*x.shape[:-1], len(w))
+    linear_kernel[(triton.cdiv(rows, 16), len(w))](x, w, out, rows, len(w), ROWS=16)
+    return out
+
+
+@triton.jit
+def paged_kernel(q_ptr, cache_ptr, table_ptr, lengths_ptr, out_ptr, pages, STEP: tl.constexpr):
+    sequence, total = tl.program_id(0), 0.0
+    length = tl.load(lengths_ptr + sequence)
+    for start in range(0, length, STEP):
+        at = start + tl.arange(0, STEP)
+        page = tl.load(table_ptr + sequence * pages + at // 4, at < length, 0)
+        total += tl.sum(tl.load(cache_ptr + page * 4 + at % 4, at < length, 0.0))
+    tl.store(out_ptr + sequence, total * tl.load(q_ptr + sequence))
+
+
+def paged(q, cache, table, lengths, longest):
+    out = torch.empty_like(q)
+    paged_kernel[(len(q),)](q, cache, table, lengths, out, table.shape[1], STEP=4)
+    return out
+
+
+def paged_call(sequences, pool=40, seed=0):
+    torch.manual_seed(seed)
+    lengths = torch.randint(1, 13, (sequences,)).int()
+    table = torch.randperm(pool)[: 3 * sequences].view(-1, 3).int()
+    return torch.randn(sequences), torch.randn(pool, 4), table, lengths, 12 + seed
+
+
+@triton.jit
+def varlen_kernel(x_ptr, offsets_ptr, out_ptr, BLOCK: tl.constexpr):
+    start, end = tl.load(offsets_ptr + tl.program_id(0)), tl.load(offsets_ptr + tl.program_id(0) + 1)
+    at = start + tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out_ptr + at, tl.load(x_ptr + at, at < end) - tl.load(x_ptr + start), at < end)
+
+
+def varlen(x, offsets, longest):
+    out = torch.empty_like(x)
+    varlen_kernel[(len(offsets) - 1, triton.cdiv(longest, 16))](x, offsets, out, BLOCK=16)
+    return out
+
+
+def varlen_call(*lengths):
+    return torch.randn(sum(lengths)), torch.tensor([0, *lengths]).cumsum(0).int(), max(lengths)
+
+
+@triton.jit
+def experts_kernel(x_ptr, w_ptr, routes_ptr, owners_ptr, used_ptr, out_ptr, count, COLUMNS: tl.constexpr):
+    if tl.program_id(0) * 4 < tl.load(used_ptr):
+        route = tl.load(routes_ptr + tl.program_id(0) * 4 + tl.arange(0, 4))[:, None]
+        column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+        w = tl.load(w_ptr + tl.load(owners_ptr + tl.program_id(0)) * 16 + column)
+        x = tl.load(x_ptr + route // 2 * 16 + column, route < count)
+        tl.store(out_ptr + route * 16 + column, x * w, route < count)
+
+
+def experts(x, w, routes, owners, used):
+    out = x.new_empty(2 * len(x), 16)
+    grid = (triton.cdiv(len(routes), 4), triton.cdiv(16, 8))
+    experts_kernel[grid](x, w, routes, owners, used, out, len(out), COLUMNS=8)
+    return out
+
+
+def experts_call(tokens):
+    """Sorted as the engines do it, into a table as long as it could ever be."""
+    chosen, routes, owners = torch.rand(tokens, 3).topk(2).indices.flatten(), [], []
+    for expert in range(3):
+        own = (chosen == expert).nonzero().flatten().tolist()
+        routes += own + [2 * tokens] * (-len(own) % 4)
+        owners += [expert] * triton.cdiv(len(own), 4)
+    used, length = len(routes), 2 * tokens + 3 * 3
+    tables = (
+        (routes + [2 * tokens] * length)[:length],
+        (owners + [0] * length)[: triton.cdiv(length, 4)],
+        [used],
+    )
+    return torch.randn(tokens, 16), torch.randn(3, 16), *(torch.tensor(each).int() for each in tables)
