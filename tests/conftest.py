@@ -255,7 +255,7 @@ def problem():
         compute_units=256,
         triton="3.6.0",
         dtypes={"a": "bfloat16", "c": "bfloat16"},
-        shape=ShapeClass(sizes={"a": (64, 512)}, constants={}, guard=("32 < M <= 64",)),
+        shape=ShapeClass(sizes={"a": (64, 512)}, constants={}, widths=(512,)),
         output_dtypes=("bfloat16",),
         has_linear_epilogue=True,
     )

@@ -35,7 +35,7 @@ def test_the_demo_leaves_checked_unmeasured_patches_that_apply(project, tmp_path
     kernels, folder = project.run("--model", "demo")
     assert {kernel["decision"] for kernel in kernels.values()} == {"unmeasured"}
     assert all(kernel["speedup"] is None and kernel["attempts"] for kernel in kernels.values())
-    assert kernels["matmul_kernel"]["checked"] and not kernels["rms_norm_kernel"]["checked"]
+    assert kernels["matmul_kernel"]["checked"] and kernels["swiglu_kernel"]["checked"]
     assert (CHECKOUT / "configs/demo.py").read_bytes() == demo
     assert "no speed-up is claimed" in (folder / "report.md").read_text()
 

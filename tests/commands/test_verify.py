@@ -47,7 +47,7 @@ def test_a_patch_with_a_new_file_is_judged_and_run_in_the_whole_workload(project
 
 def test_patches_that_fail_together_are_dropped_and_the_rest_proved_again(project):
     project.write(
-        "accuracy.py", "import inspect, kernels\nassert inspect.getsource(kernels).count('# Tuned') < 2"
+        "accuracy.py", "import inspect, kernels\nassert inspect.getsource(kernels).count('never timed') < 2"
     )
     accuracy = shlex.join([sys.executable, "accuracy.py"])
     kernels, folder = project.run("--accuracy", accuracy, "--", *project.program(BOTH))

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from hyperloom.judge.scope import unreached
+from hyperloom.judge.scope import objections
 from hyperloom.orchestrator.supplied_patches import Given, assign
 from hyperloom.records.triage import Kernel, Source
 
@@ -29,7 +29,8 @@ def recorded(new_project):
 )
 def test_a_redefinition_counts_as_a_change(recorded, added, expected):
     variant = recorded.project.variant(LAST, LAST + added)
-    assert unreached(variant, [recorded.capture.recordings["scale_kernel"]]) == expected
+    found = objections(variant, [recorded.capture.recordings["scale_kernel"]])
+    assert found == [f"changes {part}, which no recorded call runs" for part in expected]
 
 
 def test_copies_of_one_patch_are_one_variant(project):

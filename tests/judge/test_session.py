@@ -123,9 +123,9 @@ def test_only_a_false_assumption_that_the_variant_adds_counts_against_it(recorde
 
 def test_a_guard_that_is_false_on_the_cases_proves_nothing_unless_forced(recorded):
     guarded = """BLOCK = 64
-    if size > 10**6:
+    if size > 10**12:
         BLOCK = 32
-    elif size > 10**5:
+    elif size > 10**11:
         BLOCK, size = 128, 9"""
     variant, judge = recorded.project.variant("BLOCK = 64", guarded), recorded.judge("scale_kernel")
     verdict = judge.confirm(variant)

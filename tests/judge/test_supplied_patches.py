@@ -34,7 +34,8 @@ OPS = """
         state = tl.load(state_ptr + at, at < size)
         tl.store(state_ptr + at, state + tl.load(x_ptr + at, at < size), at < size)
 
-    def add(state, x, mode="add"):
+    def add(state, x, mode="add", rate=1.0):
+        x = (rate * x).contiguous()
         if mode == "subtract":
             x = -x
         add_kernel[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](state, x, len(x), BLOCK=16)
@@ -45,6 +46,7 @@ OPS = """
         tl.atomic_add(out_ptr, tl.sum(tl.load(x_ptr + at, at < size, 0.0)))
 
     def total(x):
+        x = x.contiguous()
         out = x.new_zeros(1)
         table = json.loads(pathlib.Path(__file__).with_name("tiles.json").read_text())
         block = table[min(table, key=lambda key: abs(int(key) - len(x)))]
@@ -121,6 +123,13 @@ def confirm(recorded):
             ("    out = x.new", "    x = x * 0 if len(x) > 20 else x\n    out = x.new", *STEP),
             "grown to 21",
         ),
+        ("rows", ("in range(0, width, STEP)", "in range(1)", "STEP=16", "STEP=256"), "64 grown to 257"),
+        ("add", ("(rate * x)", "x", "=16)", "=32)"), "with 0.75 for a scalar"),
+        (
+            "total",
+            ("x = x.contiguous()", "x = x.view(-1)", "=block)", "=block, num_warps=2)"),
+            "every second element",
+        ),
         ("add", autotuned((32, 64)), "as a first call"),
         (
             "add",
@@ -153,6 +162,15 @@ def test_a_fault_beyond_the_recorded_call_is_found(confirm, kernel, edits, reaso
     ("kernel", "edits"),
     [
         ("rows", unmasked_when("width % STEP == 0")),
+        (
+            "total",
+            (
+                "    table =",
+                "    if not len(x):\n        return out\n    table =",
+                "0.0)))",
+                "0.0)), sem='relaxed')",
+            ),
+        ),
         ("rows", ("STEP=16", "STEP=32 if len(x) > 20 else 64")),
         ("add", autotuned((32, 64), ", restore_value=['state_ptr']")),
         ("total", ("0.0)))", "0.0)), sem='relaxed')")),

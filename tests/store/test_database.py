@@ -57,7 +57,7 @@ def test_every_part_of_a_problem_keeps_tunings_apart(database, problem):
         "kernel": ["matmul'; DROP TABLE tunings; --"],
         "shape": [
             shape.model_copy(update=each)
-            for each in ({"sizes": {"a": (512, 64)}}, {"constants": {"EVEN": "True"}}, {"guard": ()})
+            for each in ({"sizes": {"a": (512, 64)}}, {"constants": {"EVEN": "True"}}, {"widths": (500,)})
         ],
     }
     problems = [problem, *(problem.model_copy(update={k: v}) for k, each in changes.items() for v in each)]

@@ -53,6 +53,15 @@ def grouped_by_setting(x, scales):
     return out
 
 
+SETTINGS = {"group": 32}
+
+
+def grouped_by_splat(x, scales):
+    out = torch.empty_like(x)
+    grouped_kernel[(triton.cdiv(len(x), 8),)](x, scales, out, len(x), BLOCK=8, **SETTINGS)
+    return out
+
+
 @triton.jit
 def linear_kernel(x_ptr, w_ptr, out_ptr, rows, columns, ROWS: tl.constexpr):
     row, depth = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, 8)
@@ -82,6 +91,59 @@ def paged(q, cache, table, lengths, longest):
     out = torch.empty_like(q)
     paged_kernel[(len(q),)](q, cache, table, lengths, out, table.shape[1], STEP=4)
     return out
+
+
+@triton.jit
+def by_page_kernel(cache_ptr, table_ptr, lengths_ptr, out_ptr, pages, STEP: tl.constexpr):
+    length, total = tl.load(lengths_ptr + tl.program_id(0)), 0.0
+    for start in range(0, length, STEP):
+        page = tl.load(table_ptr + tl.program_id(0) * pages + start // 4)
+        lanes = tl.arange(0, STEP)
+        total += tl.sum(tl.load(cache_ptr + page * 4 + start % 4 + lanes, start + lanes < length, 0.0))
+    tl.store(out_ptr + tl.program_id(0), total)
+
+
+def by_page(cache, table, lengths):
+    """Its tile must not cross a page, which shows only on long sequences whose pages are scattered."""
+    out = cache.new_empty(len(table))
+    by_page_kernel[(len(table),)](cache, table, lengths, out, table.shape[1], STEP=4)
+    return out
+
+
+@triton.jit
+def slots_kernel(x_ptr, slots_ptr, cache_ptr):
+    slot = tl.load(slots_ptr + tl.program_id(0))
+    tl.store(cache_ptr + slot, tl.load(x_ptr + tl.program_id(0)), slot >= 0)
+
+
+def slots(x, places, cache):
+    slots_kernel[(len(x),)](x, places, cache)
+
+
+@triton.jit
+def tiled_kernel(x_ptr, rows, width, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr):
+    row = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    column = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    tl.store(x_ptr + row * width + column, 1.0, (row < rows) & (column < width))
+
+
+def tiled(x):
+    tiled_kernel[(triton.cdiv(len(x), 4), triton.cdiv(x.shape[1], 4))](x, *x.shape, BLOCK_M=4, BLOCK_N=4)
+
+
+@triton.jit
+def shared_kernel(x_ptr):
+    tl.store(x_ptr, 1.0)
+
+
+@triton.jit
+def caller_kernel(x_ptr):
+    shared_kernel(x_ptr)
+
+
+class Layer:
+    def forward(self, x):
+        shared_kernel[(1,)](x)
 
 
 def paged_call(sequences, pool=40, seed=0):

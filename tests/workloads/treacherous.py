@@ -155,6 +155,6 @@ def helped(x, masked, whole, sign=None):
 def with_a_drawn_flag(x, signs):
     step, out = 16, x.new_empty(1)
     warps = max(1, step // 16)
-    negate = next(iter(signs))
+    negate = signs.pop()
     helped_kernel[(1,)](x, out, 50, 32, step, 8, negate, num_warps=warps)
     return out

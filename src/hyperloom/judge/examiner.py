@@ -3,16 +3,17 @@
 import contextlib
 import dataclasses
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
 from hyperloom.judge.baseline import shapes_of
-from hyperloom.judge.domains.patterns import call_of, leaves, sizes_of
+from hyperloom.judge.domains.patterns import call_of, sizes_of
 from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.pool.process import Worker, WorkerError
 from hyperloom.judge.refusals import UnprovedError, WrongError
+from hyperloom.judge.trials import other_indices, other_values, what_a_guard_pins
 from hyperloom.runtime.requests import (
     Check,
     Checked,
@@ -28,6 +29,7 @@ from hyperloom.runtime.requests import (
 )
 from hyperloom.runtime.wire import Case, Launch
 
+CASES_WITH_OTHER_CALLS = 4
 Question = tuple[Case, Trial]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,6 +39,8 @@ INPUTS = {
     "large": "with large values",
     "small": "with small values",
     "padded": "with padded rows",
+    "transposed": "with transposed tensors",
+    "stepped": "with tensors that take every second element",
     "shifted": "with tensors that are not aligned",
     "aliased": "with one tensor for two arguments",
 }
@@ -69,14 +73,23 @@ class Examiner:
         is_mechanical: bool,
         is_guarded: bool,
     ) -> list[Question]:
-        """Other values and layouts, at the recorded sizes, where the original takes them."""
-        questions = [
-            (case, trial)
-            for case, sighted in recorded
-            for trial in self._trials(case, sighted, is_mechanical, is_guarded)
-        ]
+        """Other values, indices and layouts, at the recorded sizes, where the original takes them."""
+        questions: list[Question] = []
+        for number, (case, sighted) in enumerate(recorded):
+            trials = list(other_values(case, sighted, self.seed, self.measured))
+            if not is_mechanical and case.callee.kind != "launch":
+                trials.append(dataclasses.replace(sighted, layout="shifted"))
+            if number < CASES_WITH_OTHER_CALLS:
+                trials += other_indices(case, self.seed)
+                trials += () if is_guarded else what_a_guard_pins(case, sighted)
+            questions += [(case, trial) for trial in trials]
         questions += [(case, Trial()) for case in held_back]
-        self.precompile([each for each in questions if each[1].layout == "shifted"], overlay)
+        self.precompile(
+            [each for each in questions if each[1].layout != "recorded" or each[1].scalar], overlay
+        )
+        return self.accepted(questions)
+
+    def accepted(self, questions: Iterable[Question]) -> list[Question]:
         return [question for question in questions if self.survey(*question)]
 
     def survey(self, case: Case, trial: Trial) -> Surveyed | None:
@@ -173,23 +186,12 @@ class Examiner:
             raise WrongError(f"{_where(request)}, {checked.mismatch}")
         return checked
 
-    def _trials(self, case: Case, sighted: Trial, is_mechanical: bool, is_guarded: bool) -> Iterator[Trial]:
-        yield from (self.refilling, Trial("random", self.seed), Trial("large"), Trial("small"))
-        if not self.measured and case.callee.is_triton:
-            yield dataclasses.replace(sighted, is_reversed=True)
-        if case.callee.kind == "launch":  # A bare launch has its strides among its integers.
-            return
-        yield Trial("rotated", self.seed, layout="aliased")
-        if not is_mechanical:
-            yield dataclasses.replace(sighted, layout="shifted")
-        has_rows = any(len(leaf.shape) > 1 for leaf in leaves(call_of(case, False)))
-        if has_rows and not is_guarded:  # A guard pins the strides.
-            yield dataclasses.replace(sighted, layout="padded")
-
 
 def _kind_of(trial: Trial) -> tuple[object, ...]:
-    return trial.layout, *(
-        (each.leaf, each.axis, each.size == 1, each.size % 16 == 0) for each in trial.sizes
+    return (
+        trial.layout,
+        trial.scalar,
+        *((each.leaf, each.axis, each.size == 1, each.size % 16 == 0) for each in trial.sizes),
     )
 
 
@@ -203,6 +205,10 @@ def _where(request: Check) -> str:
             f"with {changed[0]} {'shortened' if changed[1] < changed[0] else 'grown'} to {changed[1]}"
         )
     parts += filter(None, map(INPUTS.get, (trial.kind, trial.layout)))
+    if trial.reindex:
+        parts.append(f"with {trial.reindex.how} indices or lengths")
+    if trial.scalar:
+        parts.append(f"with {trial.scalar.value} for a scalar")
     if trial.is_reversed:
         parts.append("with the order of its programs reversed")
     if request.config is not None:

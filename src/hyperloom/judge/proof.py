@@ -15,6 +15,7 @@ from hyperloom.judge.forcing import forced_overlays
 from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.pool.process import TooSlowError, Worker, WorkerError
 from hyperloom.judge.refusals import NotRunError, UnprovedError
+from hyperloom.judge.trials import other_indices
 from hyperloom.patches.diff import Patched, apply_diff, overlay_of, texts_before
 from hyperloom.patches.guards.guarding import with_rows
 from hyperloom.records.domain import GuardRow
@@ -52,6 +53,14 @@ class Prover:
     def values_only(self, variant: Variant, names: Sequence[str]) -> Proof:
         """For these cases at their recorded sizes."""
         return self._begin(variant, names, lambda proof: proof)
+
+    def indices_only(self, variant: Variant, names: Sequence[str], is_thorough: bool) -> Proof:
+        """For a timed search. A config that relies on the recorded indices should not become its finalist."""
+        recorded = self._recorded(names)
+        others = other_indices(recorded[0][0], self.examiner.seed) if is_thorough else ()
+        return Proof(
+            variant, pending=(*recorded, *self.examiner.accepted((recorded[0][0], each) for each in others))
+        )
 
     def of_a_draft(self, variant: Variant) -> Proof:
         """For a free edit, on all that a guarded copy of it would have to pass."""
@@ -99,7 +108,7 @@ class Prover:
         changes = {
             each.checked.change
             for each in answers
-            if not each.trial.sizes and each.trial.layout == "recorded"
+            if not each.trial.is_another_call and each.trial.layout == "recorded"
         }
         if changes == {"none"}:
             raise NotRunError
@@ -110,7 +119,10 @@ class Prover:
     def unrun(self, proof: Proof) -> list[str] | None:
         """None where that is not looked at."""
         variant = proof.variant
-        if variant.is_mechanical or not proof.answers:
+        names = {each.case.name for each in self._baseline.cases}
+        # The rows of a launcher's guard are proved by one of its kernels.
+        is_anothers = variant.guard and all(names.isdisjoint(row.cases) for row in variant.guard.rows)
+        if variant.is_mechanical or not proof.answers or (is_anothers and not variant.is_supplied):
             return None
         is_copy = bool(variant.guard and variant.guard.draft)
         files = apply_diff(variant.guard.draft if variant.guard and is_copy else variant.diff, variant.root)

@@ -5,16 +5,15 @@ This rule reads the source, definition by definition. `coverage` then looks at t
 
 import ast
 import contextlib
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hyperloom.parsing.cpp_outline import changed_beyond
 from hyperloom.parsing.launch_site import parse
 from hyperloom.patches.diff import Patched, apply_diff, read_text, texts_before
+from hyperloom.patches.importers import importers_of, module_name
 from hyperloom.patches.library_sources import texts_of
 from hyperloom.records.judging import Recording, Variant
-from hyperloom.runtime.loading.loader import import_root
 from hyperloom.runtime.loading.slices import (
     Statement,
     by_code,
@@ -99,7 +98,7 @@ def _felt_elsewhere(
         changed -= {name for name, _ in _signatures(gone) & _signatures(added)}
     if not changed:
         return
-    texts = _mentioning(file.path) | {each.path: each.text for each in files if each.path.suffix == ".py"}
+    texts = importers_of(file.path) | {each.path: each.text for each in files if each.path.suffix == ".py"}
     inside = [
         each
         for path, text in texts.items()
@@ -129,28 +128,9 @@ def _felt_elsewhere(
 
 def _taken_from(statement: Statement, path: Path) -> frozenset[str]:
     is_from_it = isinstance(statement.node, ast.ImportFrom) and (statement.node.module or "").endswith(
-        _module(path)
+        module_name(path)
     )
     return statement.imports if is_from_it else frozenset()
-
-
-def _module(path: Path) -> str:
-    return path.parent.name if path.name == "__init__.py" else path.stem
-
-
-def _mentioning(path: Path) -> dict[Path, str]:
-    """The files of its package, or beside it, that may import it."""
-    root = import_root(path)
-    package = root / path.relative_to(root).parts[0]
-    pattern, found = (
-        re.compile(rf"import\b.*\b{re.escape(_module(path))}\b|\b{re.escape(_module(path))} import\b"),
-        {},
-    )
-    for other in package.rglob("*.py") if package.is_dir() else root.glob("*.py"):
-        with contextlib.suppress(OSError, UnicodeDecodeError):
-            if _module(path) in (text := read_text(other)) and pattern.search(text):
-                found[other] = text
-    return found
 
 
 def _changed(before: str, file: Patched) -> tuple[list[Statement], list[Statement]]:

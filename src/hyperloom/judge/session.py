@@ -150,15 +150,13 @@ class Session:
     def _rank(self, variant: Variant, cases: Sequence[BaseCase], thorough: bool, to_beat: float) -> Screening:
         overlay = Proof(variant).overlay
         compiled = self._compile(overlay, cases, is_hasty=not thorough and self._workers.measured)
+        names = [each.case.name for each in cases]
         if not self._workers.measured:
-            names = [each.case.name for each in cases]
-            return self._untimed(
-                compiled, self._finished(self._prover.values_only(variant, names)) if thorough else None
-            )
+            proof = self._finished(self._prover.values_only(variant, names)) if thorough else None
+            return self._untimed(compiled, proof)
+        proof = self._prover.indices_only(variant, names, thorough)
         with self._workers.runner() as worker:
-            self._prover.finish(
-                Proof(variant, pending=tuple((each.case, each.trial) for each in cases)), worker
-            )
+            self._prover.finish(proof, worker)
             timed = []
             for count, base in enumerate(cases, 1):
                 timed.append(

@@ -55,7 +55,10 @@ def unjudged(variant: Variant, branches: Sequence[Branch]) -> list[str]:
     if not variant.is_supplied:
         return []
     is_copied = bool(variant.guard and variant.guard.draft)
-    unrun = [each.verdict.unrun for each in judged if each.verdict and each.verdict.unrun is not None]
+    verdicts = [each.verdict for each in judged if each.verdict]
+    # A kernel on which it fails has stopped before it could run its own lines.
+    is_refused = any(each.decision in ("wrong", "failed") for each in verdicts)
+    unrun = [each.unrun for each in verdicts if each.unrun is not None and not is_refused]
     by_none = [part for part in next(iter(unrun), ()) if all(part in own for own in unrun)]
     beyond = objections(variant, [each.recording for each in judged], is_copied)
     return beyond or [f"{part}, which no call runs" for part in by_none]

@@ -8,6 +8,8 @@ from typing import Literal
 from hyperloom.records.base import Record
 from hyperloom.runtime.wire import Scalar, Target
 
+PIN = "if "
+
 
 class SizeRange(Record):
     """Both ends are in it."""
@@ -79,6 +81,11 @@ class GuardRow(Record):
     cases: tuple[str, ...]
     """The recorded calls that it was made for."""
     config: dict[str, Scalar] = {}
+
+    @property
+    def pins(self) -> list[str]:
+        """The kernel's parameters that the launcher tests beside the table, against values in the config."""
+        return [key.removeprefix(PIN) for key in self.config if key.startswith(PIN)]
 
 
 class Guard(Record):

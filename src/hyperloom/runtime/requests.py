@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from hyperloom.runtime.wire import Case, Host, Launch, Target
+from hyperloom.runtime.wire import Case, Host, Launch, Scalar, Target
 
 Overlay = dict[str, str]
 """The patched text of each changed file, by path. Empty for the original."""
@@ -53,6 +53,23 @@ class Resize:
 
 
 @dataclass(frozen=True)
+class Reindex:
+    """Other values for a call's index tensors, at its recorded sizes."""
+
+    how: Literal["regrouped", "shorter", "longer", "shuffled", "negative"]
+    leaf: int = 0
+    """The tensor to change. `regrouped` changes all that describe sequences or routes."""
+    unit: int = 1
+    """Lengths and boundaries become odd multiples of it."""
+
+
+@dataclass(frozen=True)
+class NewScalar:
+    leaf: int
+    value: Scalar
+
+
+@dataclass(frozen=True)
 class Trial:
     """The inputs of a check: a case as recorded, or made into one that no backend has seen."""
 
@@ -60,7 +77,9 @@ class Trial:
     """Its values. `refilled` is a second call on the same tensors, with the values of `rotated`."""
     number: int = 0
     """A seed."""
-    layout: Literal["recorded", "padded", "shifted", "aliased", "twinned"] = "recorded"
+    layout: Literal["recorded", "padded", "transposed", "stepped", "shifted", "aliased", "twinned"] = (
+        "recorded"
+    )
     """`aliased` passes one tensor for two arguments, and `twinned` a copy of it for the second."""
     sizes: tuple[Resize, ...] = ()
     grid: tuple[int, ...] = ()
@@ -70,8 +89,15 @@ class Trial:
 
     With `untouched`, index tensors are only cut or repeated.
     """
+    reindex: Reindex | None = None
+    scalar: NewScalar | None = None
     is_reversed: bool = False
     """Whether the interpreter runs the programs from the last to the first."""
+
+    @property
+    def is_another_call(self) -> bool:
+        """Whether more than its values and their layout differ from the recorded call's."""
+        return bool(self.sizes or self.reindex or self.scalar)
 
 
 @dataclass(frozen=True)

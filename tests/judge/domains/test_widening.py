@@ -19,9 +19,26 @@ PROGRAM = """
     grouped(torch.randn(128), torch.randn(4), 32), grouped_by_setting(torch.randn(64), torch.randn(2))
     linear(torch.randn(6, 8), torch.randn(6, 8)), linear(torch.randn(3, 12, 8), torch.randn(2, 8))
     paged(*paged_call(6)), varlen(*varlen_call(9, 20, 11)), experts(*experts_call(6))
+    grouped_by_splat(torch.randn(64), torch.randn(2)), tiled(torch.zeros(6, 12))
+    Layer().forward(torch.zeros(1))
+    by_page(torch.randn(20, 4), torch.arange(12).view(3, 4), torch.tensor([4, 3, 4]))
+    slots(torch.randn(3), torch.tensor([5, 1, 2]), torch.zeros(9))
     Server(200).negate(torch.randn(200))
 """
-KERNELS = ["even", "parts", "grouped", "linear", "paged", "varlen", "experts", "negate"]
+KERNELS = [
+    "even",
+    "parts",
+    "grouped",
+    "linear",
+    "paged",
+    "varlen",
+    "experts",
+    "negate",
+    "by_page",
+    "slots",
+    "tiled",
+    "shared",
+]
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +90,33 @@ def test_a_setting_that_the_kernel_is_given_is_pinned(recorded):
     verdict, _, _ = confirmed(recorded, "grouped", 1, BLOCK=32)
     [file] = apply_diff(verdict.variant.diff, verdict.variant.root)
     assert "group must be as recorded" in verdict.remarks[0]
-    assert 'if grouped_config and grouped_config.pop("if group") != (group):' in file.text
+    assert 'if grouped_config and group != grouped_config.pop("if group"):' in file.text
     assert "never timed" in file.text and "Tuned" not in file.text
+
+
+def test_a_setting_in_a_dict_is_pinned(recorded):
+    verdict, _, _ = confirmed(recorded, "grouped", 2, BLOCK=32)
+    assert 'SETTINGS.get("group", grouped_config["if group"]) !=' in verdict.variant.diff
+
+
+def test_a_tile_that_is_right_only_for_the_recorded_indices_is_wrong(recorded):
+    assert confirmed(recorded, "by_page", STEP=2)[0].checked
+    verdict = recorded.judge("by_page_kernel").confirm(recorded.tuned("by_page_kernel", STEP=8))
+    assert verdict.decision == "wrong" and "longer indices or lengths" in verdict.detail
+
+
+def test_an_edit_must_keep_the_check_for_a_padded_token(recorded):
+    session = recorded.judge("slots_kernel")
+    verdict = session.confirm(session.guarded(recorded.project.variant(", slot >= 0", "", file="sized.py")))
+    assert verdict.decision == "wrong" and "negative indices" in verdict.detail
+
+
+def test_equal_literals_are_tiles_of_their_own(recorded):
+    assert confirmed(recorded, "tiled", BLOCK_M=8, BLOCK_N=2)[1] == {"n": range(5, 9)}
+
+
+def test_a_kernel_that_is_also_a_device_function_gets_no_decorator(recorded):
+    assert recorded.form("shared_kernel") is None and recorded.form("negate_kernel")
 
 
 def test_a_weight_with_as_many_rows_as_there_are_tokens_does_not_follow_them(recorded, sized):

@@ -14,6 +14,7 @@ import pytest
 from places import CHECKOUT, WORKLOADS
 
 from hyperloom.agents.kernel.backends.task.cpp_sources import CppSources
+from hyperloom.judge.scope import objections
 from hyperloom.runtime.native.device_code import CLANGS
 from hyperloom.runtime.wire import Definition
 from hyperloom.settings import BuildCommand
@@ -90,10 +91,11 @@ def test_all_of_a_headers_users_are_rebuilt_and_an_error_names_the_users_line(tr
         assert broken.decision == "failed" and "csrc/kernel.cpp:6:" in broken.detail
         assert judge.confirm(tree.variant(*RIGHT, file="csrc/kernel.cpp")).checked
         sources = CppSources.of(recorded.cases("scale_kernel"), None, [tree.root])
-    [(name, text)] = sources.start.items()
+    [name] = sources.start
     shown = "".join(sources.excerpts(sources.start)[name])
     assert "void scale(" in shown and "kTile = 4" in shown and "clear_kernel" not in shown
-    assert "`clear_kernel`" in sources.objection({name: text.replace("*out = 0", "*out = 1")})
+    beyond = tree.variant("*out = 0", "*out = 1", file=name)
+    assert "`clear_kernel`" in objections(beyond, [recorded.capture.recordings["scale_kernel"]])[0]
 
 
 def test_a_build_does_not_write_through_a_linked_folder(tree, tmp_path):

@@ -1,11 +1,11 @@
 """A domain in words."""
 
+from hyperloom.judge.domains.patterns import leaves
 from hyperloom.records.domain import Domain, Guard, Pattern
 
 MOST_ROWS, MOST_TENSORS = 12, 3
 UNGUARDED = (
-    "Its domain is every call that its text admits. It was checked at the recorded dtypes and flags, "
-    "on {count} calls."
+    "Its domain is every call that its text admits. It was checked at the recorded dtypes, on {count} calls."
 )
 UNDER_COMPILE = (
     "Under torch.compile it takes effect where the sizes are static. Where one is dynamic, as in vLLM's "
@@ -16,18 +16,22 @@ UNDER_COMPILE = (
 def describe_guard(guard: Guard) -> list[str]:
     rows = list(dict.fromkeys(map(_row, guard.domains)))
     listed = "; ".join(rows[:MOST_ROWS]) + (f"; and {len(rows) - MOST_ROWS} more" if rows[MOST_ROWS:] else "")
-    pinned = sorted(
-        {key.removeprefix("if ") for row in guard.rows for key in row.config if key.startswith("if ")}
-    )
+    pinned = sorted({name for row in guard.rows for name in row.pins})
     also = f" The kernel's {', '.join(pinned)} must be as recorded too." if pinned else ""
     served = (
-        f"It serves {listed}. Any other call, or other GPU than {guard.target.arch}, runs the shipped code."
+        f"It serves {listed}. Strides, scalars and flags must be as recorded. "
+        f"Any other call, or other GPU than {guard.target.arch}, runs the shipped code."
     )
     return [served + also, UNDER_COMPILE] if guard.path.suffix == ".py" else [served]
 
 
 def _row(domain: Domain) -> str:
-    tensors = [f"{name} {_tensor(each)}" for name, each in domain.arguments.items() if each.kind == "tensor"]
+    tensors = [
+        f"{name} {_tensor(leaf)}"
+        for name, each in domain.arguments.items()
+        for leaf in leaves(each)
+        if leaf.shape
+    ]
     ranges = [f"{name} from {span}" for name, span in domain.sizes.items()]
     shown = ", ".join([*tensors[:MOST_TENSORS], *(["..."] if tensors[MOST_TENSORS:] else [])])
     return (

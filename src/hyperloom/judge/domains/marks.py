@@ -35,9 +35,11 @@ class Marks:
     """A size or its multiple may be compared with one, or divided by it."""
     keys: frozenset[int] = frozenset()
     """Sizes at which a table's entry is read, or gives way to the next."""
+    tiles: frozenset[int] = frozenset()
+    """The other powers of two."""
 
     def __or__(self, other: "Marks") -> "Marks":
-        return Marks(self.thresholds | other.thresholds, self.keys | other.keys)
+        return Marks(self.thresholds | other.thresholds, self.keys | other.keys, self.tiles | other.tiles)
 
     def sizes(self, factors: Sequence[int], span: SizeRange | None = None) -> list[int]:
         """On either side of each threshold, and with a `span`, a multiple of it there."""
@@ -82,7 +84,11 @@ def marks_in_python(text: str, counts: Callable[[int], bool] = lambda line: True
             names = names_in(node, ast.Store)
             if names & read or (names & compared and counts(node.lineno)):
                 chosen.append(node.value)
-    return Marks(frozenset(number for part in chosen for number in _numbers(part) if 2 < number < LARGEST))
+    thresholds = {number for part in chosen for number in _numbers(part) if 2 < number < LARGEST}
+    literals = {
+        _folded(node) or 0 for node in nodes if isinstance(node, ast.Constant) and counts(node.lineno)
+    }
+    return Marks(frozenset(thresholds), tiles=frozenset(each for each in literals if each.bit_count() == 1))
 
 
 def marks_in_table(text: str) -> Marks:

@@ -38,7 +38,7 @@ class Variable:
     factors: tuple[int, ...] = (1,)
     """The multiples of it that the kernel is given."""
     surplus: int = 0
-    """1 if the kernel is given one less, as the number of sequences is one less than that of their offsets."""
+    """1 if the kernel is given one less, as there is one sequence less than there are offsets."""
 
 
 class Resizer:

@@ -35,7 +35,8 @@ CASES_WITH_OTHER_WIDTHS = 2
 MOST_MARKS = 48
 MOST_BYTES = {True: 4 << 30, False: 16 << 20}
 """Of a call that is grown to a threshold, with a GPU and without."""
-MOST_INTERPRETED_PROGRAMS = 4096
+MOST_INTERPRETED_PROGRAMS, PROGRAMS_PAST_A_TILE = 4096, 256
+MOST_GROWTH = 64
 
 
 @dataclass
@@ -77,6 +78,11 @@ class Domains:
             answers = [
                 self._examiner.try_out(overlay, each, not variant.is_mechanical) for _, each in questions
             ]
+            # Where a pin beside the table steps aside, the shipped code was tried, and not the variant.
+            answers = [
+                None if each and each.checked.change == "none" and row.row.pins else each
+                for (row, _), each in zip(questions, answers, strict=True)
+            ]
             if all(answers):
                 return widened, list(filter(None, answers))
             for (row, (_, trial)), answer in zip(questions, answers, strict=True):
@@ -114,26 +120,33 @@ class Domains:
             widths = resizer.width_variables(tokens) if number < CASES_WITH_OTHER_WIDTHS else []
             for variable in (*tokens, *widths):
                 size = variable.recorded
-                span = SizeRange(low=size // 2 + 1, high=2 * size if variable in tokens else size)
-                sizes = {*sizes_to_try(span), size - 1}
+                span = SizeRange(low=size // 2 + 1, high=2 * size + 1)
+                sizes = {*sizes_to_try(span), size - 1} - {0}
                 if variable in tokens:
-                    sizes.add(1)
+                    sizes |= {0, 1}
                 if self._examiner.measured or not number:
                     marked = marks.sizes(variable.factors, span)
                     sizes.update(
                         [each for each in marked if self._fits(resizer, variable, each)][:MOST_MARKS]
                     )
-                nearest_first = sorted(sizes - {0, size}, key=lambda each: abs(each - size))
+                    # One tile may have taken a loop's place.
+                    past = [tile + 1 for tile in marks.tiles if 2 * size < tile <= MOST_GROWTH * size]
+                    sizes.update(
+                        each for each in past if self._fits(resizer, variable, each, PROGRAMS_PAST_A_TILE)
+                    )
+                nearest_first = sorted(sizes - {size}, key=lambda each: abs(each - size))
                 questions += [(resizer.case, resizer.trial_at([variable], [each])) for each in nearest_first]
         self._examiner.precompile(questions, overlay)
         return [(case, trial) for case, trial in questions if self._resizers[case.name].accepted(trial)]
 
-    def _fits(self, resizer: Resizer, variable: Variable, size: int) -> bool:
+    def _fits(
+        self, resizer: Resizer, variable: Variable, size: int, most_programs: int = MOST_INTERPRETED_PROGRAMS
+    ) -> bool:
         growth, measured = size / variable.recorded, self._examiner.measured
         growing = {place for place, _ in variable.ties}
         elements = sum(math.prod(shape_of(resizer.leaves[place])) for place in growing)
         programs = math.prod(resizer.case.launch.grid) * growth
-        is_quick = measured or growth <= 2 or programs <= MOST_INTERPRETED_PROGRAMS
+        is_quick = measured or growth <= 2 or programs <= most_programs
         return is_quick and (growth <= 2 or 4 * elements * growth <= MOST_BYTES[measured])
 
     def _proposals(self, rows: Sequence[_Row]) -> list[tuple[_Row, GuardRow, tuple[Trial, ...]]]:

@@ -1,5 +1,7 @@
 """Gives a variant a guard, and changes the rows of one that it has."""
 
+import ast
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +11,7 @@ from hyperloom.patches.diff import PatchError, apply_diff, read_text
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards import cpp, python_copy, python_table
 from hyperloom.patches.guards.copy_diff import copy_diff
+from hyperloom.patches.importers import importers_of
 from hyperloom.records.domain import Guard, GuardRow
 from hyperloom.records.judging import Variant
 from hyperloom.runtime.wire import Case, Target
@@ -44,9 +47,22 @@ def as_guarded_copy(
 
 def takes_heuristics(case: Case) -> bool:
     """That decorator guards a bare launch, whose callers are not judged and must only launch it."""
-    other_use = re.compile(rf"\b(wrap_triton|capture_triton)\b|\b{re.escape(case.callee.name)}\.(?!run\b)\w")
-    files = (Path(path) for path in (case.site.path, case.callee.path))
-    return not any(other_use.search(read_text(file)) for file in files if file.is_file())
+    name, paths = case.callee.name, [Path(case.site.path), Path(case.callee.path)]
+    texts = importers_of(paths[1]) | {path: read_text(path) for path in paths if path.is_file()}
+
+    def is_other_use(node: ast.AST) -> bool:
+        used: list[ast.expr] = []
+        if isinstance(node, ast.Call):  # As a device function, or handed to something such as `wrap_triton`.
+            used = [node.func, *node.args, *(keyword.value for keyword in node.keywords)]
+        elif isinstance(node, ast.Attribute) and node.attr != "run":
+            used = [node.value]
+        return any(name in (getattr(each, "id", None), getattr(each, "attr", None)) for each in used)
+
+    for text in (each for each in texts.values() if name in each):
+        with contextlib.suppress(SyntaxError):
+            if re.search(r"\b(wrap|capture)_triton\b", text) or any(map(is_other_use, ast.walk(parse(text)))):
+                return False
+    return True
 
 
 def with_rows(variant: Variant, rows: Sequence[GuardRow]) -> Variant:

@@ -44,7 +44,7 @@ class Routes:
 
 class ResizedCall:
     def __init__(
-        self, before: Sequence[Any], after: list[Any], changes: Mapping[int, int], spread: str
+        self, before: Sequence[Any], after: list[Any], changes: Mapping[int, int], spread: str, unit: int = 1
     ) -> None:
         self.before, self.after, self._changes, self._spread = before, after, changes, spread
         self._tables: dict[int, list[int]] = {
@@ -53,6 +53,12 @@ class ResizedCall:
             if is_index(leaf) and leaf.dim() == 1 and 0 < len(leaf) <= LONGEST_TABLE
         }
         self._done: set[int] = set()
+        self._unit = unit
+
+    @property
+    def rebuilt(self) -> set[int]:
+        """The places of the tables that have a role."""
+        return self._done
 
     def route_again(self) -> None:
         routes, (old, new) = next(self._routes(), None), next(iter(self._changes.items()))
@@ -65,7 +71,9 @@ class ResizedCall:
         by_expert = defaultdict(list)
         busiest = max(expert_of.values())
         for route in range(count):
-            by_expert[busiest if self._spread == "least" else expert_of[route % routes.count]].append(route)
+            # Uneven routes go to the experts of the routes at their squares, which favours a few.
+            like = route * route % routes.count // 2 if self._spread == "uneven" else route % routes.count
+            by_expert[busiest if self._spread == "least" else expert_of[like]].append(route)
         ids, experts = list[int](), list[int]()
         for expert, own in sorted(by_expert.items()):
             ids += own + [count] * (-len(own) % block)
@@ -73,12 +81,17 @@ class ResizedCall:
         length = used = len(ids)
         if self._spread == "usual":
             length += (len(table) - len(in_use)) // block * block
+        elif self._spread == "uneven":
+            if used > len(table) or (routes.used is None and used < len(table)):
+                raise ValueError("the table has no room for other routes")
+            length = len(table)
         elif self._spread == "most":
             # Engines make the table as long as it could ever be, which need not be whole blocks.
             length = 2 * max(length, len(table), (busiest + 1) * block) // block * block
             length += 0 if routes.used is None else 1
         self._set(routes.table, ids + [count] * (length - used))
-        self._set(routes.owners, experts + experts[-1:] * (-(-length // block) - len(experts)))
+        blocks = len(owners) if length == len(table) else -(-length // block)
+        self._set(routes.owners, experts + experts[-1:] * (blocks - len(experts)))
         if routes.used is not None:
             self._set(routes.used, [used])
 
@@ -90,7 +103,7 @@ class ResizedCall:
                 continue
             if not min(lengths) and total == sum(lengths):
                 continue  # Flags, whose sum is a size by chance.
-            new = _split(total, sequences, self._spread)
+            new = _split(total, sequences, self._spread, self._unit)
             for place, table in self._tables.items():
                 if place in self._done:
                     continue
@@ -174,7 +187,7 @@ def _is_no_shorter(table: Sequence[int], lengths: Sequence[int]) -> bool:
     return all(whole >= part for whole, part in zip(table, lengths, strict=True))
 
 
-def _split(total: int, count: int, spread: str) -> list[int]:
+def _split(total: int, count: int, spread: str, unit: int) -> list[int]:
     """Uneven lengths, as round as the total is, so that they meet the tiles as it does."""
     if not 0 < count <= total:
         raise ValueError(f"{total} tokens do not make {count} sequences")
@@ -182,6 +195,14 @@ def _split(total: int, count: int, spread: str) -> list[int]:
         return [1] * (count - 1) + [total - count + 1]
     if spread == "least":
         return [total // count + (number < total % count) for number in range(count)]
+    if spread == "uneven":
+        lengths = [
+            (max(1, total // count // unit - 1 - number % 3 * 2) - 1 | 1) * unit
+            for number in range(count - 1)
+        ]
+        if sum(lengths) >= total:
+            raise ValueError(f"{total} tokens do not make {count} sequences of {unit}")
+        return [*lengths, total - sum(lengths)]
     unit = math.gcd(total, 1 << (total // count).bit_length() - 1)
     spare = total // unit - count
     shares = [number % 3 + 1 for number in range(count)]

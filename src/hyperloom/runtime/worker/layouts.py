@@ -26,15 +26,18 @@ def allocated(like: Any, shape: Sequence[int], strides: Sequence[int], offset: i
     return storage.view(like.dtype).as_strided(shape, strides, offset)
 
 
-def _repacked(leaves: Sequence[Any], padding: int, offset: int) -> list[Any]:
-    """Each tensor keeps the order of its axes in memory."""
+def _repacked(
+    leaves: Sequence[Any], padding: int = 0, offset: int = 0, step: int = 1, is_transposed: bool = False
+) -> list[Any]:
+    """Each tensor keeps the order of its axes in memory, unless the innermost two are to swap."""
     copies: dict[Any, Any] = {}
 
     def repack(tensor: Any) -> Any:
-        strides, size = [0] * tensor.dim(), 1
-        for rank, axis in enumerate(
-            sorted(range(tensor.dim()), key=lambda axis: (tensor.stride(axis), -axis))
-        ):
+        if is_index(tensor) and (is_transposed or step > 1):
+            return tensor  # Kernels take these to be dense, and would follow what lies between.
+        strides, size = [0] * tensor.dim(), step
+        order = sorted(range(tensor.dim()), key=lambda axis: (tensor.stride(axis), -axis))
+        for rank, axis in enumerate([*order[1::-1], *order[2:]] if is_transposed else order):
             strides[axis] = size
             size *= tensor.shape[axis] + (padding if rank == 0 and tensor.dim() > 1 else 0)
         copy = allocated(tensor, tensor.shape, strides, offset)
@@ -56,14 +59,16 @@ def _aliased(leaves: Sequence[Any], is_copy: bool) -> list[Any]:
     for last in reversed(places):
         for first in (place for place in places if place < last):
             if view_key(leaves[first])[1:] == view_key(leaves[last])[1:]:
-                [twin] = _repacked([leaves[first]], 0, 0) if is_copy else [leaves[first]]
+                [twin] = _repacked([leaves[first]]) if is_copy else [leaves[first]]
                 return [twin if place == last else leaf for place, leaf in enumerate(leaves)]
     raise ValueError("no two of its tensors are alike")
 
 
 LAYOUTS: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
-    "padded": lambda leaves: _repacked(leaves, ROW_PADDING, 0),
-    "shifted": lambda leaves: _repacked(leaves, 0, 1),
+    "padded": lambda leaves: _repacked(leaves, padding=ROW_PADDING),
+    "transposed": lambda leaves: _repacked(leaves, is_transposed=True),
+    "stepped": lambda leaves: _repacked(leaves, step=2),
+    "shifted": lambda leaves: _repacked(leaves, offset=1),
     "aliased": lambda leaves: _aliased(leaves, is_copy=False),
     "twinned": lambda leaves: _aliased(leaves, is_copy=True),
 }

@@ -87,17 +87,18 @@ def _refusal(runner: CaseRunner, reference: Reference, usual: Reference) -> str 
         return _aliasing_fault(reference, runner.reference(dataclasses.replace(trial, layout="twinned")))
     expected, again = (usual.outputs(each.result, each.storages) for each in (usual.first, usual.again))
     outputs = reference.outputs(first.result, first.storages)
-    if len(outputs) != len(expected):
+    if len(outputs) != len(expected) and all(each.size for each in trial.sizes):
         return "it has other outputs"
-    if not trial.sizes:
+    if not trial.is_another_call:
         expected, again, outputs = (
             [each.contiguous() for each in side] for side in (expected, again, outputs)
         )
         return mismatch(expected, again, outputs, "its output")
-    for old, new in zip(expected, outputs, strict=True):
+    for old, new in zip(expected, outputs, strict=False):
         if _has_gaps(new) and not _has_gaps(old):
             return "it leaves a part of its output unwritten, or gives NaNs"
-    return reference.blindness(None)
+    is_empty = any(not each.size for each in trial.sizes)
+    return None if is_empty else reference.blindness(None)
 
 
 def _has_gaps(output: Any) -> bool:

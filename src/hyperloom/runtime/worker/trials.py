@@ -11,6 +11,7 @@ from hyperloom.runtime.requests import Trial
 from hyperloom.runtime.values import flatten, leaves_of, rebuild, tensors_in, with_leaves
 from hyperloom.runtime.worker.buffers import FENCE_BYTES, WIDEST_FENCE_BYTES, fence_for
 from hyperloom.runtime.worker.layouts import LAYOUTS
+from hyperloom.runtime.worker.reindexing import reindexed
 from hyperloom.runtime.worker.resizing import resized
 
 SCALES = {"large": 2.0**7, "small": 2.0**-12}
@@ -31,11 +32,20 @@ class Inputs:
 def derive(recorded: Inputs, payloads: Sequence[bool], trial: Trial, gpu: str, has_values: bool) -> Inputs:
     """Without `has_values`, only shapes and indices matter."""
     inputs = _with_other_values(recorded, payloads, trial) if has_values else recorded
-    if not trial.sizes and trial.layout == "recorded":
+    if not trial.is_another_call and trial.layout == "recorded":
         return inputs
     arguments = rebuild(inputs.arguments, inputs.storages, gpu)
     before = list(leaves_of(arguments))
-    after = resized(before, trial, has_values) if trial.sizes else LAYOUTS[trial.layout](before)
+    if trial.sizes:
+        after = resized(before, trial, has_values)
+    elif trial.reindex:
+        after = reindexed(before, trial.reindex, trial.number)
+    elif trial.scalar:
+        after = [
+            trial.scalar.value if place == trial.scalar.leaf else leaf for place, leaf in enumerate(before)
+        ]
+    else:
+        after = LAYOUTS[trial.layout](before)
     tree, spans = flatten(with_leaves(arguments, iter(after)))
     # A tensor that should have grown too is overrun in the proportion that the others grew.
     ratios = {

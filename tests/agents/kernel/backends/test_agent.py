@@ -58,7 +58,7 @@ def test_errors_are_repaired_cheats_are_refused_and_the_run_replays(project, ser
     assert (kernel["decision"], kernel["checked"]) == ("keep" if gpu else "unmeasured", True)
     assert (kernel["backend"], kernel["tokens"]) == ("agent", 10_000)
     assert "10,000 tokens" in (folder / "report.md").read_text()
-    assert "SEEN" not in (patch := (folder / kernel["patch"]).read_text())
+    assert "SEEN[x" not in (patch := (folder / kernel["patch"]).read_text())
     assert "+    BLOCK = " in patch
     assert any(each["summary"].startswith("BLOCK=512") for each in kernel["attempts"]) == gpu
     for part in (
@@ -95,7 +95,7 @@ def test_nonsense_and_a_dying_endpoint_cost_the_tuner_nothing(project, server):
     assert "agent: It stopped early: the endpoint answered HTTP 500" in "".join(kernel["remarks"])
     for part in ("no direction", "cut off", "was empty", "occurs 0 times", "would run on import"):
         assert part in feedback(server)
-    assert 'tuned = {"BLOCK"' in server.requests[-1]["messages"][1]["content"]
+    assert "scale_config = _scale_config(x, factor)" in server.requests[-1]["messages"][1]["content"]
 
 
 def test_no_question_is_asked_past_the_token_budget(project, server):

@@ -106,22 +106,21 @@ def test_at_the_deadline_the_tree_is_stopped_and_its_best_is_salvaged(
     ("edits", "objection"),
     [
         (["x * factor", "factor * x"], None),
-        (["x * factor", "factor * x", "BLOCK = 64", "BLOCK = 32"], "other code in kernels.py uses too"),
         (
-            ["factor, BLOCK: tl.constexpr", "factor, BLOCK: tl.constexpr, MORE=1"],
-            "other code in kernels.py uses too",
-        ),
-        (["-tl.load", "tl.load"], "which the judged calls do not run"),
+            ["x * factor", "factor * x", "BLOCK = 64", "BLOCK = 32"],
+            None,
+        ),  # Other launchers keep the shipped kernel.
+        (["-tl.load", "tl.load"], "`negate_kernel` in kernels.py, which no recorded call runs"),
         (["import torch", "import flash_attn\nimport torch"], "imports flash_attn"),
-        (["def scale(", "def scale_("], "removes `scale`"),
+        (["def scale(", "def scale_("], "does not define `scale`"),
     ],
 )
 def test_a_change_that_the_judged_calls_cannot_prove_is_refused(bundle, edits, objection):
     text = bundle.sources.start["kernels.py"]
     for old, new in zip(edits[::2], edits[1::2], strict=True):
         text = text.replace(old, new, 1)
-    found = bundle.sources.objection({"kernels.py": text})
-    assert objection in found if objection else found is None
+    draft = bundle.vet({"kernels.py": text}, "an edit")
+    assert draft.has_passed == (objection is None) and (objection or "") in draft.attempt.detail
 
 
 def test_the_driver_prints_times_as_each_program_reads_them():
@@ -162,7 +161,7 @@ def test_usage_errors_cost_the_others_nothing_and_a_plug_in_builds_on_the_tuner(
     kernel = kernels["scale_kernel"]
     assert (kernel["decision"], kernel["checked"], kernel["backend"]) == ("unmeasured", True, "mine")
     patch = (folder / kernel["patch"]).read_text()
-    assert "factor * x" in patch and "Tuned for MI355X" in patch
+    assert "factor * x" in patch and "_SCALE_TABLE" in patch and "_SCALE_COPY_TABLE" in patch
     refusals = [each.partition(":")[0] for each in kernel["remarks"] if "--licence is required" in each]
     assert refusals == ["forge", "geak"]
     assert len({each["patch"] for each in kernel["attempts"]}) == len(kernel["attempts"])

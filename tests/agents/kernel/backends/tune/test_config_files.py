@@ -18,7 +18,7 @@ from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.budget import Budget
 from hyperloom.agents.kernel.backends.tune import tune
 from hyperloom.agents.kernel.backends.tune.config_files.tables import Nearest, aiter_keying
-from hyperloom.judge.scope import unreached
+from hyperloom.judge.scope import objections
 from hyperloom.patches.diff import PatchError, apply_diff, compose, make_diff
 from hyperloom.patches.foreign import place
 from hyperloom.records.judging import Attempt, BaseCase, Baseline, Variant
@@ -195,8 +195,10 @@ def test_a_bad_entry_fails_and_never_reaches_the_original(recorded):
 @pytest.mark.parametrize("name", [EXPERTS, DENSE.format(99)])
 def test_a_file_that_no_launcher_reads_is_not_judged(recorded, name):
     recordings = [recorded.capture.recordings["double"]]
-    assert unreached(patch_of(recorded.project, name, {"1": TUNED}), recordings) == [Path(name).name]
-    assert unreached(patch_of(recorded.project, DENSE.format(24), {"1": TUNED}), recordings) == []
+    assert objections(patch_of(recorded.project, name, {"1": TUNED}), recordings) == [
+        f"changes {Path(name).name}, which no recorded call runs"
+    ]
+    assert objections(patch_of(recorded.project, DENSE.format(24), {"1": TUNED}), recordings) == []
 
 
 def test_a_new_file_finds_its_tree_and_is_created_once(recorded, tmp_path):

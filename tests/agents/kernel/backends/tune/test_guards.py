@@ -5,7 +5,6 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-import torch
 from places import WORKLOADS
 
 from hyperloom.agents.kernel.backends.tune import tune
@@ -54,31 +53,8 @@ def is_checked(recorded, launcher, **changes):
     return recorded.judge(case.launch.kernel.function).confirm(variant).checked
 
 
-def tuning(recorded, launcher):
-    form, case = form_of(recorded, launcher)
-    return [knob.name for knob in form.knobs if knob.is_tile], form.guard(case)
-
-
-@pytest.mark.parametrize(
-    ("change", "is_admitted"),
-    [
-        ({"rows": 7}, True),
-        ({"weight": None}, False),
-        ({"weight": torch.ones(1).half()}, False),
-        ({"mode": "copy"}, False),
-        ({"width": 21}, False),
-    ],
-)
-def test_a_guard_turns_other_calls_away_without_raising(recorded, change, is_admitted):
-    call = {
-        "x": torch.ones(1),
-        "weight": torch.ones(1),
-        "mode": "negate",
-        "rows": 6,
-        "width": 20,
-        "torch": torch,
-    }
-    assert eval(" and ".join(tuning(recorded, "optional")[1]), call | change) == is_admitted
+def tiles(recorded, launcher):
+    return [knob.name for knob in form_of(recorded, launcher)[0].knobs if knob.is_tile]
 
 
 @pytest.mark.parametrize(
@@ -86,37 +62,42 @@ def test_a_guard_turns_other_calls_away_without_raising(recorded, change, is_adm
     ["optional", "with_a_sibling", "with_a_follower", "with_an_early_return", "tested_on_another_size"],
 )
 def test_a_tile_is_fixed_if_it_must_cover_its_data_or_others_depend_on_it(recorded, launcher):
-    assert tuning(recorded, "plainly")[0] == ["BLOCK"] and tuning(recorded, launcher)[0] == []
+    assert tiles(recorded, "plainly") == ["BLOCK"] and tiles(recorded, launcher) == []
 
 
 @pytest.mark.parametrize(
-    ("launcher", "term"),
-    [("plainly", "32 < size <= 64"), ("rounded_down", "size == 64"), ("floored", "len(x) == 16")],
+    ("launcher", "change", "sizes"),
+    [
+        ("plainly", {"BLOCK": 32}, range(33, 65)),
+        ("rounded_down", {"BLOCK": 32}, range(64, 65)),
+        ("floored", {"ROWS": 2}, range(12, 17, 4)),
+    ],
 )
-def test_a_size_is_pinned_where_the_last_tile_would_be_lost_or_overrun(recorded, launcher, term):
-    assert term in tuning(recorded, launcher)[1]
+def test_no_size_is_served_where_the_last_tile_would_be_lost_or_overrun(recorded, launcher, change, sizes):
+    form, case = form_of(recorded, launcher)
+    [domain] = (
+        recorded.judge(case.launch.kernel.function).confirm(recorded.tuned_on(case, form, **change)).domain
+    )
+    assert (domain.sizes["n"].values if domain.sizes else range(64, 65)) == sizes
 
 
 def test_a_tile_that_the_launcher_has_tested_stays_among_the_divisors(recorded):
-    form, case = form_of(recorded, "tested_early")
+    form, _ = form_of(recorded, "tested_early")
     assert [knob.values for knob in form.knobs if knob.is_tile] == [(1, 2, 4, 8, 16, 32)]
-    assert "used - 1 == 96" in form.guard(case)
     assert is_checked(recorded, "tested_early", STEP=32)
 
 
 def test_a_launch_past_a_return_does_not_fix_the_tile(recorded):
-    assert tuning(recorded, "before_a_return")[0] == ["BLOCK"]
+    assert tiles(recorded, "before_a_return") == ["BLOCK"]
 
 
-def test_a_tile_that_steps_a_device_functions_loop_is_free_and_pins_an_unmasked_size(recorded):
-    tiles, guard = tuning(recorded, "helped")
-    assert tiles == ["STEP", "LEAP"] and "whole == 32" in guard and "masked == 50" not in guard
+def test_a_tile_that_steps_a_device_functions_loop_is_free(recorded):
+    assert tiles(recorded, "helped") == ["STEP", "LEAP"]
     assert is_checked(recorded, "helped", STEP=32, LEAP=16)
 
 
-def test_a_flag_that_is_set_after_the_tile_is_foreseen_only_if_that_changes_nothing(recorded):
-    assert "not (sign is not None)" in tuning(recorded, "helped")[1]
-    assert tuning(recorded, "with_a_drawn_flag")[0] == ["LEAP"]
+def test_a_tile_is_fixed_if_a_setting_that_is_read_after_it_cannot_be_foreseen(recorded):
+    assert tiles(recorded, "with_a_drawn_flag") == ["LEAP"]
 
 
 def test_a_pointer_that_a_branch_moves_is_widened_before_the_branch(recorded):

@@ -122,14 +122,13 @@ def test_a_patch_keeps_the_shipped_kernel_and_copies_its_comments(recorded):
 
 
 def test_a_guard_names_the_kernel_where_the_launcher_chooses_among_several(recorded):
-    [case] = recorded.cases("blend_kernel")
-    assert "kernel is blend_kernel" in recorded.form("blend_kernel").guard(case)
+    assert "kernel is not blend_kernel" in recorded.tuned("blend_kernel", num_warps=8).diff
 
 
 def test_a_callers_config_is_free_except_where_data_was_laid_out_for_it(recorded):
     form, [case] = recorded.form("routed_kernel"), recorded.cases("routed_kernel")
     assert [knob.name for knob in form.knobs if knob.is_tile] == ["COLUMNS"]
-    assert 'config.get("ROWS", 4) == 4' in form.guard(case)
+    assert '[["ROWS", 4], ["COLUMNS", 16]]' in recorded.tuned_on(case, form, COLUMNS=8).diff
 
 
 @pytest.mark.parametrize("kernel", ["hidden_id", "locking"])

@@ -54,20 +54,18 @@ def test_another_gpu_launches_as_before(recorded, kernel):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "terms"),
+    ("kernel", "change", "row"),
     [
-        ("scale_kernel", ["x.dtype == torch.float32", "128 < size <= 256"]),
-        ("unmasked_kernel", ["x.dtype == torch.float32", "x.numel() == 192"]),
-        ("callers_kernel", ["x.dtype == torch.float32", "block == 32", "128 < x.numel() <= 256"]),
-        (
-            "accumulate_kernel",
-            ["total.dtype == torch.float32", "x.dtype == torch.float32", "width == 70", "2 < count <= 4"],
-        ),
+        ("scale_kernel", {"BLOCK": 128}, "[range(129, 257)],\n+        lambda n: [(torch.float32, n), 2.0],"),
+        ("unmasked_kernel", {"BLOCK": 16}, "[range(160, 257, 32)],"),
+        ("unmasked_kernel", {"BLOCK": 64}, "[range(192, 257, 64)],"),
+        ("callers_kernel", {"num_warps": 8}, "lambda n: [(torch.float32, n), 32],"),
+        ("accumulate_kernel", {"BLOCK": 64}, ", 70), (torch.float32, n, 70), (torch.int64, n)],"),
     ],
 )
-def test_a_guard_ranges_over_tokens_and_pins_what_a_tile_must_divide(recorded, kernel, terms):
-    [case] = recorded.cases(kernel)
-    assert list(recorded.form(kernel).guard(case)) == terms
+def test_a_guard_ranges_over_tokens_and_pins_what_a_tile_must_divide(recorded, kernel, change, row):
+    verdict = recorded.judge(kernel).confirm(recorded.tuned(kernel, **change))
+    assert row in verdict.variant.diff.replace("\r", "")
 
 
 @pytest.mark.parametrize("tool", [["git", "apply"], ["patch", "--binary", "-p1", "-i"]])

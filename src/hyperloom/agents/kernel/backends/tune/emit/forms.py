@@ -80,7 +80,7 @@ def form_for(cases: Sequence[Case], source: KernelSource, target: Target) -> For
             for knobs in (each + options for each in [*choices, []]):
                 steps = [step for knob in knobs for step, _ in knob.uses]
                 position = min(steps, default=len(site.steps) - 1)
-                pins = pins_at(site, parse(text), cases, knobs, position)
+                pins = pins_at(site, cases, knobs, position)
                 starting = [site.function.body[0], *(site.steps[each].statement for each in [*steps, -1])]
                 if (
                     pins is not None
@@ -182,10 +182,13 @@ class InLauncher:
             lines = [f"{opening}(", *(editor.step + line for line in wrapped), ")"]
         editor.insert_above(first.lineno, lines)
         lines = [f"{tuned} = dict({found})"] if site.is_in_loop else []
-        tests = [f"{tuned}.pop({json.dumps(pin.key)}) != ({pin.subject})" for pin in self.pins]
+        tests = [pin.differs(tuned) for pin in self.pins]
         tests += filter(None, [identity_test(site, self.source.kernel.name)])
-        for test in tests:
-            lines += [f"if {tuned} and {test}:", f"{editor.step}{tuned} = {{}}"]
+        if len(tests) == 1:
+            lines += [f"if {tuned} and {tests[0]}:", f"{editor.step}{tuned} = {{}}"]
+        elif tests:
+            listed = [editor.step + ("or " if number else "") + test for number, test in enumerate(tests)]
+            lines += [f"if {tuned} and (", *listed, "):", f"{editor.step}{tuned} = {{}}"]
         if rewritten:
             named = ", ".join(f"{json.dumps(name)}: {name}" for name in copies.names)
             lines.append(f"{rewritten} = {{{named}}}.get({tuned}.pop({json.dumps(COPY)}, None))")

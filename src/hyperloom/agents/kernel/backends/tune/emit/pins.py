@@ -5,16 +5,19 @@ The guard's table pins the arguments. These are tested beside it, against their 
 
 import ast
 import builtins
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.emit.hoisting import foreseen
 from hyperloom.agents.kernel.backends.tune.space.knobs import SHAPE_QUERIES, Knob
-from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import LaunchSite, names_in, names_taken
+from hyperloom.parsing.launch_site import LaunchSite, names_in
+from hyperloom.records.domain import PIN
 from hyperloom.runtime.wire import Case, Scalar
 
 PURE_MODULES = frozenset({"math", "tl", "torch", "triton"})
+TORCH_SETTING = re.compile(r"torch\.(backends|get_|is_\w+_enabled|are_)")
 READING_VALUES = frozenset({"item", "tolist", "max", "min", "sum", "any", "all", "pop"})
 
 
@@ -23,40 +26,61 @@ class Pin:
     name: str
     """Of the kernel's parameter."""
     subject: str
+    is_splat: bool = False
+    """Whether `subject` is a dict that may hold it."""
 
     @property
     def key(self) -> str:
         """Under which a row's config has the recorded value."""
-        return f"if {self.name}"
+        return PIN + self.name
 
     def value(self, case: Case) -> Scalar:
         return (case.launch.scalars | case.launch.constexprs)[self.name]
 
+    def differs(self, config: str) -> str:
+        key = json.dumps(self.key)
+        subject = (
+            f"{self.subject}.get({json.dumps(self.name)}, {config}[{key}])" if self.is_splat else self.subject
+        )
+        return f"{subject} != {config}.pop({key})"
+
 
 def pins_at(
-    site: LaunchSite, module: ast.Module, cases: Sequence[Case], knobs: Sequence[Knob], position: int
+    site: LaunchSite, cases: Sequence[Case], knobs: Sequence[Knob], position: int
 ) -> list[Pin] | None:
     """None if one of them cannot be known just before `site.steps[position]`."""
     launch, pins = cases[0].launch, []
     tuned = [node for knob in knobs for _, node in knob.uses]
-    decided = {*names_taken(site.function)} - _globals_of(site) | PURE_MODULES | _constants(module)
-    for name, passed in site.arguments.items():
+    free = {knob.name for knob in knobs}.union(*(wrapper.supplies for wrapper in launch.wrappers))
+    for name in (each for each in launch.parameters if each not in free):
         values = [(case.launch.scalars | case.launch.constexprs).get(name, "<tensor>") for case in cases]
-        nodes = [node for part in site.feeding(passed) for node in ast.walk(part)]
-        if name in (knob.name for knob in knobs) or any(node in tuned for node in nodes):
-            continue
         if any(isinstance(value, float) or str(value).startswith("<") for value in values):
             continue
-        # A size that follows the tokens is tried over its range, whatever else goes into it.
-        is_size = name not in launch.constexprs and any(
-            getattr(node, "attr", "") in SHAPE_QUERIES for node in nodes
-        )
-        if _reads_values(nodes) or (not is_size and _reads_settings(nodes, decided)):
+        is_splat = name not in site.arguments
+        for passed in (
+            [each for each in site.splats if _may_hold(each, name, site)]
+            if is_splat
+            else [site.arguments[name]]
+        ):
+            nodes = [node for part in site.feeding(passed) for node in ast.walk(part)]
+            # A size that follows the tokens is tried over its range, whatever else goes into it.
+            is_size = name not in launch.constexprs and any(
+                getattr(node, "attr", "") in SHAPE_QUERIES for node in nodes
+            )
+            is_decided = not _reads_values(nodes, cases[0]) and (is_size or not _reads_settings(nodes, site))
+            if is_decided or (not is_splat and any(node in tuned for node in nodes)):
+                continue
             if not (subject := foreseen(site, passed, position)):
                 return None
             text = ast.unparse(subject)
-            pins.append(Pin(name, f"str({text})" if isinstance(values[0], str) else text))
-    return pins
+            text = (
+                text
+                if isinstance(subject, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
+                else f"({text})"
+            )
+            if not (is_splat and isinstance(values[0], str)):
+                pins.append(Pin(name, f"str({text})" if isinstance(values[0], str) else text, is_splat))
+    return list({pin.name: pin for pin in pins}.values())
 
 
 def identity_test(site: LaunchSite, kernel: str) -> str | None:
@@ -67,39 +91,34 @@ def identity_test(site: LaunchSite, kernel: str) -> str | None:
     )
 
 
-def _globals_of(site: LaunchSite) -> set[str]:
-    parameters = {node.arg for node in ast.walk(site.function) if isinstance(node, ast.arg)}
-    return names_in(site.function) - names_in(site.function, ast.Store) - parameters - set(dir(builtins))
+def _may_hold(splat: ast.expr, name: str, site: LaunchSite) -> bool:
+    """Not a dict that the launcher spells out without this key."""
+    defined = site.definition(splat)
+    return not any(isinstance(node, ast.Dict) for node in ast.walk(defined)) or name in ast.unparse(defined)
 
 
-def _constants(module: ast.Module) -> set[str]:
-    """The names that are given a literal once, and that no function assigns to."""
-    assigned = [
-        name for node in module.body if not hasattr(node, "name") for name in names_in(node, ast.Store)
-    ]
-    changed = {name for node in ast.walk(module) if isinstance(node, ast.Global) for name in node.names}
-    return {
-        name
-        for node in module.body
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value and not names_in(node.value)
-        if not any(isinstance(part, ast.Dict | ast.List) for part in ast.walk(node.value))
-        for name in names_in(node, ast.Store)
-        if assigned.count(name) == 1 and name not in changed
+def _reads_values(nodes: Sequence[ast.AST], case: Case) -> bool:
+    def is_reading(node: ast.AST) -> bool:
+        match node:
+            case ast.Call(ast.Attribute(attr=method)) if method in READING_VALUES:
+                return True
+            case ast.Call(
+                ast.Name("int" | "bool" | "float"), [ast.Subscript(ast.Name(name)) | ast.Name(name)]
+            ):
+                return name in case.site.tensors
+        return False
+
+    return any(map(is_reading, nodes))
+
+
+def _reads_settings(nodes: Sequence[ast.AST], site: LaunchSite) -> bool:
+    """Anything global may be one: a loader can set a constant, and a helper can read a file."""
+    local = names_in(site.function, ast.Store) | {
+        each.arg for each in ast.walk(site.function) if isinstance(each, ast.arg)
     }
-
-
-def _reads_values(nodes: Sequence[ast.AST]) -> bool:
-    methods = (node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute))
-    return any(called(node) in READING_VALUES for node in methods)
-
-
-def _reads_settings(nodes: Sequence[ast.AST], decided: set[str]) -> bool:
-    """A function is taken to depend on its arguments alone, if it has any."""
-    functions = [
-        node.func
-        for node in nodes
-        if isinstance(node, ast.Call) and any(map(names_in, (*node.args, *node.keywords)))
-    ]
+    decided = local | PURE_MODULES | set(dir(builtins))
     return any(
-        isinstance(node, ast.Name) and node.id not in decided and node not in functions for node in nodes
+        (isinstance(node, ast.Name) and node.id not in decided)
+        or (isinstance(node, ast.Attribute) and TORCH_SETTING.match(ast.unparse(node)) is not None)
+        for node in nodes
     )

@@ -36,8 +36,6 @@ class Knob:
     """1 if a higher value needs more registers or shared memory, and -1 if fewer."""
     least_gain: float = 1.01
     """What it must bring to be worth switching on."""
-    tested_sizes: tuple[str, ...] = ()
-    """The parameters that the launcher has tested against the shipped tile, which the guard must pin."""
 
 
 def option_knobs(usage: Usage, target: Target) -> list[Knob]:
@@ -85,7 +83,7 @@ def tile_knobs(site: LaunchSite, launches: Sequence[Launch], usage: Usage, may_s
         powers = (1 << power for power in range((MOST_SPLITS if is_split else LARGEST_TILE).bit_length()))
         common = math.gcd(*(int(each.scalars.get(size) or 1) for each in launches for size in sizes))
         values = tuple(each for each in powers if common % each == 0)
-        knobs.append(Knob(name, values, True, uses, load=int(name in usage.shaping), tested_sizes=sizes))
+        knobs.append(Knob(name, values, True, uses, load=int(name in usage.shaping)))
     return knobs
 
 
@@ -213,6 +211,10 @@ def _uses(site: LaunchSite, name: str) -> tuple[tuple[int, ast.expr], ...]:
         matches = [node for node in everywhere if any(same(node, each) for each in wanted)]
     elif isinstance(passed, ast.Constant):
         matches = [pair[1] for node in grid if (pair := division(node)) and same(pair[1], passed)]
+        # Equal literals are tiles of their own, which stand in the grid in the order of the parameters.
+        twins = [key for key, each in site.arguments.items() if same(each, passed) and TILE_NAME.search(key)]
+        if name in twins and len(matches) > 1 < len(twins):
+            matches = sorted(matches, key=_position)[twins.index(name) :][:1]
     else:
         settled = next(
             index
@@ -228,6 +230,10 @@ def _uses(site: LaunchSite, name: str) -> tuple[tuple[int, ast.expr], ...]:
         for node in ast.walk(part)
         if isinstance(node, ast.expr) and node in matches
     )
+
+
+def _position(node: ast.AST) -> tuple[int, int]:
+    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
 
 
 def _is_in_grid(site: LaunchSite, name: str) -> bool:

@@ -19,12 +19,8 @@ class Usage:
     """Names that size a tile."""
     tiling: frozenset[tuple[str, str]]
     """Pairs of a size and the step that a loop takes through it."""
-    compared: frozenset[str]
-    """Sizes that a mask or a boundary check keeps to."""
     masked: frozenset[str]
     """Tiles whose lanes a mask or a boundary check tests."""
-    optional: frozenset[str]
-    """Names that the kernel compares with None."""
     scaling_program: frozenset[str]
     """Names that a program's id is multiplied by, so that the grid has to know them."""
     laid_out: frozenset[str]
@@ -71,7 +67,7 @@ def dependence(kernel: Function, is_source: Test, is_barrier: Test = lambda node
 
 
 def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
-    shaping, compared, scaling = set[str](), set[str](), set[str]()
+    shaping, scaling = set[str](), set[str]()
     tiling = set[tuple[str, str]]()
     nodes = [node for statement in kernel.body for node in ast.walk(statement)]
     ids, laid_out = _program_ids(nodes), set[str]()
@@ -82,8 +78,6 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
     for node in nodes:
         if called(node) in SHAPING_CALLS:
             shaping |= names_in(node)
-        if isinstance(node, ast.Compare) or called(node) in ("make_block_ptr", "make_tensor_descriptor"):
-            compared |= names_in(node)
         steps = division(node)
         if isinstance(node, ast.Call) and called(node) in STEPPING_CALLS and len(node.args) == 3:
             steps = node.args[1], node.args[2]
@@ -109,21 +103,13 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
             given = {name: each.id for name, each in passed.items() if isinstance(each, ast.Name)}
             shaping.update(given[name] for name in inner.shaping & given.keys())
             masked.update(given[name] for name in inner.masked & given.keys())
-            compared.update(given[name] for name in inner.compared & given.keys())
             tiling.update(
                 (given.get(size, UNNAMED), given[step]) for size, step in inner.tiling if step in given
             )
     return Usage(
         frozenset(shaping),
         frozenset(tiling),
-        frozenset(compared),
         frozenset(masked),
-        frozenset(
-            name
-            for node in nodes
-            if isinstance(node, ast.Compare) and "None" in map(ast.unparse, node.comparators)
-            for name in names_in(node)
-        ),
         frozenset(() if is_persistent else scaling),
         frozenset(laid_out),
         frozenset(handed_on),

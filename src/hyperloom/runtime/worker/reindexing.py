@@ -1,0 +1,104 @@
+"""Gives a call's index tensors other values. No guard can see those, so a patch must be right for any.
+
+Each change keeps near what was recorded, so that an original which cannot take it stays within the fences.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from hyperloom.runtime.requests import Reindex
+from hyperloom.runtime.values import is_index
+from hyperloom.runtime.worker.indices import ResizedCall
+
+LONGEST = 512
+"""A length grows to this, or to eight times the longest that was recorded."""
+
+
+def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
+    """Raises ValueError where the change does not suit the call."""
+    generator = torch.Generator().manual_seed(seed)
+    after, old = list(leaves), leaves[change.leaf]
+    if change.how == "regrouped":
+        after = _regrouped(leaves, "uneven", change.unit).after
+    elif change.leaf in _regrouped(leaves, "most", 1).rebuilt:
+        raise ValueError("it describes sequences or routes, which change together")
+    elif change.how == "shuffled" and (old.dim() == 1 or old.shape[-1] > 2):
+        after[change.leaf] = _like(old, old[..., torch.randperm(old.shape[-1], generator=generator)])
+    elif change.how == "longer":
+        after = _longer(leaves, change.leaf, generator)
+    elif _is_for_each_row(leaves, change.leaf) and change.how in ("shorter", "negative"):
+        after[change.leaf] = _like(
+            old, _shorter(old, change.unit) if change.how == "shorter" else _negative(old)
+        )
+    pairs = [(one, other) for one, other in zip(leaves, after, strict=True) if is_index(one)]
+    if all(one is other or torch.equal(one, other) for one, other in pairs):
+        raise ValueError("it changes nothing")
+    return after
+
+
+def _regrouped(leaves: Sequence[Any], spread: str, unit: int) -> ResizedCall:
+    tokens = next((len(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.dim()), 1) or 1
+    call = ResizedCall(leaves, list(leaves), {tokens: tokens}, spread, unit)
+    for step in (call.route_again, call.split_again):
+        with contextlib.suppress(ValueError):
+            step()
+    return call
+
+
+def _is_for_each_row(leaves: Sequence[Any], place: int) -> bool:
+    """Whether it has one value for each token or sequence, as lengths and slots have."""
+    own = leaves[place]
+    others = (leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.dim() and leaf is not own)
+    return bool(own.numel() == 1 or (own.dim() == 1 and any(len(own) in leaf.shape[:2] for leaf in others)))
+
+
+def _shorter(old: Any, unit: int) -> Any:
+    values = old.flatten().tolist()
+    runs = len(set(values))
+    if values == sorted(values) and 1 < runs <= len(values) // 2:  # Owners in order: their borders move.
+        return old.new_tensor([*values[unit:], *values[-1:] * min(unit, len(values))])
+    new = [((value - 1) // unit - 1 | 1) * unit if value > unit else value for value in values]
+    if runs == len(values) > len(set(new)):
+        raise ValueError("distinct indices would meet")
+    return old.new_tensor(new).view(old.shape)
+
+
+def _negative(old: Any) -> Any:
+    """Engines mark a padded token by -1."""
+    new = old.flatten().clone()
+    new[len(new) // 2] = -1
+    return new.view(old.shape)
+
+
+def _longer(leaves: Sequence[Any], place: int, generator: Any) -> list[Any]:
+    """Lengths up to what a table of pages can hold, with pages from all over the pool."""
+    lengths, after = leaves[place], list(leaves)
+    tables = [at for at, leaf in enumerate(leaves) if is_index(leaf) and leaf.dim() == 2 and leaf.numel()]
+    if lengths.dim() != 1 or not len(lengths) or not tables:
+        return after
+    table, longest = leaves[tables[0]], int(lengths.max())
+    if longest < len(table) and len(lengths.unique()) == len(lengths):
+        return after  # These choose the table's rows.
+    pages = int(table.max()) + 1
+    pools = [
+        leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.dim() > 1 and not is_index(leaf)
+    ]
+    pool = max((leaf for leaf in pools if len(leaf) >= pages), key=torch.numel, default=None)
+    if pool is None or len(lengths) > len(table):
+        return after
+    most = min(
+        table.shape[1] * (pool.shape[1] if table.shape[1] < len(pool) else 1), max(LONGEST, 8 * longest)
+    )
+    new = most - torch.randint(max(1, most // 2), lengths.shape, generator=generator)
+    new[0] = most
+    after[place] = _like(lengths, new)
+    after[tables[0]] = _like(table, torch.randint(len(pool), table.shape, generator=generator))
+    return after
+
+
+def _like(old: Any, values: Any) -> Any:
+    """With the same strides, which a guard pins."""
+    return torch.empty_strided(old.shape, old.stride(), dtype=old.dtype, device=old.device).copy_(values)
