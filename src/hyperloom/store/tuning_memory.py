@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import time
 from collections.abc import Sequence
 
@@ -10,6 +11,9 @@ from hyperloom.records.judging import Verdict
 from hyperloom.records.tuning import Finding, Recalled, TritonProblem, TritonTuning
 from hyperloom.store.tuning_database import TuningDatabase
 from hyperloom.store.tuning_key import tuning_key, without_split_k
+
+REFUSED = ("wrong", "failed")
+_PIN = re.compile(r".+ == (\d+)")
 
 
 def recall(database: TuningDatabase, problem: TritonProblem) -> Recalled:
@@ -30,15 +34,24 @@ def remember(
     """`verdict` is the judge's on the patch that was made of the findings. Returns notes for the report."""
     try:
         for finding in findings:
-            database.update(finding.problem, functools.partial(_revised, finding, verdict, floor))
+            revise = functools.partial(_revised, finding, verdict, floor)
+            database.update(finding.problem, revise)
+            # An entry without widths has a key of its own, and would offer the refused config again.
+            if verdict.decision in REFUSED and finding.started_from:
+                database.update(finding.started_from.problem, revise)
     except InputError as error:
         return (f"The result is not remembered: {error}.",)
     return ()
 
 
 def _with_widths(stored: TritonProblem, problem: TritonProblem) -> TritonProblem:
-    """An entry that was stored without widths stands for any that round to its sizes."""
+    """An entry that was stored without widths stands for any that round to its sizes and fit its guard."""
     if stored.shape.widths is not None:
+        return stored
+    pinned = {int(pin[1]) for term in stored.shape.guard or () if (pin := _PIN.fullmatch(term))}
+    # A guard does not say which width a name stands for, but its number rounds as that width does.
+    rounded = {(each - 1).bit_length() for each in pinned}
+    if any(each not in pinned and (each - 1).bit_length() in rounded for each in problem.shape.widths or ()):
         return stored
     shape = stored.shape.model_copy(update={"widths": problem.shape.widths, "guard": problem.shape.guard})
     return stored.model_copy(update={"shape": shape})
@@ -63,7 +76,7 @@ def _distance(one: TritonProblem, other: TritonProblem) -> tuple[float, ...]:
 def _revised(
     finding: Finding, verdict: Verdict, floor: float, stored: TritonTuning | None
 ) -> TritonTuning | None:
-    if verdict.decision in ("wrong", "failed"):
+    if verdict.decision in REFUSED:
         is_refused = stored and finding.best in (stored.winner, stored.nearest_miss)
         return None if is_refused else stored
     if finding.is_gain and verdict.decision not in ("keep", "within_noise", "slower"):
