@@ -1,7 +1,8 @@
-"""A whole run that ends in `keep`, on a scripted GPU."""
+"""A whole run that ends in `keep` on a scripted GPU, and what can be done with it afterwards."""
 
 import json
 import math
+import shutil
 import statistics
 from types import SimpleNamespace
 
@@ -9,15 +10,21 @@ import pytest
 from scripted_gpu import ScriptedGpu
 
 from hyperloom.commands.run import optimise
+from hyperloom.errors import InputError
+from hyperloom.judge.session import Session
 from hyperloom.orchestrator.progress import Silent
 from hyperloom.orchestrator.request import Request
+from hyperloom.records.judging import Variant
 from hyperloom.report.files import write_reports
 from hyperloom.settings import Settings
+from hyperloom.store.run_folder import RunFolder
 from hyperloom.store.tuning_database import TuningDatabase
 
-BEST = {"BLOCK": 256, "num_warps": 2}
-SHIPPED_US, BEST_US = 40, 10
+BEST = {"BLOCK": 128, "num_warps": 2}
+SHIPPED_US, BEST_US = 30, 10
 PROGRAM = """
+with open("starts", "a") as starts:
+    print("started", file=starts)
 torch.manual_seed(0)
 for _ in range(3):
     scale(torch.randn(400))
@@ -29,7 +36,7 @@ def config_of(launch):
 
 
 def time_us(launch):
-    """The shipped config is three doublings from the best. Nothing else makes a difference."""
+    """The shipped config is two doublings from the best. Nothing else makes a difference."""
     return BEST_US * (
         1 + sum(abs(math.log2(value / BEST[name])) for name, value in config_of(launch).items())
     )
@@ -59,7 +66,7 @@ def test_the_scripted_gain_is_kept(runs):
     assert (kernel["decision"], kernel["checked"], kernel["bitwise"]) == ("keep", True, True), kernel[
         "detail"
     ]
-    assert 3.95 < kernel["interval"]["low"] < SHIPPED_US / BEST_US < kernel["interval"]["high"] < 4.05
+    assert 2.97 < kernel["interval"]["low"] < SHIPPED_US / BEST_US < kernel["interval"]["high"] < 3.03
     assert runs.first.result.validation is not None
 
 
@@ -94,8 +101,89 @@ def test_a_second_run_times_the_remembered_config_alone_and_keeps_the_same_patch
 
 
 def test_plain_apply_takes_the_patch_which_says_that_it_is_tuned(runs):
-    done = runs.project.hyperloom("apply", runs.first.folder.id)
+    source = runs.project.root / "kernels.py"
+    shipped = source.read_text()
+    try:
+        done, text = runs.project.hyperloom("apply", runs.first.folder.id), source.read_text()
+    finally:
+        source.write_text(shipped)
     assert done.returncode == 0, done.stdout + done.stderr
-    text = (runs.project.root / "kernels.py").read_text()
     assert "# Tuned for MI355X." in text and "never timed" not in text
-    assert "range(257, 513)" in text and '{"BLOCK": 256, "num_warps": 2}' in text
+    assert "range(257, 513)" in text and json.dumps(BEST) in text
+
+
+def test_a_session_on_the_stored_run_judges_a_patch_without_starting_the_workload(runs, monkeypatch):
+    folder, root = runs.first.folder, runs.project.root
+    starts = (root / "starts").read_text()
+    patch = Variant(backend="given", summary="", diff=folder.read(runs.first.kernel["patch"]), root=root)
+    wrong = runs.project.variant("x * factor", "x + factor")
+    ScriptedGpu(lambda launch: time_us(launch) + 10).install(monkeypatch)  # Another day, and other times.
+    with Session.open(folder, "scale_kernel", Settings(patience_s=120)) as session:
+        verdict, refusal = session.confirm(patch), session.confirm(wrong)
+    assert (verdict.decision, refusal.decision) == ("keep", "wrong"), verdict.detail
+    assert verdict.speedup.estimate == pytest.approx(40 / 20, rel=0.005)
+    assert session.baseline.cases[0].time_us == pytest.approx(40, rel=0.01)
+    assert len(session.recording.held_back) == 1
+    assert (root / "starts").read_text() == starts
+
+
+@pytest.fixture
+def copy(runs, tmp_path):
+    return RunFolder(shutil.copytree(runs.second.folder.path, tmp_path.resolve() / "copy"))
+
+
+def refusal_to_open(folder, kernel="scale_kernel"):
+    with pytest.raises(InputError) as raised, Session.open(folder, kernel, Settings()):
+        pass
+    return str(raised.value)
+
+
+def test_no_session_opens_on_an_unknown_kernel(copy):
+    assert refusal_to_open(copy, "scale") == "the run copy has no recorded calls of scale"
+
+
+def test_no_session_opens_on_a_pruned_run(copy):
+    copy.prune()
+    assert refusal_to_open(copy) == "the recorded tensors of the run copy have been pruned"
+
+
+def test_no_session_opens_without_the_tensors_of_a_held_back_call(copy):
+    [case] = json.loads(copy.read("01-scale_kernel/held-back.json"))["held_back"]
+    (copy.blobs / case["storages"][0]["blob"]).unlink()
+    assert refusal_to_open(copy) == "the recorded tensors of the run copy have been pruned"
+
+
+def test_no_session_opens_on_a_tensor_that_is_cut_short(copy):
+    [case] = json.loads(copy.read("01-scale_kernel/cases.json"))["cases"]
+    file = copy.blobs / case["storages"][0]["blob"]
+    file.write_bytes(file.read_bytes()[:-4])
+    assert refusal_to_open(copy) == f"{file} is damaged"
+
+
+def test_no_session_opens_without_its_held_back_calls(copy):
+    (file := copy.path / "01-scale_kernel/held-back.json").unlink()
+    assert refusal_to_open(copy) == f"cannot read {file}: No such file or directory"
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("cases.json", lambda text: text[:100]),
+        ("cases.json", lambda text: "[]"),
+        ("cases.json", lambda text: json.dumps(json.loads(text) | {"host": 3})),
+        ("cases.json", lambda text: json.dumps(json.loads(text) | {"host": None})),
+        ("cases.json", lambda text: json.dumps(json.loads(text) | {"cases": []})),
+        ("held-back.json", lambda text: text[:100]),
+        ("held-back.json", lambda text: "{}"),
+        ("held-back.json", lambda text: text.replace('"storages"', '"other"')),
+    ],
+)
+def test_no_session_opens_on_a_damaged_file(copy, name, damage):
+    file = copy.path / "01-scale_kernel" / name
+    file.write_text(damage(file.read_text()))
+    assert refusal_to_open(copy) == f"{file} is damaged"
+
+
+def test_no_session_opens_on_calls_of_a_later_format(copy):
+    copy.write("01-scale_kernel/cases.json", '{"schema_version": 99}')
+    assert refusal_to_open(copy) == f"{copy.path} was written by a newer Hyperloom; upgrade to open it"

@@ -1,6 +1,7 @@
 """A GPU for machines without one. Compiling and checking are real, and only the times come from a script."""
 
 import dataclasses
+import functools
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -41,12 +42,6 @@ class ScriptedGpu:
     def install(self, monkeypatch):
         """Runs and judges in this process then find an MI355X."""
 
-        def described(python, package):
-            nameless = Gpu(0, "")  # So it takes no lock that another test would wait for.
-            return dataclasses.replace(
-                describe(python, package), gpu=target_named("MI355X"), gpus=(nameless,)
-            )
-
         def interpreted(workload, command, plan, *rest, **named):
             plan = dataclasses.replace(plan, execution="interpret")
             observed = process.observe(workload, command, plan, *rest, **named)
@@ -55,7 +50,7 @@ class ScriptedGpu:
         def new_worker(setup, *rest):
             return ScriptedWorker(self, setup, *rest) if setup.mode == "gpu" else LocalWorker(setup, *rest)
 
-        monkeypatch.setattr(workload, "describe", described)
+        monkeypatch.setattr(workload, "describe", _described)
         monkeypatch.setattr(pool, "LocalWorker", new_worker)
         for module in (profile, capture, validation):
             monkeypatch.setattr(module, "observe", interpreted)
@@ -78,11 +73,18 @@ class ScriptedWorker(LocalWorker):
         self._script = gpu
 
     def spawn(self):
-        """A spare that is never used would only take a core from the test."""
+        """Its process starts with the first real request. One that gets none would only take a core."""
 
     def start(self):
+        pass
+
+    def preload(self, case):
+        pass
+
+    def exchange(self, request, limit_s):
         super().spawn()
         super().start()
+        return super().exchange(request, limit_s)
 
     def ask(self, request, answer, limit_s):
         if isinstance(request, Measure):
@@ -101,6 +103,12 @@ class ScriptedWorker(LocalWorker):
         if request.audit:
             return Measured(samples, arms[-1].mismatch, tuple(HOST_US for _ in arms))
         return Measured(samples)
+
+
+@functools.cache
+def _described(python, package):
+    nameless = Gpu(0, "")  # So it takes no lock that another test would wait for.
+    return dataclasses.replace(describe(python, package), gpu=target_named("MI355X"), gpus=(nameless,))
 
 
 def _on_the_gpu(findings):

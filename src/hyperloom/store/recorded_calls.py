@@ -1,7 +1,9 @@
 """A kernel's recorded calls in its run's folder, for a judge that is opened later."""
 
+import contextlib
 import json
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
 
 from hyperloom.errors import InputError
 from hyperloom.records.judging import Recording
@@ -27,16 +29,39 @@ def open_calls(run: RunFolder, kernel: str) -> tuple[str, wire.Host, Recording]:
     found = [file.parent.name for file in run.path.glob(f"{place or 0:02}-*/{CASES}")]
     if not found:
         raise InputError(f"the run {run.id} has no recorded calls of {kernel}")
-    fields: dict[str, Any] = {}
-    try:
-        for name in (each for each in (CASES, HELD_BACK) if (run.path / found[0] / each).exists()):
-            fields |= with_callees(json.loads(run.read(f"{found[0]}/{name}")))
+    folder = found[0]
+    with _naming_damage(run.path / folder / CASES):
+        fields = json.loads(run.read(f"{folder}/{CASES}"))
         if fields["schema_version"] > FORMAT:
             raise InputError(f"{run.path} was written by a newer Hyperloom; upgrade to open it")
+        fields = with_callees(fields)
         host, recording = wire.build(wire.Host, fields["host"]), Recording.model_validate(fields)
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{run.path / found[0] / CASES} is damaged") from None
-    blobs = {storage.blob for case in recording.cases for storage in case.storages if storage.blob}
-    if not all((run.blobs / blob).exists() for blob in blobs):
-        raise InputError(f"the recorded tensors of the run {run.id} have been pruned")
-    return found[0], host, recording
+        if not host or not recording.cases:
+            raise ValueError
+    if fields["schema_version"] > 1:  # Format 1 has them among the cases.
+        with _naming_damage(run.path / folder / HELD_BACK):
+            held_back = json.loads(run.read(f"{folder}/{HELD_BACK}"))["held_back"]
+            recording = Recording.model_validate(fields | {"held_back": held_back})
+    _require_tensors(run, recording)
+    return folder, host, recording
+
+
+@contextlib.contextmanager
+def _naming_damage(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{file} is damaged") from None
+
+
+def _require_tensors(run: RunFolder, recording: Recording) -> None:
+    """Without one, the judge would take the original for unfit on that call, and check less."""
+    for case in (*recording.cases, *recording.small_cases, *recording.held_back):
+        for storage in case.storages:
+            if not storage.blob or not storage.size:
+                continue
+            file = run.blobs / storage.blob
+            if not file.exists():
+                raise InputError(f"the recorded tensors of the run {run.id} have been pruned")
+            if not storage.sample_width and file.stat().st_size != storage.size:
+                raise InputError(f"{file} is damaged")
