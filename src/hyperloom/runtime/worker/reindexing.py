@@ -23,16 +23,16 @@ def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
     after, old = list(leaves), leaves[change.leaf]
     if change.how == "regrouped":
         after = _regrouped(leaves, "uneven", change.unit).after
+    elif change.how == "negative" and _is_for_each_row(leaves, change.leaf):
+        after[change.leaf] = _like(old, _negative(old))
     elif change.leaf in _regrouped(leaves, "most", 1).rebuilt:
         raise ValueError("it describes sequences or routes, which change together")
     elif change.how == "shuffled" and (old.dim() == 1 or old.shape[-1] > 2):
         after[change.leaf] = _like(old, old[..., torch.randperm(old.shape[-1], generator=generator)])
     elif change.how == "longer":
         after = _longer(leaves, change.leaf, generator)
-    elif _is_for_each_row(leaves, change.leaf) and change.how in ("shorter", "negative"):
-        after[change.leaf] = _like(
-            old, _shorter(old, change.unit) if change.how == "shorter" else _negative(old)
-        )
+    elif change.how == "shorter" and _is_for_each_row(leaves, change.leaf):
+        after[change.leaf] = _like(old, _shorter(old, change.unit))
     pairs = [(one, other) for one, other in zip(leaves, after, strict=True) if is_index(one)]
     if all(one is other or torch.equal(one, other) for one, other in pairs):
         raise ValueError("it changes nothing")
@@ -69,6 +69,8 @@ def _shorter(old: Any, unit: int) -> Any:
 def _negative(old: Any) -> Any:
     """Engines mark a padded token by -1."""
     new = old.flatten().clone()
+    if len(new) > 1 and new[0] == 0 and bool((new[1:] > new[:-1]).all()) and new[-1] >= 2 * len(new):
+        raise ValueError("these may be where sequences start")
     new[len(new) // 2] = -1
     return new.view(old.shape)
 

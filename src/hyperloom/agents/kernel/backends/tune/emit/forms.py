@@ -80,7 +80,7 @@ def form_for(cases: Sequence[Case], source: KernelSource, target: Target) -> For
             for knobs in (each + options for each in [*choices, []]):
                 steps = [step for knob in knobs for step, _ in knob.uses]
                 position = min(steps, default=len(site.steps) - 1)
-                pins = pins_at(site, cases, knobs, position)
+                pins = pins_at(site, parse(text), cases, knobs, position)
                 starting = [site.function.body[0], *(site.steps[each].statement for each in [*steps, -1])]
                 if (
                     pins is not None

@@ -11,7 +11,7 @@ from hyperloom.parsing.launch_site import LaunchSite, Step
 CHEAP_CALLS = frozenset({"bool", "cdiv", "int", "len", "max", "min", "next_power_of_2", *SHAPE_QUERIES})
 QUESTIONS = ("is_", "has_", "use_")
 PLAIN_NODES = (
-    *(ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.Tuple, ast.Call, ast.IfExp),
+    *(ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.Tuple, ast.Dict, ast.Call, ast.IfExp),
     *(ast.BinOp, ast.BoolOp, ast.Compare, ast.UnaryOp),
 )
 

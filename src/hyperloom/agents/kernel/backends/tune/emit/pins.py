@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.emit.hoisting import foreseen
 from hyperloom.agents.kernel.backends.tune.space.knobs import SHAPE_QUERIES, Knob
-from hyperloom.parsing.launch_site import LaunchSite, names_in
+from hyperloom.parsing.launch_site import Function, LaunchSite, names_in
 from hyperloom.records.domain import PIN
 from hyperloom.runtime.wire import Case, Scalar
 
@@ -46,7 +46,7 @@ class Pin:
 
 
 def pins_at(
-    site: LaunchSite, cases: Sequence[Case], knobs: Sequence[Knob], position: int
+    site: LaunchSite, module: ast.Module, cases: Sequence[Case], knobs: Sequence[Knob], position: int
 ) -> list[Pin] | None:
     """None if one of them cannot be known just before `site.steps[position]`."""
     launch, pins = cases[0].launch, []
@@ -63,11 +63,13 @@ def pins_at(
             else [site.arguments[name]]
         ):
             nodes = [node for part in site.feeding(passed) for node in ast.walk(part)]
+            is_constexpr = name in launch.constexprs
             # A size that follows the tokens is tried over its range, whatever else goes into it.
-            is_size = name not in launch.constexprs and any(
-                getattr(node, "attr", "") in SHAPE_QUERIES for node in nodes
+            is_size = not is_constexpr and any(getattr(node, "attr", "") in SHAPE_QUERIES for node in nodes)
+            is_set = not is_size and _reads_settings(
+                nodes, site.function, module, follows_helpers=is_constexpr
             )
-            is_decided = not _reads_values(nodes, cases[0]) and (is_size or not _reads_settings(nodes, site))
+            is_decided = not is_set and not _reads_values(nodes, cases[0])
             if is_decided or (not is_splat and any(node in tuned for node in nodes)):
                 continue
             if not (subject := foreseen(site, passed, position)):
@@ -111,14 +113,47 @@ def _reads_values(nodes: Sequence[ast.AST], case: Case) -> bool:
     return any(map(is_reading, nodes))
 
 
-def _reads_settings(nodes: Sequence[ast.AST], site: LaunchSite) -> bool:
-    """Anything global may be one: a loader can set a constant, and a helper can read a file."""
-    local = names_in(site.function, ast.Store) | {
-        each.arg for each in ast.walk(site.function) if isinstance(each, ast.arg)
-    }
-    decided = local | PURE_MODULES | set(dir(builtins))
-    return any(
-        (isinstance(node, ast.Name) and node.id not in decided)
-        or (isinstance(node, ast.Attribute) and TORCH_SETTING.match(ast.unparse(node)) is not None)
-        for node in nodes
+def _reads_settings(
+    nodes: Sequence[ast.AST], function: Function, module: ast.Module, follows_helpers: bool
+) -> bool:
+    """Any global may be one, since a loader can set a constant, unless it is a private literal.
+
+    A helper is taken to depend on its arguments alone, if it has any, unless its own text is read.
+    """
+    parameters = {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
+    decided = (
+        names_in(function, ast.Store)
+        | parameters
+        | PURE_MODULES
+        | set(dir(builtins))
+        | _private_literals(module)
     )
+    helpers = {node.name: node for node in module.body if isinstance(node, Function)}
+    given = [
+        node.func
+        for node in nodes
+        if isinstance(node, ast.Call) and any(map(names_in, (*node.args, *node.keywords)))
+    ]
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and TORCH_SETTING.match(ast.unparse(node)):
+            return True
+        if isinstance(node, ast.Name) and node.id not in decided:
+            helper = helpers.get(node.id) if follows_helpers else None
+            body = [part for statement in helper.body for part in ast.walk(statement)] if helper else []
+            if node not in given or (helper and _reads_settings(body, helper, module, follows_helpers=False)):
+                return True
+    return False
+
+
+def _private_literals(module: ast.Module) -> set[str]:
+    assigned = [
+        name for node in module.body if not hasattr(node, "name") for name in names_in(node, ast.Store)
+    ]
+    changed = {name for node in ast.walk(module) if isinstance(node, ast.Global) for name in node.names}
+    return {
+        name
+        for node in module.body
+        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.Constant)
+        for name in names_in(node, ast.Store)
+        if name.startswith("_") and assigned.count(name) == 1 and name not in changed
+    }
