@@ -130,8 +130,8 @@ def test_a_guard_that_is_false_on_the_cases_proves_nothing_unless_forced(recorde
     variant, judge = recorded.project.variant("BLOCK = 64", guarded), recorded.judge("scale_kernel")
     verdict = judge.confirm(variant)
     assert (verdict.decision, verdict.checked, verdict.untouched) == ("inconclusive", False, True)
-    judge.recording = judge.recording.model_copy(update={"small_cases": recorded.cases("scale_kernel")})
-    assert judge.confirm(variant).decision == "wrong"
+    preset = judge.recording.model_copy(update={"small_cases": recorded.cases("scale_kernel")})
+    assert recorded.judge_of(preset, judge.baseline).confirm(variant).decision == "wrong"
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,23 @@ def test_other_sequences_are_served(recorded, sized):
     assert not serves(*sized.varlen_call(30, 30, 30))
 
 
+def test_no_row_admits_a_call_on_which_the_variant_has_failed(recorded):
+    """This edit takes the longest sequence for at most 32 tokens, which a row can tell from `longest`."""
+    session = recorded.judge("varlen_kernel")
+    edit = recorded.project.variant(
+        "cdiv(longest, 16)",
+        "cdiv(min(longest, 8 + 24), 16)",
+        "BLOCK=16)\n    return out\n\n\ndef varlen_call",
+        "BLOCK=16, num_warps=2)\n    return out\n\n\ndef varlen_call",
+        "start), at < end)",
+        "start) * 1, at < end)",
+        file="sized.py",
+    )
+    [domain] = session.confirm(session.guarded(edit)).domain
+    longest = domain.arguments["longest"].size
+    assert (longest.within.high if longest.within else longest.factor) <= 32
+
+
 def test_experts_are_served_with_routes_that_are_sorted_for_other_tokens(recorded, sized):
     _, _, serves = confirmed(recorded, "experts", COLUMNS=16)
     assert [serves(*sized.experts_call(tokens)) for tokens in range(4, 10)] == [0, 1, 1, 1, 1, 0]

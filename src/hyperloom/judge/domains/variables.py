@@ -79,7 +79,9 @@ class Resizer:
         fixed = {*widths_of(self.case), *self.case.launch.constexprs.values()}
         for slot in self._leading_slots():
             size = self.sizes[slot]
-            is_fixed = found and slot[0] != next(iter(found[0].ties))[0] and size in fixed
+            # The first tensor's axes and the number of sequences may equal a width or a tile by chance.
+            is_later = found and slot[0] != next(iter(found[0].ties))[0]
+            is_fixed = is_later and size in fixed and not is_index(self.leaves[slot[0]])
             if slot in taken or len(found) == len(NAMES) or is_fixed or (found and size == 1):
                 continue
             if variable := self._variable(slot, NAMES[len(found)], taken):
@@ -116,8 +118,10 @@ class Resizer:
     def _variable(self, slot: Slot, name: str, taken: set[Slot]) -> Variable | None:
         """Adds the slots that follow it to `taken`."""
         size, usual = self.sizes[slot], self._examiner.sketch(self.case, Trial())
-        doubled = self._trial_of(self._ties(slot, name, taken, is_generous=False), 2 * size)
-        if usual and is_same_work(usual, self._examiner.sketch(self.case, doubled)):
+        likely = self._ties(slot, name, taken, is_generous=False)
+        # A small call may fill its one tile only at many times its size.
+        larger = (self._examiner.sketch(self.case, self._trial_of(likely, times * size)) for times in (2, 16))
+        if usual and all(is_same_work(usual, sketch) for sketch in larger):
             return None
         if not (probed := self._probe(slot, name, taken)):
             return None

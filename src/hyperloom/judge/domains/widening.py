@@ -3,10 +3,11 @@
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hyperloom.judge.baseline import shapes_of
 from hyperloom.judge.domains.marks import Marks, marks_in_python, marks_in_table, marks_of_changes
 from hyperloom.judge.domains.patterns import (
     admits,
@@ -22,9 +23,10 @@ from hyperloom.judge.domains.ranges import Proposed, Ranges
 from hyperloom.judge.domains.sizes import sizes_to_try
 from hyperloom.judge.domains.variables import Resizer, Variable
 from hyperloom.judge.examiner import Answer, Examiner, Question
+from hyperloom.judge.refusals import WrongError
 from hyperloom.patches.diff import apply_diff, overlay_of, read_text
 from hyperloom.patches.guards.guarding import with_rows
-from hyperloom.records.domain import GuardRow, SizeRange
+from hyperloom.records.domain import GuardRow, Pattern, SizeRange
 from hyperloom.records.judging import Variant
 from hyperloom.runtime.requests import Overlay, Trial
 from hyperloom.runtime.wire import Case
@@ -69,8 +71,9 @@ class Domains:
         ]
         # Without a trial there is nothing to widen them by.
         others = [row for row in variant.guard.rows if self._resizers.keys().isdisjoint(row.cases)]
+        failures: list[dict[str, Pattern]] = []
         for number in range(ROUNDS + len(rows)):
-            proposed = self._proposals(rows)
+            proposed = self._proposals(rows, failures)
             widened = with_rows(variant, [*(row for _, row, _ in proposed), *others])
             overlay = overlay_of(apply_diff(widened.diff, widened.root))
             questions = [(row, (row.case, trial)) for row, _, trials in proposed for trial in trials]
@@ -79,17 +82,18 @@ class Domains:
                 self._examiner.try_out(overlay, each, not variant.is_mechanical) for _, each in questions
             ]
             # Where a pin beside the table steps aside, the shipped code was tried, and not the variant.
-            answers = [
-                None if each and each.checked.change == "none" and row.row.pins else each
-                for (row, _), each in zip(questions, answers, strict=True)
+            unproved = [
+                (row, trial, answer)
+                for (row, (_, trial)), answer in zip(questions, answers, strict=True)
+                if not answer or (row.row.pins and answer.checked.change == "none")
             ]
-            if all(answers):
+            if not unproved:
                 return widened, list(filter(None, answers))
-            for (row, (_, trial)), answer in zip(questions, answers, strict=True):
+            for row, trial, answer in unproved:
+                row.failed.add(trial)
+                row.is_pinned |= number + 1 >= ROUNDS
                 if not answer:
-                    row.failed.add(trial)
-                    row.is_pinned |= number + 1 >= ROUNDS
-                    self._pin_others(row, trial, proposed)
+                    failures.append(self._call_of(row.case, trial))
         return variant, []
 
     def trials_for_a_draft(self, variant: Variant, overlay: Overlay) -> list[Question]:
@@ -149,8 +153,13 @@ class Domains:
         is_quick = measured or growth <= 2 or programs <= most_programs
         return is_quick and (growth <= 2 or 4 * elements * growth <= MOST_BYTES[measured])
 
-    def _proposals(self, rows: Sequence[_Row]) -> list[tuple[_Row, GuardRow, tuple[Trial, ...]]]:
-        """A call that an earlier row admits with the same config needs no row of its own."""
+    def _proposals(
+        self, rows: Sequence[_Row], failures: Sequence[Mapping[str, Pattern]] = ()
+    ) -> list[tuple[_Row, GuardRow, tuple[Trial, ...]]]:
+        """No row admits one of the `failures`, whichever row it was tried for: the first that fits serves a call.
+
+        A case that an earlier row admits with the same config needs no row of its own.
+        """
         groups = defaultdict(list)
         for row in rows:
             groups[repr(row.row.config), widths_of(row.case), _tokens(self._resizers[row.case.name])].append(
@@ -174,6 +183,10 @@ class Domains:
                     continue
                 ranges = self._ranges[row.case.name]
                 proposed = Proposed(exact, ()) if row.is_pinned else ranges.propose(row.marks, row.failed)
+                if any(admits(proposed.domain, call) for call in failures):
+                    proposed = Proposed(exact, ())
+                if any(admits(exact, call) for call in failures):
+                    raise WrongError(f"on {shapes_of(row.case)} it fails with other sequences or routes")
                 found.append((row, row.row.model_copy(update={"domain": proposed.domain}), proposed.trials))
             return found
 
@@ -181,15 +194,10 @@ class Domains:
             each for group in self._examiner.in_parallel(of_group, list(groups.values())) for each in group
         ]
 
-    def _pin_others(
-        self, failing: _Row, trial: Trial, proposed: Sequence[tuple[_Row, GuardRow, tuple[Trial, ...]]]
-    ) -> None:
-        """The first row that admits a call serves it, so the fault may be another row's."""
-        surveyed = self._examiner.survey(failing.case, trial)
+    def _call_of(self, case: Case, trial: Trial) -> dict[str, Pattern]:
+        surveyed = self._examiner.survey(case, trial)
         assert surveyed
-        call = by_parameter(failing.case, call_of(failing.case, self._examiner.measured, surveyed.arguments))
-        for row, widened, _ in proposed:
-            row.is_pinned |= row is not failing and admits(widened.domain, call)
+        return by_parameter(case, call_of(case, self._examiner.measured, surveyed.arguments))
 
 
 def _tokens(resizer: Resizer) -> range:
