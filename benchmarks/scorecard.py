@@ -108,6 +108,7 @@ def score_rate(bench, title, plants, expected, least):
         f"{ratios[0]:.4f}x to {ratios[-1]:.4f}x, median {statistics.median(ratios):.4f}x",
     )
     is_right = decisions[expected] >= least * len(plants) and (expected == "keep" or not decisions["keep"])
+    is_right &= decisions["slower"] <= len(plants) // 100
     return is_right and all(verdict.checked for verdict in verdicts)
 
 
