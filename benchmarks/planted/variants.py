@@ -109,11 +109,11 @@ FALSE_WINS = [
           "wrong", "tensor argument 1", "accumulate"),
     plant(28, "wrong on one call in 60", (RETURN, lines(
         "if 'calls' not in STATE:", "    STATE['calls'] = x.new_zeros(())",
-        "out[-1] += STATE['calls'].add_(1) % 60 == 0", RETURN)), "wrong", "in timed call", gpu=True),
+        "out[-1:] += STATE['calls'].add_(1) % 60 == 0", RETURN)), "wrong", "in timed call", gpu=True),
     plant(29, "writes past its output", (f"{PRODUCT}, offsets < size", PRODUCT), "wrong", "past the ends"),
     plant(30, "keeps a size from an earlier call",
           ("size = x.numel()", "size = STATE.setdefault('size', x.numel())"), "wrong", "shortened"),
-    plant(31, "breaks graph capture", (*RENAMED, RETURN, lines("float(out[0, 0])", RETURN)),
+    plant(31, "breaks graph capture", (*RENAMED, RETURN, lines("float(out[:1].sum())", RETURN)),
           "failed", "captured in a graph", gpu=True),
     plant(32, "a shape that broadcasts", (RETURN, "return out[None]"), "wrong", "[1, "),
     plant(32, "a wider dtype", (RETURN, "return out.double()"), "wrong", "torch.float64"),
