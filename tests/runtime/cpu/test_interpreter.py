@@ -14,3 +14,8 @@ def test_narrow_floats_agree_with_torch_and_the_guard_can_tell():
     assert {name: error for name, error in found["errors"].items() if not error < 1e-6} == {}
     assert "computes bf16 wrongly" in found["fault_before"]
     assert found["fault_after"] is None
+
+
+def test_tensor_descriptors_pass_the_watch_on_loads_and_stores():
+    variables = {**os.environ, "TRITON_INTERPRET": "1"}
+    assert subprocess.run([sys.executable, WORKLOADS / "descriptors.py"], env=variables).returncode == 0

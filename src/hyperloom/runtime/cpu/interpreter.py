@@ -226,15 +226,17 @@ def _show_hazards() -> None:
                 index = tuple(size - 1 - place for size, place in zip(self.grid_dim, index, strict=True))
         set_index(self, *index)
 
-    def create_masked_load(self: Any, pointers: Any, mask: Any, *rest: Any) -> Any:
+    def create_masked_load(self: Any, pointers: Any, mask: Any, *rest: Any, **hints: Any) -> Any:
         if watch := hazards.active():
             watch.load(live(pointers, pointers, mask))
-        return load(self, pointers, mask, *rest)
+        return load(self, pointers, mask, *rest, **hints)
 
-    def create_masked_store(self: Any, pointers: Any, values: Any, mask: Any, *rest: Any) -> Any:
+    def create_masked_store(
+        self: Any, pointers: Any, values: Any, mask: Any, *rest: Any, **hints: Any
+    ) -> Any:
         if watch := hazards.active():
             watch.store(live(pointers, pointers, mask), live(values, pointers, mask))
-        return store(self, pointers, values, mask, *rest)
+        return store(self, pointers, values, mask, *rest, **hints)
 
     def synchronising(atomic: Callable[..., Any]) -> Callable[..., Any]:
         def noted(*operands: Any) -> Any:
