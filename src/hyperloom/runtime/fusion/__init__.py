@@ -1,0 +1,1 @@
+"""Chains of eager operators: which may be fused, and their graphs."""

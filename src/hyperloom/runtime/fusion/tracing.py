@@ -1,0 +1,180 @@
+"""Runs a chain on real tensors whose free sizes are multiples of primes, and notes its graph."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from hyperloom.runtime.fusion import reductions
+from hyperloom.runtime.fusion.graph import Graph, Operand, Result, UnfusableError
+from hyperloom.runtime.fusion.operators import COMPARISONS, FP8, LOGICAL, Rule, obstacle, rule_of
+from hyperloom.runtime.fusion.tensors import Tensors, dtype_name
+
+HOST_READS = {"tolist", "numpy", "__array__", "data_ptr", "__dlpack__"}
+"""These reach no operator."""
+_TORCH = str(Path(torch.__file__).parent) + os.sep
+
+
+def trace(call: Callable[[], Any], inputs: Mapping[str, Any], primes: Mapping[str, int]) -> Graph:
+    """`inputs` are the tensors that the call may read. `primes` has the value of each variable."""
+    tensors = Tensors(primes)
+    for name, tensor in inputs.items():
+        if tensors.knows(tensor):
+            raise UnfusableError(f"{name} shares its memory with another input")
+        tensors.define(tensor, "input")
+        tensors.name(tensor, name)
+    with torch.no_grad(), _NoHostReads(), _Tracer(tensors):
+        returned = call()
+    result = _result(returned, tensors)
+    return Graph(tuple(tensors.nodes), result, tuple(tensors.labels.values()))
+
+
+class _NoHostReads(TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "") in HOST_READS:
+            raise UnfusableError(f"it reads a tensor on the host, with {function.__name__}")
+        return function(*args, **(kwargs or {}))
+
+
+class _Tracer(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, tensors: Tensors) -> None:
+        super().__init__()
+        self.tensors = tensors
+        self.is_expanding = False
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        rule, kwargs = rule_of(operator), kwargs or {}
+        if rule.kind is None:
+            # An operator on tensors that were made in inference mode arrives whole.
+            with self:
+                result = operator.decompose(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        self._take_names()
+        arguments = rule.bind(args, kwargs)
+        result = args[0] if rule.is_in_place else operator(*args, **kwargs)
+        if self.is_expanding and rule.name in ("arange", "sum", "mean", "amax", "amin"):
+            self.tensors.define(result, rule.name, [self.tensors.operand(args[0])])
+        elif reason := obstacle(operator, args, kwargs, result):
+            raise UnfusableError(reason)
+        elif rule.kind == "view":
+            self._check_view(rule.name, arguments, result)
+        elif rule.kind == "reduction":
+            self._expand(rule.name, arguments, result)
+        else:
+            self._note(rule, arguments, result)
+        # A write is noted first, so that one to an input is refused before it happens.
+        return operator(*args, **kwargs) if rule.is_in_place else result
+
+    def _note(self, rule: Rule, arguments: dict[str, Any], result: Any) -> None:
+        name, values, promoted = "copy", [], result.dtype
+        if rule.kind == "pointwise":
+            name, values = rule.name, list(arguments.values())
+            promoted = _promoted(rule, arguments, result)
+        elif rule.kind == "join":
+            name = "cat"
+            values = [each.unsqueeze(-1) if rule.name == "stack" else each for each in arguments["tensors"]]
+            if any(self.tensors.size(each.shape[-1]).variables for each in values):
+                raise UnfusableError("it joins tensors along an axis whose length is free")
+        elif rule.kind == "empty":
+            name = "empty"
+            if result.numel() * result.element_size() != result.untyped_storage().nbytes():
+                raise UnfusableError("it allocates a tensor with gaps")
+        elif rule.kind == "copy":
+            values = [arguments.get("src", arguments["self"])]
+        else:
+            given = [arguments[key] for key in ("value", "fill_value", "s") if key in arguments]
+            values = given or [1 if "ones" in rule.name else 0]
+        if name == "copy" and result.dtype in FP8:
+            values.append(_saturates(result.dtype))
+        operands = [self.tensors.operand(each) for each in values]
+        (self.tensors.write if rule.is_in_place else self.tensors.define)(result, name, operands, promoted)
+
+    def _expand(self, name: str, arguments: dict[str, Any], result: Any) -> None:
+        if self.tensors.size(next(iter(arguments.values())).shape[-1]).variables:
+            raise UnfusableError("it reduces an axis whose length is free")
+        self.is_expanding = True
+        with self:
+            expanded = reductions.expand(name, arguments)
+        self.is_expanding = False
+        for real, ours in zip(result if isinstance(result, tuple) else [result], expanded, strict=False):
+            self.tensors.define(real, "copy", [Operand(self.tensors.view(ours.view(real.shape)))])
+
+    def _check_view(self, name: str, arguments: dict[str, Any], result: Any) -> None:
+        """Refuses what looks alike at all primes, but is another view at some other size."""
+        source, size = arguments["self"], self.tensors.size
+        self.tensors.view(source)
+        if name == "squeeze" and source.ndim:
+            axes = arguments.get("dim", range(source.ndim))
+            is_sound = not any(
+                size(source.shape[axis]).variables for axis in ([axes] if isinstance(axes, int) else axes)
+            )
+        elif name in ("select", "unbind"):
+            is_sound = not size(source.shape[arguments["dim"]]).variables or arguments.get("index") == 0
+        elif name == "slice" or "split" in name:
+            free = size(source.shape[axis := arguments["dim"]]).variables
+            parts = [result] if name == "slice" else result
+            is_sound = all(size(each.shape[axis]).variables == free for each in parts)
+            bounds = [arguments.get(key) for key in ("start", "end", "split_size")]
+            if free and any(each and abs(each) < 2**31 and size(each).variables != free for each in bounds):
+                is_sound = False
+        else:
+            return
+        if not is_sound:
+            raise UnfusableError(f"aten::{name} depends on the length of a free axis")
+
+    def _take_names(self) -> None:
+        frames = []
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code is not trace.__code__:
+            if frame.f_code.co_filename != __file__ and not frame.f_code.co_filename.startswith(_TORCH):
+                frames.append(frame)
+            frame = frame.f_back
+        # A caller's name says more than that of a helper's parameter.
+        for frame in reversed(frames):
+            is_ours = frame.f_code.co_filename == reductions.__file__
+            for name, value in list(frame.f_locals.items()):
+                is_known = isinstance(value, torch.Tensor) and self.tensors.knows(value)
+                if is_known and name.isidentifier() and not (is_ours and name in ("x", "source")):
+                    self.tensors.name(value, name)
+
+
+def _promoted(rule: Rule, arguments: dict[str, Any], result: Any) -> Any:
+    if rule.name in LOGICAL.split():
+        return torch.bool
+    if rule.name == "isnan":
+        return arguments["self"].dtype
+    if "other" in arguments and (rule.is_in_place or rule.name in COMPARISONS.split()):
+        return torch.result_type(arguments["self"], arguments["other"])
+    if rule.is_in_place and rule.name != "masked_fill":
+        wide = [each.dtype for each in arguments.values() if isinstance(each, torch.Tensor) and each.ndim]
+        return functools.reduce(torch.promote_types, wide, result.dtype)
+    return result.dtype
+
+
+@functools.cache
+def _saturates(dtype: Any) -> bool:
+    """It depends on the format, and on torch's version."""
+    return bool(torch.tensor(1e9, dtype=torch.float32, device="cpu").to(dtype).float().isfinite())
+
+
+def _result(value: Any, tensors: Tensors) -> Result:
+    if isinstance(value, torch.Tensor):
+        return Result("tensor", view=tensors.view(value))
+    if type(value) in (tuple, list, torch.Size):
+        kind = "shape" if isinstance(value, torch.Size) else type(value).__name__
+        return Result(kind, tuple(_result(each, tensors) for each in value))
+    if type(value) is int:
+        return Result("int", size=tensors.size(value))
+    if isinstance(value, torch.dtype):
+        return Result("dtype", constant=dtype_name(value))
+    if value is None or type(value) in (bool, float, str):
+        return Result("constant", constant=value)
+    raise UnfusableError(f"it returns a {type(value).__name__}")
