@@ -244,6 +244,8 @@ class Plan:
     """The run's folder for private builds."""
     patched_files: tuple[str, ...] = ()
     """On both sides of a validation, the files that the patches change."""
+    watches_models: bool = False
+    """Whether to seed torch, and to time and sample the outermost calls of `nn.Module`s."""
 
 
 @dataclass(frozen=True)
@@ -265,6 +267,31 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """Some of the values that a model's call returned."""
+
+    inputs: str
+    """A digest of some of the values that it took."""
+    outputs: dict[str, tuple[float, ...]]
+    """By the tensor's place in the result."""
+
+
+@dataclass(frozen=True)
+class ModelCalls:
+    """The outermost calls of one class of `nn.Module`, on inputs of about one size."""
+
+    model: str
+    sizes: str
+    count: int
+    times_us: tuple[float, ...] = ()
+    """The wall times of the latest, never of the first."""
+    samples: tuple[Sample, ...] = ()
+    """Of the first few."""
+    obstacle: str | None = None
+    """Why the times do not stand for the workload's."""
+
+
+@dataclass(frozen=True)
 class Findings:
     """What the probe saw in one process."""
 
@@ -278,6 +305,7 @@ class Findings:
     """By name. Counted only where there is no GPU."""
     work: dict[str, int] = field(default_factory=dict)
     """Counts that patches to the plan's `patched_files` must leave as they are."""
+    model_calls: tuple[ModelCalls, ...] = ()
 
 
 def names_kernel(device_name: str, function: str) -> bool:

@@ -21,6 +21,7 @@ from hyperloom.runtime.probe.endings import Endings
 from hyperloom.runtime.probe.exits import Saver
 
 if TYPE_CHECKING:
+    from hyperloom.runtime.probe.model_calls import ModelWatcher
     from hyperloom.runtime.probe.observer import Observer
 
 
@@ -34,10 +35,12 @@ def install(plan_file: Path) -> None:
 
     if plan.shadows:
         overlay.install(plan.shadows, on_patched)
-    probe = None if plan.task == "run" and plan.execution == "gpu" else Probe(plan, plan_file.parent)
-    interceptor = Interceptor(plan, probe.watcher if probe else None, on_patched)
+    sees_launches = plan.task != "run" or plan.execution != "gpu"
+    probe = Probe(plan, plan_file.parent) if sees_launches or plan.watches_models else None
+    interceptor = Interceptor(plan, probe.watcher if probe and sees_launches else None, on_patched)
     hooks = {name: hook for route in ROUTES.values() for name, hook in route.hooks(interceptor).items()}
-    hooks |= {"torch": probe.on_torch, "triton": probe.on_triton} if probe else {}
+    hooks |= {"torch": probe.on_torch} if probe else {}
+    hooks |= {"triton": probe.on_triton} if probe and sees_launches else {}
     sys.meta_path.insert(0, AfterImport(hooks, may_hurry=plan.execution != "gpu"))
 
 
@@ -80,6 +83,7 @@ class Probe:
         self.saver = Saver(folder, self.save)
         self.observer: Observer | None = None
         self.activity: Any = None
+        self.models: ModelWatcher | None = None
 
     def on_torch(self, torch: ModuleType) -> None:
         if self.plan.execution != "gpu":
@@ -90,6 +94,10 @@ class Probe:
             from hyperloom.runtime.activity import WorkloadActivity
 
             self.activity = WorkloadActivity(self.saver.hold)
+        if self.plan.watches_models:
+            from hyperloom.runtime.probe.model_calls import ModelWatcher
+
+            self.models = ModelWatcher(self.saver.hold)
 
     def on_triton(self, triton: ModuleType) -> None:
         from hyperloom.runtime.cpu.pretend import pretend_triton
@@ -120,6 +128,8 @@ class Probe:
         findings = self.observer.findings(host) if self.observer else wire.Findings(host)
         if self.activity:
             findings = self.activity.add_to(findings, self.observer)
+        if self.models:
+            findings = self.models.add_to(findings)
         partial = self.folder / f"{os.getpid()}.partial"
         partial.write_text(wire.dumps(findings))
         partial.replace(partial.with_suffix(".findings"))
