@@ -1,0 +1,1 @@
+"""Fuses chains of eager operators into Triton kernels."""

@@ -1,0 +1,54 @@
+"""Writes Triton kernels and their launcher from the graph of a chain.
+
+`stages` decides which nodes are stored, and by which kernel. `evaluation` finds a stored element's value by
+following its index back through the views to the inputs. The rest is text.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hyperloom.agents.kernel.backends.fuse.generate.kernel import write_kernel
+from hyperloom.agents.kernel.backends.fuse.generate.launcher import write_launcher
+from hyperloom.agents.kernel.backends.fuse.generate.memory import Memory
+from hyperloom.agents.kernel.backends.fuse.generate.stages import plan
+from hyperloom.agents.kernel.backends.fuse.generate.tiling import Block, Tile, candidates, cut
+from hyperloom.runtime.fusion.graph import Graph, UnfusableError
+from hyperloom.runtime.wire import Target
+
+__all__ = ["Generated", "Tile", "generate", "tiles"]
+
+
+@dataclass(frozen=True)
+class Generated:
+    text: str
+    parameters: tuple[str, ...]
+    """The inputs that the launcher takes, in order."""
+    imports: tuple[str, ...]
+
+
+def generate(graph: Graph, name: str, tile: Tile, broadcast: Mapping[str, tuple[int, ...]]) -> Generated:
+    """`broadcast` has the axes of inputs that may be of length 1, in place of their variable's."""
+    stages = plan(graph)
+    if not stages:
+        raise UnfusableError("it computes nothing")
+    memory = Memory(graph, name, [root.node for stage in stages for root in stage.roots], broadcast)
+    kernels = [
+        write_kernel(memory.kernel_name(stage.roots[-1].node, len(stages)), stage, tile, memory)
+        for stage in stages
+    ]
+    launcher, parameters = write_launcher(name, kernels, memory)
+    text = "\n\n\n".join([*(each.text for each in kernels), launcher]) + "\n"
+    imports = ["import torch"] if "torch." in text else []
+    imports += ["import triton", "import triton.language as tl"]
+    if "libdevice." in text:
+        imports.append("from triton.language.extra import libdevice")
+    return Generated(text, parameters, tuple(imports))
+
+
+def tiles(graph: Graph, target: Target) -> list[Tile]:
+    """The best guess first. No two give the same kernels."""
+    stages = plan(graph)
+    by_effect: dict[tuple[Block, ...], Tile] = {}
+    for tile in candidates(target):
+        by_effect.setdefault(tuple(cut(stage.outline, tile) for stage in stages), tile)
+    return list(by_effect.values())
