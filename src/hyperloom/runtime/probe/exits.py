@@ -60,7 +60,7 @@ class Saver:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         atexit.register(self.save)
-        leave, kill_group = os._exit, os.killpg
+        leave, kill, kill_group = os._exit, os.kill, os.killpg
 
         def save_and_leave(status: int) -> None:
             try:
@@ -71,7 +71,7 @@ class Saver:
         def save_and_kill(pid: int, number: int) -> None:
             if number in FATAL_SIGNALS:
                 self._before_killing([pid] if pid > 0 else group_members(-pid, unsaved(folder)))
-            _kill(pid, number)
+            kill(pid, number)
 
         def save_and_kill_group(group: int, number: int) -> None:
             if number in FATAL_SIGNALS:
