@@ -5,7 +5,11 @@ import sys
 
 import pytest
 
+from hyperloom.judge.validation import Candidate, Validator
 from hyperloom.patches.diff import apply_diff
+from hyperloom.settings import Settings
+from hyperloom.store.run_folder import RunFolder
+from hyperloom.workload.workload import command_workload
 
 pytestmark = pytest.mark.gpu
 
@@ -204,3 +208,36 @@ def test_two_commands_that_start_together_both_finish(project):
     ]
     started = [project.start(*command, gpu=True) for _ in range(2)]
     assert [json.loads(each.communicate()[0])["decision"] for each in started] == ["keep", "keep"]
+
+
+def test_a_model_is_validated_by_wall_time_and_by_its_outputs(project):
+    project.write(
+        "model.py",
+        """
+        import torch
+        from kernels import scale_kernel
+
+        class Model(torch.nn.Linear):
+            def forward(self, x):
+                y = super().forward(x)
+                y = y * 2 * 2 * 2 / 4
+                return y
+        """,
+    )
+    program = project.program("""
+        from model import Model
+        model = Model(64, 4096, device="cuda")
+        with torch.no_grad():
+            for _ in range(20):
+                model(torch.randn(8192, 64, device="cuda"))
+    """)
+    launch = "scale_kernel[(y.numel() // 1024,)](y, y, y.numel(), 2.0, BLOCK=1024)"
+    variant = project.variant("y = y * 2 * 2 * 2 / 4", launch, file="model.py")
+    patch = Candidate(variant=variant, kernels=("forward",), share=0.8, saved=0.6)
+    logs = RunFolder.create(project.root / "runs").logs
+    validated = Validator(command_workload(program, Settings()), Settings(), logs).validate([patch])
+    validation = validated.validation
+    assert not validated.dropped and validation.steady_state, validated
+    assert validation.steady_state.calls == 20 and validation.steady_state.gain > 1.2
+    assert (validation.outputs.calls, validation.outputs.error) == (2, 0)
+    assert (validation.original_launches, validation.patched_launches) == (0, 20)

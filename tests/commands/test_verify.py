@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from hyperloom.errors import InputError
-from hyperloom.judge.validation import metric_in
+from hyperloom.judge.workload_runs import metric_in
 from hyperloom.patches.diff import make_diff
 
 BOTH = "scale(torch.randn(200)); accumulate(torch.randn(9, 70), torch.randn(3, 70), torch.tensor([4, 0, 7]))"

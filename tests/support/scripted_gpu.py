@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hyperloom.judge import validation
+from hyperloom.judge import workload_runs
 from hyperloom.judge.pool import pool
 from hyperloom.judge.pool.process import LocalWorker, WorkerError
 from hyperloom.runtime.requests import (
@@ -52,7 +52,7 @@ class ScriptedGpu:
 
         monkeypatch.setattr(workload, "describe", _described)
         monkeypatch.setattr(pool, "LocalWorker", new_worker)
-        for module in (profile, capture, validation):
+        for module in (profile, capture, workload_runs):
             monkeypatch.setattr(module, "observe", interpreted)
 
     def samples(self, request, arm, launches):

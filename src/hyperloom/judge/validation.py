@@ -1,24 +1,22 @@
 """The whole workload, with and without the kept patches."""
 
-import math
-import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from hyperloom.errors import InputError
+from hyperloom.judge import outputs, steady_state
 from hyperloom.judge.statistics import mean_interval
-from hyperloom.patches.diff import PatchError, compose, inside, overlay_of, parse_diff
+from hyperloom.judge.workload_runs import ACCURACY, UNPROFILED, WORKLOAD, FaultError, Outcome, Role, Runner
+from hyperloom.patches.diff import inside, parse_diff
 from hyperloom.records.base import Record
-from hyperloom.records.judging import Decision, Interval, Validation, Variant, Verdict
-from hyperloom.runtime.wire import Plan
+from hyperloom.records.judging import Decision, Interval, SteadyState, Validation, Variant, Verdict
 from hyperloom.settings import Settings
-from hyperloom.workload.process import Observed, WorkloadError, observe
 from hyperloom.workload.workload import Workload
 
-WORKLOAD, ACCURACY = "workload", "accuracy command"
 LEAST_WORK = 0.9
 """Of the unpatched side's counts. Rounding alone can make a model's answers a little shorter."""
+PAIRS_TO_WITHDRAW = 3
+"""By wall time, which differs from one process to the next far more than GPU time does."""
 
 
 class Candidate(Record):
@@ -42,55 +40,21 @@ class Validated(Record):
     """By kernel."""
 
 
-class Outcome(Record):
-    """One run of the workload or of the accuracy command."""
-
-    log: str
-    figure: float = 0
-    """0 where there is none."""
-    no_figure: str = ""
-    """Why a timed run has none."""
-    loaded: frozenset[str] = frozenset()
-    faults: Counter[str] = Counter()
-    work: Counter[str] = Counter()
-
-
-class FaultError(Exception):
-    def __init__(self, decision: Decision, message: str) -> None:
-        super().__init__(message)
-        self.decision = decision
-
-
 class UnpatchedError(Exception):
     """A command fails without the patches, and so can say nothing for them."""
-
-
-def metric_in(log: Path, pattern: str) -> float:
-    """The last match, since a benchmark prints its summary last."""
-    matches = list(re.finditer(pattern, log.read_text(errors="replace"), re.MULTILINE))
-    text = (matches[-1][1] or "").strip() if matches else ""
-    try:
-        value = float(text.replace(",", "") if re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?", text) else text)
-    except ValueError:
-        value = math.nan
-    if not 0 < value < math.inf:
-        found = f"found {text!r}, which is no positive number," if matches else "matches nothing"
-        raise InputError(f"--metric {found} in the workload's output, {log}")
-    return value
 
 
 class Validator:
     def __init__(self, workload: Workload, settings: Settings, logs: Path) -> None:
         self._workload, self._settings, self._logs = workload, settings, logs
-        self._runs = 0
-        self._files: tuple[str, ...] = ()
-        self._unpatched: dict[str, list[Outcome]] = {WORKLOAD: [], ACCURACY: []}
+        self._unpatched: dict[Role, list[Outcome]] = defaultdict(list)
         self._dropped: dict[str, Verdict] = {}
         self._accurate: bool | None = None
 
     def validate(self, candidates: Sequence[Candidate]) -> Validated:
         kept = sorted(candidates, key=lambda candidate: -candidate.saved)
-        self._files = tuple(sorted({file for candidate in kept for file in candidate.files}))
+        files = tuple(sorted({file for candidate in kept for file in candidate.files}))
+        self._runner = Runner(self._workload, self._settings, self._logs, files)
         try:
             self._original(WORKLOAD)
             kept, first = self._working_set(kept)
@@ -132,6 +96,7 @@ class Validator:
 
     def _prove(self, patches: Sequence[Candidate]) -> Outcome:
         outcome = self._patched(WORKLOAD, patches)
+        self._require_like_outputs(outcome)
         if self._settings.accuracy:
             self._accurate = False
             accuracy = self._patched(ACCURACY, patches)
@@ -143,11 +108,11 @@ class Validator:
             self._accurate = True
         return outcome
 
-    def _patched(self, role: str, patches: Sequence[Candidate]) -> Outcome:
+    def _patched(self, role: Role, patches: Sequence[Candidate]) -> Outcome:
         """A run under the patches, in which nothing may go wrong that goes well without them."""
         decision: Decision = "wrong" if role == ACCURACY else "failed"
         try:
-            outcome = self._run(role, patches)
+            outcome = self._runner.run(role, [patch.variant for patch in patches])
         except FaultError as error:
             self._original(role)
             raise FaultError(decision, str(error)) from None
@@ -169,116 +134,133 @@ class Validator:
                     counts = f"{name} fell from {count} to {outcome.work[name]}"
                     raise FaultError("failed", f"the workload did less work, as its {counts} ({outcome.log})")
 
-    def _original(self, role: str, number: int = 0) -> Outcome:
+    def _require_like_outputs(self, outcome: Outcome) -> None:
+        original = self._original(WORKLOAD)
+        if outputs.gross_change(original, original, outcome) and (
+            change := outputs.gross_change(original, self._repeated(), outcome)
+        ):
+            raise FaultError("wrong", f"{change} ({outcome.log})")
+
+    def _repeated(self) -> Outcome:
+        """A second run without patches, of either kind."""
+        return next(iter(self._unpatched[UNPROFILED]), None) or self._original(WORKLOAD, 1)
+
+    def _original(self, role: Role, number: int = 0) -> Outcome:
         """A run without patches, made when it is first needed."""
         outcomes = self._unpatched[role]
         if number == len(outcomes):
             try:
-                outcomes.append(self._run(role, ()))
+                outcomes.append(self._runner.run(role, ()))
             except FaultError as error:
                 raise UnpatchedError(str(error)) from None
         return outcomes[number]
 
-    def _run(self, role: str, patches: Sequence[Candidate]) -> Outcome:
-        workload, metric = self._workload, self._settings.metric
-        self._runs += 1
-        log = self._logs / f"validate-{self._runs:02}-{role.split()[0]}-{len(patches)}-patches.log"
-        is_timed = workload.conditions.measured and role == WORKLOAD
-        plan = Plan(
-            "profile" if is_timed and not metric else "run",
-            "gpu" if workload.conditions.measured else "interpret",
-            workload.conditions.target,
-            builds=str(self._logs.with_name("builds")),
-            # A config file steers launchers that lie outside it, so their launches may rightly change.
-            patched_files=() if any(file.endswith(".json") for file in self._files) else self._files,
-        )
-        command = self._settings.accuracy if role == ACCURACY else workload.small_command or workload.command
-        try:
-            overlay = overlay_of(compose((patch.variant.diff, patch.variant.root) for patch in patches))
-        except PatchError as error:
-            raise FaultError("failed", str(error)) from None
-        try:
-            observed = observe(workload, command, plan, log, self._settings, overlay=overlay)
-        except WorkloadError as error:
-            subject = f"the {role}" if patches else f"the {role}, even unpatched,"
-            raise FaultError("failed", f"{subject} {error.what} (logs/{log.name})") from None
-        figure, no_figure = self._figure(observed, log) if is_timed else (0, "")
-        return Outcome(
-            log=f"logs/{log.name}",
-            figure=figure,
-            no_figure=no_figure,
-            loaded=observed.overlaid,
-            faults=Counter(observed.faults),
-            work=_work(observed),
-        )
-
-    def _figure(self, observed: Observed, log: Path) -> tuple[float, str]:
-        """The figure, or 0 and the reason."""
-        if self._settings.metric:
-            try:
-                return metric_in(log, self._settings.metric), ""
-            except InputError as error:
-                return 0, str(error)
-        time_us = sum(activity.time_us for process in observed.processes for activity in process.activities)
-        return time_us, "" if time_us else f"the profiler saw no GPU time (logs/{log.name})"
-
     def _measure(self, kept: Sequence[Candidate], first: Outcome) -> Validation:
-        settings = self._settings
-        accurate = True if settings.accuracy else None
+        accurate = True if self._settings.accuracy else None
         if not first.loaded:
             note = "The workload never loaded a patched file, so it shows nothing."
             return Validation(accurate=accurate, notes=(note,))
-        if not self._workload.conditions.measured:
-            return Validation(accurate=accurate)
-        patched = self._alternate(kept, first) if self._original(WORKLOAD).figure else ()
+        original = self._original(WORKLOAD)
+        timed = self._time(kept, first) if self._workload.conditions.measured else Validation()
+        # The workload is started again for its own spread only if the outputs moved.
+        has_second = len(self._unpatched[WORKLOAD]) > 1 or self._unpatched[UNPROFILED]
+        repeated = self._repeated() if has_second or outputs.differ(original, first) else None
+        change, notes = outputs.compare(original, repeated, first)
+        found: dict[str, object] = {"accurate": accurate, "outputs": change, "notes": timed.notes + notes}
+        if first.launches or original.launches:
+            found |= {"original_launches": original.launches, "patched_launches": first.launches}
+        return timed.model_copy(update=found)
+
+    def _time(self, kept: Sequence[Candidate], first: Outcome) -> Validation:
+        """A model's pairs are shared between GPU time and wall time, since a run can give only one."""
+        pairs, original = self._settings.validation_pairs, self._original(WORKLOAD)
+        if self._settings.metric or not any(original.model_calls):
+            return self._by_figure(kept, first, pairs)
+        try:
+            steady_state.of([original], [first])
+        except steady_state.UnsteadyError as error:
+            return _noted(self._by_figure(kept, first, pairs), f"There is no wall time, since {error}.")
+        timed = self._by_figure(kept, first, pairs - pairs // 2)
+        if any(name in self._dropped for patch in kept for name in patch.kernels):
+            return timed
+        try:
+            steady = self._by_wall_time(kept, pairs // 2)
+        except steady_state.UnsteadyError as error:
+            return _noted(timed, f"There is no wall time, since {error}.")
+        return _noted(timed.model_copy(update={"steady_state": steady}), *self._weigh_wall_time(kept, steady))
+
+    def _by_figure(self, kept: Sequence[Candidate], first: Outcome, pairs: int) -> Validation:
+        settings, runs = self._settings, []
+        if self._original(WORKLOAD).figure:
+            # A user's figure may include compiling the patched kernels, which the first run paid for.
+            runs = [self._patched(WORKLOAD, kept) if settings.metric else first]
+            runs += [self._pair(WORKLOAD, kept, pair) for pair in range(1, pairs)]
         if causes := [outcome.no_figure for outcome in self._unpatched[WORKLOAD] if not outcome.figure]:
-            return Validation(
-                accurate=accurate, notes=(f"The whole workload is not timed, since {causes[0]}.",)
-            )
-        original = tuple(outcome.figure for outcome in self._unpatched[WORKLOAD])
+            return Validation(notes=(f"The whole workload is not timed, since {causes[0]}.",))
+        original = tuple(outcome.figure for outcome in self._unpatched[WORKLOAD][:pairs])
+        patched = tuple(outcome.figure for outcome in runs)
         ratios = [
             new / old if settings.higher_is_better else old / new
             for old, new in zip(original, patched, strict=True)
         ]
-        gain, share = mean_interval(ratios), sum(patch.share for patch in kept)
+        gain, share = mean_interval(ratios) if pairs > 1 else None, sum(patch.share for patch in kept)
         return Validation(
             metric=settings.metric,
             gain=gain,
             predicted=1 / (1 - sum(patch.saved for patch in kept)) if share else None,
             original=original,
             patched=patched,
-            accurate=accurate,
-            notes=self._weigh(kept, gain, share),
+            notes=self._weigh(kept, gain, share) if gain else (),
         )
 
-    def _alternate(self, kept: Sequence[Candidate], first: Outcome) -> tuple[float, ...]:
-        """Runs the remaining pairs, each in the opposite order to the last. Returns the patched figures."""
-        # A user's figure may include compiling the patched kernels, which the first run paid for.
-        figures = [self._patched(WORKLOAD, kept).figure if self._settings.metric else first.figure]
-        for pair in range(1, self._settings.validation_pairs):
-            if pair % 2 == 0:
-                self._original(WORKLOAD, pair)
-            figures.append(self._patched(WORKLOAD, kept).figure)
-            self._original(WORKLOAD, pair)
-        return tuple(figures)
+    def _by_wall_time(self, kept: Sequence[Candidate], pairs: int) -> SteadyState:
+        def over(count: int) -> SteadyState:
+            patched.extend(self._pair(UNPROFILED, kept, pair) for pair in range(len(patched), count))
+            return steady_state.of(self._unpatched[UNPROFILED], patched)
 
-    def _weigh(self, kept: Sequence[Candidate], gain: Interval, share: float) -> tuple[str, ...]:
+        patched: list[Outcome] = []
+        steady = over(pairs)
+        return over(PAIRS_TO_WITHDRAW) if self._is_loss(steady.gain) and self._rules(steady) else steady
+
+    def _pair(self, role: Role, kept: Sequence[Candidate], pair: int) -> Outcome:
+        """Runs both sides, in the opposite order to the last pair. Returns the patched one."""
+        if pair % 2 == 0:
+            self._original(role, pair)
+        outcome = self._patched(role, kept)
+        self._original(role, pair)
+        return outcome
+
+    def _is_loss(self, gain: float) -> bool:
+        return gain * (1 + self._settings.noise_floor) < 1
+
+    def _rules(self, steady: SteadyState) -> bool:
+        """Not where most of the work lies outside the model's calls, as a backward pass does."""
+        return steady.original_us[0] >= self._original(WORKLOAD).figure / 2
+
+    def _weigh_wall_time(self, kept: Sequence[Candidate], steady: SteadyState) -> tuple[str, ...]:
+        if not self._is_loss(steady.gain):
+            return ()
+        if not self._rules(steady) or not steady.interval:
+            return ("The model's calls may be slower with the patches, but most GPU time lies outside them.",)
+        return self._weigh(kept, steady.interval, share=0, measure=" by wall time")
+
+    def _weigh(
+        self, kept: Sequence[Candidate], gain: Interval, share: float, measure: str = ""
+    ) -> tuple[str, ...]:
         """Withdraws patches that make the whole slower. Returns what the reader should know of the gain."""
-        least = 1 + self._settings.noise_floor
-        if gain.estimate < 1 / least and gain.high < 1:
+        slower = f"slower{measure} with"
+        if self._is_loss(gain.estimate) and gain.high < 1:
             figures = f"{gain.estimate:.3f}x ({gain.low:.3f} to {gain.high:.3f})"
-            self._withdraw(kept, "slower", f"that is slower with the patches, at {figures}")
-            return ("The patches are withdrawn, since the whole workload is slower with them.",)
-        if gain.estimate < 1 / least:
+            self._withdraw(kept, "slower", f"that is {slower} the patches, at {figures}")
+            return (f"The patches are withdrawn, since the whole workload is {slower} them.",)
+        if self._is_loss(gain.estimate):
             return (
-                "The whole workload may be slower with the patches; --validate with more pairs would tell.",
+                f"The whole workload may be {slower} the patches; --validate with more pairs would tell.",
             )
-        if share and gain.low * (1 - share) > least:
+        if share and gain.low * (1 - share) > 1 + self._settings.noise_floor:
             return (f"The gain is more than kernels with {share:.0%} of the GPU time can explain.",)
         return ()
 
 
-def _work(observed: Observed) -> Counter[str]:
-    work = sum((Counter(process.work) for process in observed.processes), Counter[str]())
-    work["processes that launch kernels"] = sum(bool(process.activities) for process in observed.processes)
-    return work
+def _noted(validation: Validation, *notes: str) -> Validation:
+    return validation.model_copy(update={"notes": validation.notes + notes})

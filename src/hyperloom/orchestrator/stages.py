@@ -9,7 +9,8 @@ from hyperloom.agents.kernel.selection import Selection, select
 from hyperloom.agents.kernel.sources import triage
 from hyperloom.agents.kernel.sources.builds import with_library_kernels
 from hyperloom.agents.kernel.starter import starter_script
-from hyperloom.judge.validation import Candidate, Validated, Validator, metric_in
+from hyperloom.judge.validation import Candidate, Validated, Validator
+from hyperloom.judge.workload_runs import metric_in
 from hyperloom.orchestrator.combinations import clashes
 from hyperloom.orchestrator.conclusion import (
     candidates,

@@ -141,16 +141,43 @@ class Verdict(Record):
     """The patch that was judged in the end, with its guard as wide as was proved."""
 
 
+class SteadyState(Record):
+    """The wall time of a workload's outermost `nn.Module` calls, without set-up and warm-up."""
+
+    gain: float
+    interval: Interval | None = None
+    """Over the pairs of runs. None for a single pair."""
+    calls: int
+    original_us: tuple[float, ...]
+    patched_us: tuple[float, ...]
+
+
+class OutputChange(Record):
+    """How far a model's outputs moved: the relative error in norm, of the tensor that moved most."""
+
+    calls: int
+    """Those that were compared, which had equal inputs in every run."""
+    error: float
+    unpatched_error: float | None = None
+    """Between two runs without patches. None if there was only one."""
+
+
 class Validation(Record):
     """The whole workload with all the kept patches, against itself without them."""
 
     metric: str | None = None
     """The user's pattern. None for GPU time, in microseconds."""
     gain: Interval | None = None
+    """None for a single pair of runs."""
     predicted: float | None = None
     """The gain in GPU time that follows from the kernels' shares and speed-ups."""
     original: tuple[float, ...] = ()
     patched: tuple[float, ...] = ()
     accurate: bool | None = None
     """None without an accuracy command."""
+    steady_state: SteadyState | None = None
+    outputs: OutputChange | None = None
+    original_launches: int | None = None
+    patched_launches: int | None = None
+    """In one run, of the Triton kernels that the patched files define or launch. None if none was seen."""
     notes: tuple[str, ...] = ()

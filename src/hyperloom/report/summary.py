@@ -1,8 +1,9 @@
 """What every view of a run says, as plain text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from statistics import geometric_mean
 
-from hyperloom.records.judging import Interval, Validation
+from hyperloom.records.judging import Interval, OutputChange, SteadyState, Validation
 from hyperloom.records.run import Dispatched, Run, Skipped
 from hyperloom.report.triage import source_or_reason
 from hyperloom.text import counted
@@ -72,15 +73,48 @@ def headline(run: Run) -> list[str]:
 
 
 def _validation(validation: Validation) -> Iterator[str]:
-    if validation.gain:
+    if validation.steady_state:
+        yield _steady_state(validation.steady_state)
+    if validation.original:
         measure = "your metric" if validation.metric else "GPU time"
         predicted = (
             f" The kernels' shares predict {validation.predicted:.3f}x in GPU time."
             if validation.predicted
             else ""
         )
-        pairs = counted(len(validation.original), "pair") + " of runs"
-        yield f"Whole workload, by {measure} over {pairs}: {speedup_text(validation.gain)}.{predicted}"
+        gain = _over_pairs(validation.original, validation.patched, validation.gain)
+        yield f"Whole workload, by {measure} {gain}.{predicted}"
+    if validation.patched_launches is not None:
+        launches = counted(validation.patched_launches, "time")
+        yield (
+            f"Triton kernels of the patched files ran {launches} in a run, "
+            f"and {validation.original_launches:,} without the patches."
+        )
+    if validation.outputs:
+        yield _outputs(validation.outputs)
     if validation.accurate:
         yield "The accuracy command passes with the patches."
     yield from validation.notes
+
+
+def _over_pairs(original: Sequence[float], patched: Sequence[float], gain: Interval | None) -> str:
+    ratio = speedup_text(gain) if gain else f"{original[0] / patched[0]:.3f}x"
+    return f"over {counted(len(original), 'pair')} of runs: {ratio}"
+
+
+def _steady_state(steady: SteadyState) -> str:
+    before, after = (geometric_mean(each) / 1000 for each in (steady.original_us, steady.patched_us))
+    return (
+        f"Steady state, by wall time {_over_pairs(steady.original_us, steady.patched_us, steady.interval)}, "
+        f"from {before:,.1f} to {after:,.1f} ms for {counted(steady.calls, 'call')} of the model."
+    )
+
+
+def _outputs(change: OutputChange) -> str:
+    def moved(error: float) -> str:
+        return f"moved by up to {100 * error:.3g}% in norm" if error else "did not move"
+
+    text = f"In samples from {counted(change.calls, 'call')}, the model's outputs {moved(change.error)}."
+    if change.unpatched_error is None or not (change.error or change.unpatched_error):
+        return text
+    return f"{text} Between two runs without patches, they {moved(change.unpatched_error)}."

@@ -1,0 +1,128 @@
+"""One run of the workload, or of the accuracy command, for a validation."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from hyperloom.errors import InputError
+from hyperloom.patches.diff import PatchError, compose, overlay_of
+from hyperloom.records.base import Record
+from hyperloom.records.judging import Decision, Variant
+from hyperloom.runtime.wire import ModelCalls, Plan
+from hyperloom.settings import Settings
+from hyperloom.workload.process import Observed, WorkloadError, observe
+from hyperloom.workload.workload import Workload
+
+Role = Literal["workload", "accuracy command", "unprofiled workload"]
+"""The last has no profiler and no hook on launches, either of which would slow one side more."""
+WORKLOAD: Role = "workload"
+ACCURACY: Role = "accuracy command"
+UNPROFILED: Role = "unprofiled workload"
+
+
+class Outcome(Record):
+    log: str
+    figure: float = 0
+    """0 where there is none."""
+    no_figure: str = ""
+    """Why a timed run has none."""
+    loaded: frozenset[str] = frozenset()
+    faults: Counter[str] = Counter()
+    work: Counter[str] = Counter()
+    launches: int = 0
+    """Of the Triton kernels that the patched files define or launch."""
+    model_calls: tuple[tuple[ModelCalls, ...], ...] = ()
+    """By process."""
+
+
+class FaultError(Exception):
+    def __init__(self, decision: Decision, message: str) -> None:
+        super().__init__(message)
+        self.decision = decision
+
+
+def metric_in(log: Path, pattern: str) -> float:
+    """The last match, since a benchmark prints its summary last."""
+    matches = list(re.finditer(pattern, log.read_text(errors="replace"), re.MULTILINE))
+    text = (matches[-1][1] or "").strip() if matches else ""
+    try:
+        value = float(text.replace(",", "") if re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?", text) else text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        found = f"found {text!r}, which is no positive number," if matches else "matches nothing"
+        raise InputError(f"--metric {found} in the workload's output, {log}")
+    return value
+
+
+class Runner:
+    def __init__(self, workload: Workload, settings: Settings, logs: Path, files: tuple[str, ...]) -> None:
+        """`files` are those that any of the patches changes."""
+        self._workload, self._settings, self._logs, self._files = workload, settings, logs, files
+        self._runs = 0
+
+    def run(self, role: Role, patches: Sequence[Variant]) -> Outcome:
+        workload = self._workload
+        self._runs += 1
+        log = self._logs / f"validate-{self._runs:02}-{role.split()[0]}-{len(patches)}-patches.log"
+        is_timed = workload.conditions.measured and role == WORKLOAD
+        plan = Plan(
+            "profile" if is_timed and not self._settings.metric else "run",
+            "gpu" if workload.conditions.measured else "interpret",
+            workload.conditions.target,
+            builds=str(self._logs.with_name("builds")),
+            # A config file steers launchers that lie outside it, so their launches may rightly change.
+            patched_files=() if any(file.endswith(".json") for file in self._files) else self._files,
+            watches_models=role != ACCURACY,
+        )
+        command = self._settings.accuracy if role == ACCURACY else workload.small_command or workload.command
+        try:
+            overlay = overlay_of(compose((patch.diff, patch.root) for patch in patches))
+        except PatchError as error:
+            raise FaultError("failed", str(error)) from None
+        try:
+            observed = observe(workload, command, plan, log, self._settings, overlay=overlay)
+        except WorkloadError as error:
+            subject = f"the {role}" if patches else f"the {role}, even unpatched,"
+            raise FaultError("failed", f"{subject} {error.what} (logs/{log.name})") from None
+        figure, no_figure = self._figure(observed, log) if is_timed else (0, "")
+        # Without a GPU, a warning is of a kernel that was skipped, and left its outputs unwritten.
+        is_computed = workload.conditions.measured or not observed.warnings
+        return Outcome(
+            log=f"logs/{log.name}",
+            figure=figure,
+            no_figure=no_figure,
+            loaded=observed.overlaid,
+            faults=Counter(observed.faults),
+            work=_work(observed),
+            launches=self._launches(observed),
+            model_calls=tuple(process.model_calls for process in observed.processes if is_computed),
+        )
+
+    def _figure(self, observed: Observed, log: Path) -> tuple[float, str]:
+        """The figure, or 0 and the reason."""
+        if self._settings.metric:
+            try:
+                return metric_in(log, self._settings.metric), ""
+            except InputError as error:
+                return 0, str(error)
+        time_us = sum(activity.time_us for process in observed.processes for activity in process.activities)
+        return time_us, "" if time_us else f"the profiler saw no GPU time (logs/{log.name})"
+
+    def _launches(self, observed: Observed) -> int:
+        files = set(self._files)
+        return sum(
+            activity.calls
+            for process in observed.processes
+            for activity in process.activities
+            if activity.definition and files & {activity.definition.path, *activity.launcher_files}
+        )
+
+
+def _work(observed: Observed) -> Counter[str]:
+    work = sum((Counter(process.work) for process in observed.processes), Counter[str]())
+    work["processes that launch kernels"] = sum(bool(process.activities) for process in observed.processes)
+    return work
