@@ -8,6 +8,7 @@ import pytest
 from hyperloom.judge import outputs, steady_state, workload_runs
 from hyperloom.judge.validation import Candidate, Validator
 from hyperloom.judge.workload_runs import Outcome
+from hyperloom.patches.diff import make_diff
 from hyperloom.records.run import Conditions, Run
 from hyperloom.report.summary import headline
 from hyperloom.runtime.wire import Activity, Findings, Host, ModelCalls, Sample
@@ -19,7 +20,6 @@ from hyperloom.workload.workload import Workload
 
 MODEL = """
     import torch
-    from kernels import scale_kernel
 
     class Model(torch.nn.Module):
         def __init__(self):
@@ -37,12 +37,28 @@ CALLS = """
         for _ in range(3):
             model(torch.randn(4, 32))
 """
+FUSED = """\
+import triton
+import triton.language as tl
+
+@triton.jit
+def double_kernel(x_ptr):
+    places = x_ptr + tl.arange(0, 128)
+    tl.store(places, tl.load(places) * 2)
+
+def double(x):
+    double_kernel[(1,)](x)
+    return x
+"""
 
 
-def validate(project, change, text=CALLS, measured=False, **settings):
+def validate(project, change, text=CALLS, measured=False, added="", **settings):
     """Returns the result, the lines of its report, and how often the workload was started."""
     project.write("model.py", MODEL)
     variant = project.variant("self.linear(x) * 2", change, file="model.py")
+    if added:
+        diff = variant.diff + make_diff(project.root, project.root / "_fused_model.py", None, added)
+        variant = variant.model_copy(update={"diff": diff})
     conditions = Conditions(
         workload="", cwd=project.root, target=target_named("MI355X"), measured=measured, torch="", triton=""
     )
@@ -54,19 +70,19 @@ def validate(project, change, text=CALLS, measured=False, **settings):
     return validated, "\n".join(headline(run)), len(list(logs.glob("validate-*")))
 
 
-def test_a_patch_that_adds_launches_is_kept_and_they_are_counted(project):
-    launch = "self.linear(x); scale_kernel[(1,)](y, y, 128, 2.0, BLOCK=128)"
-    validated, report, starts = validate(project, launch)
+def test_a_patch_that_launches_from_a_new_file_is_kept_and_its_launches_are_counted(project):
+    call = "__import__('_fused_model').double(self.linear(x))"
+    validated, report, starts = validate(project, call, added=FUSED)
     assert not validated.dropped and starts == 2
     assert "ran 3 times in a run, and 0 without the patches" in report
     assert "In samples from 2 calls, the model's outputs did not move." in report
     assert validated.validation.steady_state is None
 
 
-def test_a_small_move_of_the_outputs_is_reported_beside_their_own(project):
-    validated, report, _ = validate(project, "self.linear(x) * 2.06")
-    assert not validated.dropped
-    assert "moved by up to 3% in norm. Between two runs without patches, they did not move." in report
+def test_a_small_move_of_the_outputs_is_reported_without_another_start(project):
+    validated, report, starts = validate(project, "self.linear(x) * 2.06")
+    assert not validated.dropped and starts == 2
+    assert "moved by up to 3% in norm." in report
 
 
 @pytest.mark.parametrize(
@@ -95,7 +111,7 @@ def sampled(*calls):
 def test_calls_after_decoding_has_diverged_are_not_compared():
     original, patched = sampled(("a", 1), ("b", 1), ("c", 1)), sampled(("a", 1.25), ("x", 9), ("c", 9))
     change, notes = outputs.compare(original, original, patched)
-    assert (change.calls, change.error, notes) == (1, 0.25, ())
+    assert (change.calls, change.error, change.unpatched_error, notes) == (1, 0.25, 0, ())
 
 
 def test_outputs_that_move_by_themselves_blame_no_patch():
@@ -108,7 +124,7 @@ def test_outputs_that_move_by_themselves_blame_no_patch():
 def test_the_steady_state_is_each_kinds_median_times_the_unpatched_count():
     once = ModelCalls("Model", "set-up", 1)
     original = outcome(once, ModelCalls("Model", "a", 4, (900, 30, 30)), ModelCalls("Model", "b", 2, (40,)))
-    patched = outcome(once, ModelCalls("Model", "a", 3, (10, 10)), ModelCalls("Model", "b", 2, (30,)))
+    patched = outcome(once, ModelCalls("Model", "a", 3, (5000, 10)), ModelCalls("Model", "b", 2, (30,)))
     steady = steady_state.of([original], [patched])
     assert (steady.original_us, steady.patched_us, steady.calls) == ((200,), (100,), 6)
     with pytest.raises(steady_state.UnsteadyError, match="same calls"):
@@ -155,6 +171,19 @@ def test_a_loss_in_wall_time_is_confirmed_and_withdraws_the_patch(scripted):
     verdict = validated.dropped["forward"]
     assert verdict.decision == "slower" and "by wall time with the patches, at 0.800x" in verdict.detail
     assert tasks.count("run") == 6
+
+
+def test_a_win_in_wall_time_outweighs_a_loss_in_gpu_time(scripted):
+    validated, report, tasks = scripted(wall_us=(300, 200), gpu_us=(500, 600))
+    assert not validated.dropped and len(tasks) == 6
+    assert "take more GPU time, and are kept since they save wall time" in report
+
+
+@pytest.mark.parametrize(("wall_us", "gpu_us"), [((200, 200), (500, 600)), ((300, 200), (9000, 12000))])
+def test_a_loss_in_gpu_time_withdraws_a_patch_that_wins_nothing_or_only_in_a_small_part(
+    scripted, wall_us, gpu_us
+):
+    assert scripted(wall_us, gpu_us)[0].dropped["forward"].decision == "slower"
 
 
 def test_calls_that_are_a_small_part_of_the_work_withdraw_nothing(scripted):

@@ -34,10 +34,6 @@ class Moved(NamedTuple):
     """Or infinities."""
 
 
-def differ(original: Outcome, patched: Outcome) -> bool:
-    return any(each.error or each.has_new_nans for each in _moved(original, original, patched))
-
-
 def gross_change(original: Outcome, repeated: Outcome, patched: Outcome) -> str | None:
     """Says what moved further than rounding or chance can explain, if anything did."""
     for each in _moved(original, repeated, patched):

@@ -42,7 +42,8 @@ def _medians(run: Outcome) -> dict[tuple[str, str], float]:
         if kind.obstacle:
             raise UnsteadyError(f"{kind.model} cannot be timed: {kind.obstacle}")
         times[kind.model, kind.sizes] += kind.times_us
-    medians = {key: statistics.median(each) for key, each in times.items() if each and min(each) > 0}
+    # The lower one, since of two calls one may still have compiled a kernel.
+    medians = {key: statistics.median_low(each) for key, each in times.items() if each and min(each) > 0}
     if not medians:
         raise UnsteadyError("the workload calls no model twice on inputs of like size")
     return medians

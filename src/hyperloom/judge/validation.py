@@ -162,10 +162,8 @@ class Validator:
             return Validation(accurate=accurate, notes=(note,))
         original = self._original(WORKLOAD)
         timed = self._time(kept, first) if self._workload.conditions.measured else Validation()
-        # The workload is started again for its own spread only if the outputs moved.
         has_second = len(self._unpatched[WORKLOAD]) > 1 or self._unpatched[UNPROFILED]
-        repeated = self._repeated() if has_second or outputs.differ(original, first) else None
-        change, notes = outputs.compare(original, repeated, first)
+        change, notes = outputs.compare(original, self._repeated() if has_second else None, first)
         found: dict[str, object] = {"accurate": accurate, "outputs": change, "notes": timed.notes + notes}
         if first.launches or original.launches:
             found |= {"original_launches": original.launches, "patched_launches": first.launches}
@@ -175,19 +173,16 @@ class Validator:
         """A model's pairs are shared between GPU time and wall time, since a run can give only one."""
         pairs, original = self._settings.validation_pairs, self._original(WORKLOAD)
         if self._settings.metric or not any(original.model_calls):
-            return self._by_figure(kept, first, pairs)
+            return self._weighed(kept, self._by_figure(kept, first, pairs))
+        timed = None
         try:
             steady_state.of([original], [first])
+            timed = self._by_figure(kept, first, pairs - pairs // 2)
+            steady = self._by_wall_time(kept, pairs // 2, timed.gain)
         except steady_state.UnsteadyError as error:
-            return _noted(self._by_figure(kept, first, pairs), f"There is no wall time, since {error}.")
-        timed = self._by_figure(kept, first, pairs - pairs // 2)
-        if any(name in self._dropped for patch in kept for name in patch.kernels):
-            return timed
-        try:
-            steady = self._by_wall_time(kept, pairs // 2)
-        except steady_state.UnsteadyError as error:
+            timed = self._weighed(kept, timed or self._by_figure(kept, first, pairs))
             return _noted(timed, f"There is no wall time, since {error}.")
-        return _noted(timed.model_copy(update={"steady_state": steady}), *self._weigh_wall_time(kept, steady))
+        return self._weighed(kept, timed.model_copy(update={"steady_state": steady}))
 
     def _by_figure(self, kept: Sequence[Candidate], first: Outcome, pairs: int) -> Validation:
         settings, runs = self._settings, []
@@ -210,17 +205,17 @@ class Validator:
             predicted=1 / (1 - sum(patch.saved for patch in kept)) if share else None,
             original=original,
             patched=patched,
-            notes=self._weigh(kept, gain, share) if gain else (),
         )
 
-    def _by_wall_time(self, kept: Sequence[Candidate], pairs: int) -> SteadyState:
+    def _by_wall_time(self, kept: Sequence[Candidate], pairs: int, gpu_gain: Interval | None) -> SteadyState:
         def over(count: int) -> SteadyState:
             patched.extend(self._pair(UNPROFILED, kept, pair) for pair in range(len(patched), count))
             return steady_state.of(self._unpatched[UNPROFILED], patched)
 
         patched: list[Outcome] = []
         steady = over(pairs)
-        return over(PAIRS_TO_WITHDRAW) if self._is_loss(steady.gain) and self._rules(steady) else steady
+        is_at_risk = self._is_loss(steady.gain) or (self._is_slower(gpu_gain) and not self._wins(steady))
+        return over(PAIRS_TO_WITHDRAW) if is_at_risk and self._rules(steady) else steady
 
     def _pair(self, role: Role, kept: Sequence[Candidate], pair: int) -> Outcome:
         """Runs both sides, in the opposite order to the last pair. Returns the patched one."""
@@ -237,19 +232,36 @@ class Validator:
         """Not where most of the work lies outside the model's calls, as a backward pass does."""
         return steady.original_us[0] >= self._original(WORKLOAD).figure / 2
 
-    def _weigh_wall_time(self, kept: Sequence[Candidate], steady: SteadyState) -> tuple[str, ...]:
-        if not self._is_loss(steady.gain):
-            return ()
-        if not self._rules(steady) or not steady.interval:
-            return ("The model's calls may be slower with the patches, but most GPU time lies outside them.",)
-        return self._weigh(kept, steady.interval, share=0, measure=" by wall time")
+    def _is_slower(self, gain: Interval | None) -> bool:
+        return gain is not None and self._is_loss(gain.estimate) and gain.high < 1
+
+    def _wins(self, steady: SteadyState) -> bool:
+        return self._rules(steady) and self._is_loss(1 / steady.gain)
+
+    def _weighed(self, kept: Sequence[Candidate], timed: Validation) -> Validation:
+        """Wall time comes first, since a workload that waits for the host has GPU time to spare."""
+        steady, gain = timed.steady_state, timed.gain
+        if steady and self._is_loss(steady.gain):
+            if not self._rules(steady) or not steady.interval:
+                note = (
+                    "The model's calls may be slower with the patches, but most GPU time lies outside them."
+                )
+                timed = _noted(timed, note)
+            else:
+                timed = _noted(timed, *self._weigh(kept, steady.interval, share=0, measure=" by wall time"))
+                if self._is_slower(steady.interval):
+                    return timed
+        if gain and steady and self._is_loss(gain.estimate) and self._wins(steady):
+            return _noted(timed, "The patches take more GPU time, and are kept since they save wall time.")
+        share = sum(patch.share for patch in kept)
+        return _noted(timed, *self._weigh(kept, gain, share)) if gain else timed
 
     def _weigh(
         self, kept: Sequence[Candidate], gain: Interval, share: float, measure: str = ""
     ) -> tuple[str, ...]:
         """Withdraws patches that make the whole slower. Returns what the reader should know of the gain."""
         slower = f"slower{measure} with"
-        if self._is_loss(gain.estimate) and gain.high < 1:
+        if self._is_slower(gain):
             figures = f"{gain.estimate:.3f}x ({gain.low:.3f} to {gain.high:.3f})"
             self._withdraw(kept, "slower", f"that is {slower} the patches, at {figures}")
             return (f"The patches are withdrawn, since the whole workload is {slower} them.",)
