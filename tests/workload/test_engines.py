@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,21 @@ BENCHMARK = """
         ranks = [multiprocessing.Process(target=rank) for _ in range(int(sys.argv[4]))]
         [each.start() for each in ranks], [each.join() for each in ranks]
 """
+LAUNCHER = """
+    import json, subprocess, sys
+
+    print(json.dumps(sys.argv[1:]), file=open("calls.jsonl", "a"))
+    command = [sys.executable, "-c", "import kernels, torch; kernels.scale(torch.randn(700).cuda())"]
+    for _ in range(int(sys.argv[sys.argv.index("--ulysses_degree") + 1])):
+        subprocess.run(command, start_new_session=True, check=True)
+"""
+
+
+def sources(tree):
+    root = Path(os.environ.get("HYPERLOOM_TEST_SOURCES", "absent"), tree)
+    if not root.is_dir():
+        pytest.skip(f"HYPERLOOM_TEST_SOURCES does not name a folder with {tree}")
+    return root
 
 
 def test_an_engines_benchmark_is_the_workload_and_is_recorded_eagerly_on_one_rank(project):
@@ -35,10 +51,23 @@ def test_an_engines_benchmark_is_the_workload_and_is_recorded_eagerly_on_one_ran
     assert "The weights are dummies" in (folder / "report.md").read_text()
 
 
+def test_xdits_ranks_are_followed_into_sessions_of_their_own(project):
+    project.write("xfuser/__init__.py", "")
+    project.write("xfuser/cli.py", LAUNCHER)
+    options = ["--framework", "xDiT", "--tp", "2", "--budget", "0.001", "--validate", "0"]
+    kernels, _ = project.run("--model", "FLUX.1-dev", *options, "--", "--height", "512")
+    profiled, recorded = map(json.loads, (project.root / "calls.jsonl").read_text().splitlines())
+    assert profiled[:4] == ["--model", "FLUX.1-dev", "--ulysses_degree", "2"]
+    assert profiled[-2:] == ["--height", "512"] and recorded == profiled
+    assert kernels["scale_kernel"]["calls"] == 2
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--model", "m", "--framework", "tgi"], "takes sglang or vllm"),
+        (["--model", "m", "--framework", "tgi"], "takes sglang, vllm or xdit"),
+        (["--model", "m", "--framework", "xdit", "--dummy-weights"], "leave out --dummy-weights"),
+        (["--model", "m", "--framework", "xdit"], "has no xfuser"),
         (["--model", "demo", "--framework", "vllm"], "stands for no served model"),
         (["--model", "demo", "--tp", "8"], "need --framework"),
         (["--framework", "vllm"], "needs --model"),
@@ -58,13 +87,21 @@ def test_bad_engine_options_are_one_line(project, arguments, message):
     ],
 )
 def test_the_engines_sources_declare_every_flag_of_their_template(tree, files):
-    root = Path(os.environ.get("HYPERLOOM_TEST_SOURCES", "absent"), tree)
-    if not root.is_dir():
-        pytest.skip(f"HYPERLOOM_TEST_SOURCES does not name a folder with {tree}")
-    template = template_named(tree.partition("-")[0])
+    root, template = sources(tree), template_named(tree.partition("-")[0])
     text = "".join(file.read_text() for pattern in files for file in root.glob(pattern))
     declared = set(re.findall(r'add_argument\(\s*"--([\w-]+)"', text))
     declared |= {name.replace("_", "-") for name in re.findall(r"(?m)^    (\w+): A\[", text)}
     words = [*template.arguments, *template.dummy_weights, *template.eager]
     assert {word[2:] for word in words if word.startswith("--")} <= declared
     assert (root / f"{template.module.replace('.', '/')}.py").is_file()
+
+
+@pytest.mark.parametrize("tree", ["xfuser-0.5.0", "xfuser-0.7.0"])
+def test_xdits_runner_declares_every_flag_and_its_launcher_starts_a_rank_for_each_degree(tree):
+    root, template = sources(tree), template_named("xdit")
+    # The file has a second parser, for xDiT's examples.
+    runner = (root / "xfuser/config/args.py").read_text().partition("def add_runner_args")[2]
+    declared = set(re.findall(r'add_argument\(\s*"(--\w+)"', runner))
+    assert {word for word in template.arguments if word.startswith("--")} <= declared
+    launcher = runpy.run_path(str(root / f"{template.module.replace('.', '/')}.py"))
+    assert launcher["get_nproc_from_args"]([word.format(model="m", tp=4) for word in template.arguments]) == 4

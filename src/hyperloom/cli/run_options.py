@@ -7,9 +7,14 @@ import typer
 
 FrameworkOption = Annotated[
     str | None,
-    typer.Option(metavar="sglang|vllm", help="Run this engine's benchmark on --model. Its flags follow --."),
+    typer.Option(
+        metavar="sglang|vllm|xdit", help="Run this engine's benchmark on --model. Its flags follow --."
+    ),
 ]
-Tp = Annotated[int | None, typer.Option(metavar="N", min=1, help="The engine's tensor parallelism.")]
+Tp = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=1, help="The engine's tensor parallelism; xDiT's Ulysses degree."),
+]
 DummyWeights = Annotated[bool, typer.Option("--dummy-weights", help="The engine loads no checkpoint.")]
 Resume = Annotated[str | None, typer.Option(metavar="RUN", help="Go on with a run that stopped.")]
 Analysis = Annotated[

@@ -24,20 +24,24 @@ class Serving(Record):
 class Template(Record):
     module: str
     arguments: tuple[str, ...]
-    dummy_weights: tuple[str, ...]
-    eager: tuple[str, ...]
+    dummy_weights: tuple[str, ...] = ()
+    """Empty if the engine has none."""
+    eager: tuple[str, ...] = ()
 
 
 def template_named(framework: str) -> Template:
     files = {file.stem: file for file in sorted(CONFIGS.glob("engines/*.toml"))}
     if (name := framework.strip().lower()) not in files:
-        raise InputError(f"--framework takes {' or '.join(files)}, not {framework!r}")
+        *others, last = files
+        raise InputError(f"--framework takes {', '.join(others)} or {last}, not {framework!r}")
     return Template(**read_toml(files[name]))
 
 
 def engine_workload(model: str, serving: Serving, further: Sequence[str], settings: Settings) -> Workload:
     """`further` are the user's own flags for the engine. They come last, and so prevail."""
     template, python = template_named(serving.framework), settings.python or sys.executable
+    if serving.has_dummy_weights and not template.dummy_weights:
+        raise InputError(f"{serving.framework} cannot run without a checkpoint; leave out --dummy-weights")
     if not Path(model).exists() and (preset := find_preset(model)):
         if not preset.model:
             raise InputError(
