@@ -57,7 +57,7 @@ class Settings(Record):
     """None means the GPU that is present, or else MI355X."""
     python: str | None = None
     """The interpreter that has torch. None means the one that the command names, or else our own."""
-    backends: Annotated[tuple[str, ...], Field(min_length=1)] = ("tune",)
+    backends: Annotated[tuple[str, ...], Field(min_length=1)] = ("tune", "fuse")
     budget_s: Seconds | None = None
     """For the search, over all kernels and backends. None gives each backend its usual time."""
     noise_floor: Fraction = 0.02

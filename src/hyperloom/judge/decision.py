@@ -23,6 +23,8 @@ class Evidence(Record):
     variant_host_us: float = 0
     bound_us: float = 0
     """The least time in which what it writes can cross the memory bus."""
+    is_served: bool = True
+    """If not, only a guard's time on the host is added to it. That counts in the sum, and is no veto."""
 
 
 def decide(evidence: Sequence[Evidence], floor: float) -> Verdict:
@@ -65,7 +67,7 @@ def _loss(
     if overall.high < 1 / (1 + floor) and any(losing(case, floor) for case in cases):
         return "slower", f"The variant is slower than the original by more than the {floor:.1%} floor."
     for each, case in zip(evidence, cases, strict=True):
-        if case.speedup and losing(case, floor):
+        if case.speedup and each.is_served and losing(case, floor):
             return "slower", f"The variant takes {1 / case.speedup.estimate - 1:.1%} longer on {case.shapes}."
         if each.variant_host_us > HOST_FACTOR * each.original_host_us + HOST_ALLOWANCE_US:
             return "slower", (

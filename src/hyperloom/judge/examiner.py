@@ -77,7 +77,7 @@ class Examiner:
         questions: list[Question] = []
         for number, (case, sighted) in enumerate(recorded):
             trials = list(other_values(case, sighted, self.seed, self.measured))
-            if not is_mechanical and case.callee.kind != "launch":
+            if (case.callee.chain or not is_mechanical) and case.callee.kind != "launch":
                 trials.append(dataclasses.replace(sighted, layout="shifted"))
             if number < CASES_WITH_OTHER_CALLS:
                 trials += other_indices(case, self.seed)
@@ -199,7 +199,7 @@ def _where(request: Check) -> str:
     case, trial = request.case, request.trial
     parts = [f"on {'' if case.calls else 'a held-back call of '}{shapes_of(case)}"]
     recorded = sizes_of(call_of(case, False))
-    changes = [(recorded[each.leaf, each.axis], each.size) for each in trial.sizes]
+    changes = [(recorded.get((each.leaf, each.axis), each.size), each.size) for each in trial.sizes]
     if changed := next((pair for pair in changes if pair[0] != pair[1]), None):
         parts.append(
             f"with {changed[0]} {'shortened' if changed[1] < changed[0] else 'grown'} to {changed[1]}"

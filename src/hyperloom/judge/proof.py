@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from hyperloom.judge import coverage
 from hyperloom.judge.baseline import sighted_trial
+from hyperloom.judge.domains import chains
 from hyperloom.judge.domains.patterns import exact_domain
 from hyperloom.judge.domains.widening import Domains
 from hyperloom.judge.examiner import Answer, Examiner, Question
@@ -73,13 +74,18 @@ class Prover:
 
     def of_a_patch(self, variant: Variant) -> Proof:
         def widen(proof: Proof) -> Proof:
+            if variant.guard and variant.guard.chain and variant.is_supplied:
+                return _asking(proof, chains.questions(variant.guard, self._recorded(None)))
             if not variant.guard or variant.is_supplied:
                 return _asking(proof, self._domains.trials_without_a_guard(variant, proof.overlay))
             with self._workers.runner() as worker:  # A fault on a recorded call is no matter of narrowing.
                 self.examiner.examine(worker, proof.overlay, self._recorded(None))
             if self._recording.small_cases:  # The recorded sizes cannot be run here, and so stay pinned.
                 return proof
-            widened, answers = self._domains.prove(variant)
+            if variant.guard.chain:
+                widened, answers = chains.prove(variant, self._recorded(None), self.examiner)
+            else:
+                widened, answers = self._domains.prove(variant)
             return Proof(widened, tuple(answers), proof.pending)
 
         return self._begin(variant, None, widen)

@@ -10,6 +10,7 @@ from hyperloom.errors import InputError
 from hyperloom.judge import limits, scope
 from hyperloom.judge.baseline import establish, shapes_of
 from hyperloom.judge.decision import decide, losing
+from hyperloom.judge.domains import chains
 from hyperloom.judge.domains.description import UNGUARDED, describe_guard
 from hyperloom.judge.domains.patterns import exact_domain
 from hyperloom.judge.fit import needs, promise, require_fit
@@ -33,7 +34,8 @@ from hyperloom.records.judging import (
     Variant,
     Verdict,
 )
-from hyperloom.runtime.requests import Compile, Compiled, Failure, Overlay, Trial
+from hyperloom.runtime.requests import ChainForm, Compile, Compiled, Failure, Overlay, TraceChain, Trial
+from hyperloom.runtime.wire import Case
 from hyperloom.settings import Settings
 from hyperloom.store.recorded_calls import open_calls
 from hyperloom.store.run_folder import RunFolder
@@ -97,6 +99,24 @@ class Session:
     def check(self, draft: Variant, objection: str | None = None) -> Attempt:
         """On all that its guarded copy will have to pass, but for the held-back calls. Thread-safe."""
         return self._attempt(draft, None, lambda: self._check(draft, objection))
+
+    def form_of(self, case: Case) -> ChainForm:
+        """A chain's graph, traced on the device that ran it."""
+
+        def trace() -> ChainForm:
+            with self._workers.runner() as worker:
+                return worker.ask(TraceChain(case), ChainForm, self._running_limit())
+
+        return self._workers.surviving(trace)
+
+    def host_times(self, variant: Variant, base: BaseCase) -> tuple[float, ...]:
+        """What a call of a chain costs the host, as it ships and fused. Like a rank, it proves nothing."""
+
+        def time() -> tuple[float, ...]:
+            with self._workers.runner() as worker:
+                return self._timer.time(worker, base, ({}, Proof(variant).overlay), THOROUGH).host_us
+
+        return self._workers.surviving(time)
 
     def guarded(self, draft: Variant) -> Variant:
         """A free edit as a copy for the heaviest callee's recorded calls. `confirm` widens its guard."""
@@ -298,7 +318,10 @@ class Session:
                 self._timer.time(worker, each, (rival, rival, proof.overlay), CONFIRMING, refill)
                 for each, refill in zip(cases, refills, strict=True)
             ]
-        evidence = list(map(evidence_of, cases, timed))
+        evidence = [
+            evidence_of(base, measured, _is_served(proof.variant, base.case))
+            for base, measured in zip(cases, timed, strict=True)
+        ]
         save("samples.json", self._timer.samples(evidence))
         warnings = sorted(examiner.waived)
         if (stalled := max(each.stalled for each in timed)) > STALLED:
@@ -312,7 +335,7 @@ class Session:
     def _unmeasured(self, proof: Proof, compiled: Sequence[Compiled]) -> Verdict:
         reason, first = proof.unchecked, self.baseline.cases[0]
         target = f"Compiled for {self._workers.target.arch}"
-        if first.case.callee.is_triton:
+        if first.case.callee.is_triton or first.case.callee.chain:
             state = f"{target} and {f'not checked: {reason}' if reason else 'checked in the interpreter'}"
         elif first.case.launch.entry and first.case.launch.entry.library.has_device_code:
             state = f"{target} and not checked"
@@ -336,6 +359,11 @@ class Session:
 
     def _limit(self, original_s: float) -> float:
         return self._settings.patience_s + SLOWER_THAN_ORIGINAL * original_s
+
+
+def _is_served(variant: Variant, case: Case) -> bool:
+    guard = variant.guard
+    return not guard or not guard.chain or any(chains.serves(domain, case) for domain in guard.domains)
 
 
 def _refusal(error: Exception) -> Verdict:

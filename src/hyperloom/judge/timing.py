@@ -52,7 +52,7 @@ class Timer:
         return json.dumps({"schema_version": 1, "method": self._method, "cases": cases})
 
 
-def evidence_of(base: BaseCase, measured: Measured) -> Evidence:
+def evidence_of(base: BaseCase, measured: Measured, is_served: bool) -> Evidence:
     original, again, variant = measured.samples_us
     return Evidence(
         name=base.case.name,
@@ -64,4 +64,5 @@ def evidence_of(base: BaseCase, measured: Measured) -> Evidence:
         original_host_us=measured.host_us[0],
         variant_host_us=measured.host_us[2],
         bound_us=base.bound_us,
+        is_served=is_served,
     )

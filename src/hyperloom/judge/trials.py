@@ -12,7 +12,7 @@ MOST_UNITS, MOST_TABLES, MOST_SCALARS = 3, 8, 12
 
 def other_values(case: Case, sighted: Trial, seed: int, on_gpu: bool) -> Iterator[Trial]:
     yield from (Trial("refilled", seed), Trial("random", seed), Trial("large"), Trial("small"))
-    if not on_gpu and case.callee.is_triton:
+    if not on_gpu and (case.callee.is_triton or case.callee.chain):
         yield dataclasses.replace(sighted, is_reversed=True)
     if case.callee.kind != "launch":
         yield Trial("rotated", seed, layout="aliased")

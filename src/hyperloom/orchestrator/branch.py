@@ -37,6 +37,8 @@ def begin(context: RunContext, branch: Branch) -> Branch:
     branch = branch.model_copy(update={"baseline": found, "notes": recording.notes + found.notes})
     if branch.finalist:
         return announce(context, adopt(context, branch, confirm(context, branch, branch.finalist)))
+    if recording.cases[0].callee.chain:
+        return branch
     return branch.model_copy(update={"diagnosis": diagnose(found.cases[0], {}, context.workers(branch))})
 
 

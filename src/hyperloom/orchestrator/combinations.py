@@ -40,8 +40,12 @@ def _faults(
             nearby = [each for each in (*kept, new) if each is not owner and each.files & files]
             if not nearby or (owner is not new and new not in nearby):
                 continue
+            # A chain's patch has its own lines and names, and the judge calls it on unpatched classes.
+            is_chain = bool(branch.recording.cases[0].callee.chain)
+            if is_chain and owner is not new:
+                continue
             # Patches that only share its files meet its calls in no other way than all together.
-            meeting = [each for each in nearby if is_reached(each.variant, branch.recording)]
+            meeting = [each for each in nearby if not is_chain and is_reached(each.variant, branch.recording)]
             if len(meeting) >= MOST_ON_ONE_CALLEE:
                 detail = f"No more than {MOST_ON_ONE_CALLEE} patches of one launcher can be checked together."
                 yield Verdict(decision="inconclusive", detail=detail)

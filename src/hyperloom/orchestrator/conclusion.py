@@ -52,7 +52,8 @@ def candidates(branches: Sequence[Branch], kernels: Sequence[Kernel]) -> list[Ca
 def unjudged(variant: Variant, branches: Sequence[Branch]) -> list[str]:
     """What someone's patch does that no call of any of its kernels can prove. Each goes on from "it"."""
     judged = [each for each in branches if each.finalist == variant and each.baseline]
-    if not variant.is_supplied:
+    # Of a fused chain's patch, a guard is known only while the file is as its run wrote it.
+    if not variant.is_supplied or (variant.guard and variant.guard.chain):
         return []
     is_copied = bool(variant.guard and variant.guard.draft)
     verdicts = [each.verdict for each in judged if each.verdict]

@@ -42,7 +42,7 @@ class Contests:
     def of_turn(self, turn: int, branches: Sequence[Branch], kernels: Sequence[Kernel]) -> list[Contest]:
         teams: dict[object, list[Branch]] = defaultdict(list)
         for branch in branches:
-            if branch.baseline:
+            if branch.baseline and self.backends[turn] in self._backends_of(branch):
                 case = branch.baseline.cases[0].case
                 is_joint = self.backends[turn].writes_code and case.callee.is_function
                 teams[(case.site.path, case.site.function) if is_joint else branch.position].append(branch)
@@ -90,11 +90,15 @@ class Contests:
             members = [
                 each.model_copy(update=blank) if _tells_more(verdict, each) else each for each in members
             ]
-        label = f"{backend.name}: " if len(self.backends) > 1 else ""
+        label = f"{backend.name}: " if len(self._backends_of(members[0])) > 1 else ""
         said = tuple(label + note for note in notes)
         return [
             announce(self.context, each.model_copy(update={"notes": each.notes + said})) for each in members
         ]
+
+    def _backends_of(self, branch: Branch) -> list[Backend]:
+        is_chain = bool(branch.recording.cases[0].callee.chain)
+        return [each for each in self.backends if each.takes_chains == is_chain]
 
     def _bundle(self, contest: Contest) -> Bundle:
         context, backend, lead = self.context, self.backends[contest.turn], contest.members[0]

@@ -75,7 +75,7 @@ class RunContext:
         # A few more than there are compilers, so that none idles while its variant is timed.
         width = workers.width + TIMING_QUEUE * workers.runners if workers.measured else workers.width
         with self._lock:
-            return self._budgets.setdefault(backend.name, Budget(time.monotonic() + backend.seconds, width))
+            return self._budgets.setdefault(backend.clock, Budget(time.monotonic() + backend.seconds, width))
 
     def session(self, branch: Branch) -> Session:
         """One for each kernel, so that what the original accepts is found once."""

@@ -36,8 +36,10 @@ def run_graph(stages: Stages, contests: Contests) -> Any:
 
     def to_backend(state: RunState) -> list[Send] | str:
         turn, kernels = state["turn"], state["triage"].kernels
-        due = contests.of_turn(turn, state["branches"], kernels) if turn < len(contests.backends) else []
-        return [Send("contest", {"contest": contest}) for contest in due] or "validate"
+        if turn == len(contests.backends):
+            return "validate"
+        due = contests.of_turn(turn, state["branches"], kernels)
+        return [Send("contest", {"contest": contest}) for contest in due] or "next_backend"
 
     graph: Any = StateGraph(RunState)
     graph.add_sequence(
@@ -56,7 +58,7 @@ def run_graph(stages: Stages, contests: Contests) -> Any:
     graph.add_edge(START, "profile")
     graph.add_conditional_edges("capture", to_kernels, ["baseline", "validate"])
     graph.add_edge("baseline", "next_backend")
-    graph.add_conditional_edges("next_backend", to_backend, ["contest", "validate"])
+    graph.add_conditional_edges("next_backend", to_backend, ["contest", "next_backend", "validate"])
     graph.add_edge("contest", "next_backend")
     graph.add_edge("validate", "report")
     graph.add_edge("report", END)

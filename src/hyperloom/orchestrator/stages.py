@@ -23,7 +23,7 @@ from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.redaction import redacted
 from hyperloom.orchestrator.state import Branch, RunState
-from hyperloom.orchestrator.supplied_patches import Given, assign
+from hyperloom.orchestrator.supplied_patches import Given, assign, chains_of
 from hyperloom.records.judging import OFFERED, Decision, Verdict
 from hyperloom.records.run import Dispatched, Run, Skipped
 from hyperloom.records.triage import Kernel, Profile, Triage
@@ -61,7 +61,9 @@ class Stages:
             else f"for {conditions.target.name}, without a GPU"
         )
         self.progress.stage(SUBJECT, f"profiling {where}")
-        profile = profile_workload(self.workload, self.settings, self.folder)
+        finds_chains = "fuse" in self.settings.backends and not self.given
+        known = chains_of(self.given, self.settings.source_roots)
+        profile = profile_workload(self.workload, self.settings, self.folder, finds_chains, known)
         if self.settings.metric and conditions.measured:
             metric_in(
                 self.folder.logs / "profile.log", self.settings.metric
@@ -85,8 +87,9 @@ class Stages:
                 calls=kernel.calls,
                 is_profiled=self.supplied is None,
                 native=Definition(function, str(kernel.source.path), kernel.source.line)
-                if kernel.source and kernel.kind != "triton"
+                if kernel.source and kernel.kind not in ("triton", "chain")
                 else None,
+                chain=kernel.fusable.chain if kernel.fusable else None,
             )
             for position, function in selection.chosen.items()
             for kernel in [triaged.kernels[position]]

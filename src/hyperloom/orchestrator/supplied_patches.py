@@ -1,5 +1,6 @@
 """Patches that `verify` brings to a run, in place of the backends' own."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from hyperloom.records.base import Record
 from hyperloom.records.domain import Guard
 from hyperloom.records.judging import Variant
 from hyperloom.records.run import Dispatched
-from hyperloom.records.triage import Kernel
+from hyperloom.records.triage import HotKernel, Kernel
 from hyperloom.runtime.native.includes import is_cpp
 from hyperloom.store.run_folder import RunFolder
 
@@ -29,6 +30,8 @@ class Given(Record):
     base: str = ""
     is_mechanical: bool = False
     """These are its variant's, if a run made it."""
+    chain: HotKernel | None = None
+    """What it fuses."""
 
 
 def given_file(path: Path, function: str | None = None) -> Given:
@@ -56,8 +59,32 @@ def _given_by(kernel: Dispatched, folder: RunFolder) -> Given:
         known = {"guard": made.guard, "base": made.base, "is_mechanical": made.is_mechanical}
     else:
         known = {"is_mechanical": kernel.backend == "tune"}
+    chain = (
+        HotKernel(name=kernel.name, calls=0, time_us=0, fusable=kernel.fusable) if kernel.fusable else None
+    )
     is_as_judged = folder.read(kernel.patch) == folder.read(f"{home}/attempts/finalist.patch")
-    return given.model_copy(update=known) if is_as_judged else given
+    return given.model_copy(update={**known, "chain": chain}) if is_as_judged else given
+
+
+def chains_of(given: Sequence[Given], roots: Sequence[Path]) -> list[HotKernel]:
+    """Those that the patches fuse, in this machine's files."""
+    found = []
+    for patch in given:
+        if patch.chain and (fusable := patch.chain.fusable):
+            chain = fusable.chain
+            path = next(each for each in _placed(patch, roots, {Path(chain.path)})[2] if each.exists())
+            here = fusable.model_copy(update={"chain": dataclasses.replace(chain, path=str(path))})
+            found.append(patch.chain.model_copy(update={"fusable": here}))
+    return found
+
+
+def _placed(patch: Given, roots: Sequence[Path], running: set[Path]) -> tuple[str, Path, set[Path]]:
+    """Its diff, its root, and the files that it touches."""
+    try:
+        diff, root = place(patch.diff, [*roots, Path.cwd()], running)
+        return diff, root, {file.path for file in apply_diff(diff, root)}
+    except (PatchError, OSError) as error:
+        raise InputError(f"cannot apply {patch.name}: {error}") from None
 
 
 def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Path]) -> Selection:
@@ -65,17 +92,13 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
     known = {
         position: kernel
         for position, kernel in enumerate(kernels)
-        if kernel.observed or kernel.build or (kernel.source and kernel.kind == "flydsl")
+        if kernel.observed or kernel.build or kernel.fusable or (kernel.source and kernel.kind == "flydsl")
     }
     running = {path for kernel in known.values() for path in _files(kernel)}
     chosen: dict[int, str] = {}
     variants, distinct, warnings = {}, dict[tuple[str, Path], Variant](), []
     for patch in given:
-        try:
-            diff, root = place(patch.diff, [*roots, Path.cwd()], running)
-            touched = {file.path for file in apply_diff(diff, root)}
-        except (PatchError, OSError) as error:
-            raise InputError(f"cannot apply {patch.name}: {error}") from None
+        diff, root, touched = _placed(patch, roots, running)
         # A joint patch is stored once for each of its kernels, and must still have one decision.
         variant = distinct.setdefault(
             (diff, root),
@@ -108,7 +131,7 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
             is_near = (
                 _may_change_cpp(kernel, touched, running, root)
                 if kernel.build
-                else is_shared or touched & _files(kernel)
+                else not kernel.fusable and (is_shared or touched & _files(kernel))
             )
             is_affected = function == patch.function if patch.function else is_near
             if is_affected and function not in chosen.values() and len(chosen) < MOST_KERNELS:

@@ -13,6 +13,7 @@ from hyperloom.runtime.loading.loader import import_root
 HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 NO_NEWLINE = "\n\\ No newline at end of file\n"
 NO_FILE = "/dev/null"
+CONTEXT = 3
 
 
 class PatchError(Exception):
@@ -89,6 +90,31 @@ def make_diff(root: Path, path: Path, before: str | None, after: str) -> str:
     name += "\t" * (" " in name)
     old_name = NO_FILE if before is None else f"a/{name}"
     lines = difflib.unified_diff(lines_of(before or ""), lines_of(after), old_name, f"b/{name}")
+    return "".join(line if line.endswith("\n") else line + NO_NEWLINE for line in lines)
+
+
+def diff_of_edits(root: Path, path: Path, before: Sequence[str], edits: Sequence[Edit]) -> str:
+    """Exactly these, in order. An ordinary diff may show lines that have moved as the ones that stayed."""
+    groups: list[list[Edit]] = []
+    for edit in edits:
+        if groups and edit.start - groups[-1][-1].end <= 2 * CONTEXT:
+            groups[-1].append(edit)
+        else:
+            groups.append([edit])
+    lines, shift = lines_of(make_diff(root, path, "", "\n"))[:2], 0
+    for group in groups:
+        position = start = max(0, group[0].start - CONTEXT)
+        end, body = min(len(before), group[-1].end + CONTEXT), list[str]()
+        for edit in group:
+            body += [" " + line for line in before[position : edit.start]]
+            body += ["-" + line for line in before[edit.start : edit.end]] + [
+                "+" + line for line in edit.lines
+            ]
+            position = edit.end
+        growth = sum(len(edit.lines) - (edit.end - edit.start) for edit in group)
+        lines.append(f"@@ -{start + 1},{end - start} +{start + shift + 1},{end - start + growth} @@\n")
+        lines += body + [" " + line for line in before[position:end]]
+        shift += growth
     return "".join(line if line.endswith("\n") else line + NO_NEWLINE for line in lines)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from hyperloom.records.base import Record
-from hyperloom.runtime.wire import Scalar, Target
+from hyperloom.runtime.wire import Chain, Scalar, Target
 
 PIN = "if "
 
@@ -34,6 +34,8 @@ class Size(Record):
     divisor: int = 1
     offset: int = 0
     within: SizeRange | None = None
+    or_one: bool = False
+    """Of an axis that may be broadcast."""
 
     def at(self, sizes: Mapping[str, int]) -> int:
         product = self.factor * math.prod(sizes[name] for name in self.variables)
@@ -74,6 +76,13 @@ class Domain(Record):
     """By the callee's parameters, in their order."""
     sizes: dict[str, SizeRange] = {}
     """The variables of the patterns. Each is the length of some tensor's axis."""
+    products: tuple[Size, ...] = ()
+    """Of several variables, each `within` a range of its own."""
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        return all(sizes[name] in span.values for name, span in self.sizes.items()) and all(
+            each.within and each.at(sizes) in each.within.values for each in self.products
+        )
 
 
 class GuardRow(Record):
@@ -99,6 +108,8 @@ class Guard(Record):
     rows: tuple[GuardRow, ...]
     draft: str = ""
     """Of written code, the backend's own diff, before it was made a guarded copy."""
+    chain: Chain | None = None
+    """The statements that it stands before, if it is a fused kernel's."""
 
     @property
     def domains(self) -> tuple[Domain, ...]:

@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import Literal
 
 from hyperloom.records.base import Record
+from hyperloom.runtime.wire import Chain
 
 Status = Literal["patchable", "non_patchable", "unresolved"]
 Kind = Literal[
     "triton",
     "hip_cpp",
     "flydsl",
+    "chain",
     "inductor_generated",
     "tensile_precompiled",
     "miopen_precompiled",
@@ -60,6 +62,19 @@ class ReportNotes(Record):
     resolution: str | None = None
 
 
+class Fusable(Record):
+    """A chain of small torch operators, as a live profile saw it."""
+
+    chain: Chain
+    operators: tuple[str, ...]
+    ended_by: tuple[str, ...]
+    """What keeps the operators beside it out of it."""
+    saving: float
+    """An estimate, as a fraction of the GPU time. Without a GPU, of the bytes that torch's operators move."""
+    is_inner: bool
+    """Whether other chains hold nearly all of its calls. It is fused only where they cannot be."""
+
+
 class HotKernel(Record):
     name: str
     calls: int
@@ -85,6 +100,9 @@ class HotKernel(Record):
     """The kernel that carries this one's time, where a report times several as one."""
     notes: ReportNotes | None = None
     """None where no report lists the kernel."""
+    fusable: Fusable | None = None
+    symbol: str | None = None
+    """The device's name for it, where `name` gives its operator and the function that ran that."""
 
 
 class LoadedLibrary(Record):

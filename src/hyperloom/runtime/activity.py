@@ -14,12 +14,15 @@ from hyperloom.runtime.wire import Activity, Findings
 
 if TYPE_CHECKING:
     from hyperloom.runtime.probe.observer import Observer
+    from hyperloom.runtime.probe.operator_log import OperatorLog
 
 
 class Event(NamedTuple):
     start_ns: int
     duration_ns: int
     name: str
+    launch_ns: int = 0
+    """When the host asked for it."""
 
 
 def start_profiler() -> Any:
@@ -30,10 +33,15 @@ def start_profiler() -> Any:
 def stop_profiler(profiler: Any) -> list[Event]:
     torch.cuda.synchronize()
     profiler.__exit__(None, None, None)
+    on_device, launches = [], dict[int, int]()
+    for event in profiler.kineto_results.events():
+        if event.device_type() != torch.autograd.DeviceType.CUDA:
+            launches.setdefault(event.correlation_id(), event.start_ns())
+        elif not event.is_user_annotation():
+            on_device.append(event)
     return sorted(
-        Event(event.start_ns(), event.duration_ns(), event.name())
-        for event in profiler.kineto_results.events()
-        if event.device_type() == torch.autograd.DeviceType.CUDA and not event.is_user_annotation()
+        Event(each.start_ns(), each.duration_ns(), each.name(), launches.get(each.correlation_id(), 0))
+        for each in on_device
     )
 
 
@@ -84,25 +92,29 @@ class WorkloadActivity:
             self._error = error
             self._started.set()
 
-    def add_to(self, findings: Findings, observer: "Observer | None") -> Findings:
+    def add_to(self, findings: Findings, observer: "Observer | None", log: "OperatorLog | None") -> Findings:
         if self._thread is None:
             return findings
         self._stop.set()
         self._thread.join()
         trials = observer.autotuning_ns if observer else []
-        calls, time_ns = Counter[str](), Counter[str]()
+        calls, time_ns = Counter[tuple[str, int | None]](), Counter[tuple[str, int | None]]()
         for event in self._events:
             before = bisect.bisect(trials, event.start_ns, key=lambda trial: trial[0])
             if not before or event.start_ns > trials[before - 1][1]:
-                calls[event.name] += 1
-                time_ns[event.name] += event.duration_ns
+                key = event.name, log.use_at(event.launch_ns) if log else None
+                calls[key] += 1
+                time_ns[key] += event.duration_ns
         activities = tuple(
             Activity(
-                name, count, time_ns[name] / 1000, observer.definition(name), observer.launcher_files(name)
+                name,
+                count,
+                time_ns[name, use] / 1000,
+                observer.definition(name) if observer else None,
+                observer.launcher_files(name) if observer else (),
+                use,
             )
-            if observer
-            else Activity(name, count, time_ns[name] / 1000, None)
-            for name, count in calls.items()
+            for (name, use), count in calls.items()
         )
         remarks = findings.warnings
         if self._error or (findings.activities and not activities):

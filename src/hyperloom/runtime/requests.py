@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from hyperloom.runtime.fusion.graph import Graph, Size
 from hyperloom.runtime.wire import Case, Host, Launch, Scalar, Target
 
 Overlay = dict[str, str]
@@ -49,6 +50,7 @@ class Resize:
     leaf: int
     """Its place among the values that the arguments hold."""
     axis: int | None
+    """Past the axes come the strides, where those are given."""
     size: int
 
 
@@ -173,6 +175,28 @@ class Sketch:
 @dataclass(frozen=True)
 class Sketched:
     launches: tuple[Launch, ...]
+
+
+@dataclass(frozen=True)
+class TraceChain:
+    case: Case
+
+
+@dataclass(frozen=True)
+class FreeSize:
+    """At a place of a call, as for `Resize`."""
+
+    leaf: int
+    axis: int | None
+    size: Size
+
+
+@dataclass(frozen=True)
+class ChainForm:
+    graph: Graph
+    inputs: dict[str, int]
+    """The leaf of each of the graph's inputs."""
+    sizes: tuple[FreeSize, ...]
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def parts_of(value: Any) -> dict[str, Any] | None:
         return {f"[{key!r}]": item for key, item in value.items()} | _attributes(value)
     if isinstance(value, list | tuple | deque):
         return {f"[{index}]": item for index, item in enumerate(value)} | _attributes(value)
-    return _attributes(value) if _is_plain_object(value) else None
+    return _attributes(value) if is_plain_object(value) else None
 
 
 def leaves_of(value: Any, seen: tuple[int, ...] = ()) -> Iterator[Any]:
@@ -110,13 +110,16 @@ def flatten(value: Any) -> tuple[Any, list[Span]]:
     return _encode(value, of_tensor), spans
 
 
-def rebuild(node: Any, storages: Sequence[Any], gpu: str) -> Any:
+def rebuild(node: Any, storages: Sequence[Any] | None, gpu: str) -> Any:
+    """Without storages, each tensor is None."""
     if isinstance(node, list):
         return [rebuild(item, storages, gpu) for item in node]
     if not isinstance(node, dict):
         return node
     [(kind, content)] = node.items()
     if kind == "tensor":
+        if storages is None:
+            return None
         index, dtype, shape, stride, offset = content
         tensor = torch.empty(0, dtype=getattr(torch, dtype), device=storages[index].device)
         offset += storages[index].storage_offset() // tensor.element_size()
@@ -167,7 +170,7 @@ def _encode(value: Any, of_tensor: Callable[[Any], Any]) -> Any:
     raise UnstorableError(f"an argument of type {kind.__name__} cannot be stored")
 
 
-def _is_plain_object(value: Any) -> bool:
+def is_plain_object(value: Any) -> bool:
     """Whether its attributes are all of its state, which is not so if a class written in C is behind it."""
     kind = type(value)
     if kind is object or isinstance(value, tl.dtype | tl.constexpr | enum.Enum | torch.Tensor):

@@ -13,11 +13,15 @@ from typing import Any, Literal, TypeVar
 Scalar = bool | int | float | str | None
 Execution = Literal["gpu", "interpret", "skip"]
 """What becomes of a workload's Triton launches."""
-CalleeKind = Literal["triton", "launch", "native", "python"]
+CalleeKind = Literal["triton", "launch", "native", "python", "chain"]
 """A function that launches Triton kernels; a bare Triton launch, whose caller cannot be called again; a
-function of a C++ library; or a Python function whose kernels no hook sees, such as FlyDSL's."""
+function of a C++ library; a Python function whose kernels no hook sees, such as FlyDSL's; or a `Chain`."""
 LONGEST_GRID_AXIS = 65535
 """Of the second and the third, on NVIDIA. The interpreter knows no such limit."""
+CLASS, IS_CALLED, LACKS, IMPORTED = "__class__", "__is_called__", "__lacks__", "__imported__"
+"""In a chain's arguments, an object is a dict of its attributes and the first three of these keys: its
+class's file, module and name; whether it is called as an `nn.Module`; and the attributes that were sought in
+vain. A function or a module has only the last, with its module and name."""
 T = TypeVar("T")
 
 
@@ -140,6 +144,8 @@ class Launch:
     helpers: tuple[Definition, ...]
     """The device functions that the kernel reaches, apart from Triton's own."""
     entry: Entry | None = None
+    operators: tuple[str, ...] = ()
+    """What a chain ran."""
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -181,12 +187,74 @@ class Storage:
 
 
 @dataclass(frozen=True)
+class Chain:
+    """Statements that run small torch operators, moved into a function of their own."""
+
+    name: str
+    """The function's. It starts with an underscore."""
+    path: str
+    package: str
+    """Empty if the file was not imported as a part of one."""
+    first_line: int
+    last_line: int
+    call: str
+    """The statement that takes the place of those lines."""
+    parameters: tuple[str, ...]
+    body: str
+    """Indented by one step."""
+
+    @property
+    def definition(self) -> str:
+        return f"def {self.name}({', '.join(self.parameters)}):\n{self.body}"
+
+
+@dataclass(frozen=True)
+class Place:
+    """The expression that a Python frame was evaluating. Python 3.10 tells only its line."""
+
+    path: str
+    package: str
+    function: str
+    first_line: int
+    """The function's."""
+    line: int
+    column: int | None = None
+    end_line: int | None = None
+    end_column: int | None = None
+
+
+@dataclass(frozen=True)
+class OperatorUse:
+    """The calls of one torch operator from one stack."""
+
+    operator: str
+    stack: tuple[int, ...]
+    """Among the `places`, outermost first, and without torch's own frames."""
+    calls: int
+    obstacle: str | None
+    """Why no chain can hold it."""
+    is_view: bool
+    """Whether it launches no kernel."""
+    is_in_place: bool
+    is_set_up: bool
+    read_bytes: int
+    written_bytes: int
+
+
+@dataclass(frozen=True)
+class Operators:
+    places: tuple[Place, ...] = ()
+    uses: tuple[OperatorUse, ...] = ()
+
+
+@dataclass(frozen=True)
 class Callee:
     """The unit of work: what the judge calls, as it ships and as a variant has it."""
 
     kind: CalleeKind
     path: str
     name: str
+    chain: Chain | None = None
 
     @classmethod
     def of(cls, kind: CalleeKind, site: Site, launch: Launch) -> "Callee":
@@ -244,6 +312,10 @@ class Plan:
     """The run's folder for private builds."""
     patched_files: tuple[str, ...] = ()
     """On both sides of a validation, the files that the patches change."""
+    watches_operators: bool = False
+    """Whether a profile is to note each torch operator, with the Python that ran it."""
+    chains: tuple[Chain, ...] = ()
+    """To be recorded."""
     watches_models: bool = False
     """Whether to seed torch, and to time and sample the outermost calls of `nn.Module`s."""
 
@@ -255,6 +327,8 @@ class Activity:
     time_us: float
     definition: Definition | None
     launcher_files: tuple[str, ...] = ()
+    use: int | None = None
+    """Among the findings' operator uses, the one that launched it."""
 
 
 @dataclass(frozen=True)
@@ -306,6 +380,7 @@ class Findings:
     work: dict[str, int] = field(default_factory=dict)
     """Counts that patches to the plan's `patched_files` must leave as they are."""
     model_calls: tuple[ModelCalls, ...] = ()
+    operators: Operators = Operators()
 
 
 def names_kernel(device_name: str, function: str) -> bool:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hyperloom.patches.diff import digest
+from hyperloom.patches.outlining import with_calls
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Recording
 from hyperloom.runtime.native.includes import graph_of
-from hyperloom.runtime.wire import Case, Definition, Execution, Findings, Host, Library, Plan, Tally
+from hyperloom.runtime.wire import Case, Chain, Definition, Execution, Findings, Host, Library, Plan, Tally
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.process import Observed, observe
@@ -26,6 +27,7 @@ class Wanted(Record):
     """Whether `calls` was counted in this very workload."""
     native: Definition | None = None
     """For a kernel that is not Triton's."""
+    chain: Chain | None = None
 
 
 class Capture(Record):
@@ -42,8 +44,10 @@ class Capture(Record):
 
 
 def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, folder: RunFolder) -> Capture:
-    def record(command: Sequence[str], execution: Execution, log: str) -> Observed:
-        names = tuple(each.function for each in wanted)
+    def record(
+        command: Sequence[str], execution: Execution, log: str, chains: Sequence[Chain] = ()
+    ) -> Observed:
+        names = tuple(each.function for each in wanted if not each.chain)
         natives = tuple(each.native for each in wanted if each.native)
         plan = Plan(
             "record",
@@ -52,10 +56,12 @@ def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, fo
             names,
             settings.capture_cap_mb << 20,
             natives=natives,
+            chains=tuple(chains),
         )
-        return observe(workload, command, plan, folder.logs / log, settings, folder.blobs)
+        return observe(workload, command, plan, folder.logs / log, settings, folder.blobs, with_calls(chains))
 
-    full = record((*workload.command, *workload.conditions.eager_flags), workload.execution, "capture.log")
+    command = (*workload.command, *workload.conditions.eager_flags)
+    full = record(command, workload.execution, "capture.log", [each.chain for each in wanted if each.chain])
     small = (
         record(workload.small_command, "interpret", "capture-small.log") if workload.small_command else None
     )
@@ -66,11 +72,11 @@ def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, fo
         if reason := _obstacle(kernel, tally, cases):
             missed[kernel.function] = reason
             continue
-        scale = kernel.calls / (tally.launches + tally.warm_up) if kernel.calls else 1
+        scale = kernel.calls / (tally.launches + tally.warm_up) if kernel.calls and not kernel.chain else 1
         recordings[kernel.function] = Recording(
             cases=tuple(dataclasses.replace(case, calls=case.calls * scale) for case in cases if case.calls),
             small_cases=tuple(each for each in _cases(small.processes, kernel, "small-") if each.calls)
-            if small
+            if small and not kernel.chain
             else (),
             held_back=() if small else tuple(case for case in cases if not case.calls),
             notes=_notes(_tally([_busiest(full.processes, kernel.function)], kernel.function), cases),
@@ -133,6 +139,10 @@ def _cases(processes: Sequence[Findings], kernel: Wanted, prefix: str) -> tuple[
 
 
 def _obstacle(kernel: Wanted, tally: Tally, cases: Sequence[Case]) -> str | None:
+    if kernel.chain:
+        if not tally.launches:
+            return "another chain holds its calls, or the recording run did not reach it"
+        return None if cases else tally.obstacle or "it ran too seldom to be recorded"
     if not tally.launches and kernel.native and not kernel.native.path.endswith(".py"):
         return "no call into a library that is built from its file launched it in the recording run"
     if not tally.launches:
@@ -152,8 +162,9 @@ def _notes(tally: Tally, cases: Sequence[Case]) -> tuple[str, ...]:
     real, covered = tally.launches - tally.warm_up, round(sum(case.calls for case in cases))
     if tally.warm_up:
         notes.append(f"{tally.warm_up} warm-up calls, made before a graph was captured, are left out.")
-    if covered < real:
-        notes.append(f"The cases stand for {covered} of its {real} calls; the rest could not be stored.")
+    if covered < real and (tally.obstacle or not cases[0].callee.chain):
+        why = f"for the rest, {tally.obstacle}" if cases[0].callee.chain else "the rest could not be stored"
+        notes.append(f"The cases stand for {covered} of its {real} calls; {why}.")
     for function in dict.fromkeys(case.site.function for case in cases if case.callee.kind == "launch"):
         notes.append(f"`{function}` cannot be called on its own, so the launch itself was recorded.")
     if any(storage.sample_width for case in cases for storage in case.storages):

@@ -1,6 +1,7 @@
 """The first run of a workload: where its GPU time goes."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from hyperloom.records.triage import Frame, HotKernel, LoadedLibrary, Profile, Source
@@ -8,40 +9,99 @@ from hyperloom.runtime.native.includes import graph_of
 from hyperloom.runtime.wire import Activity, Definition, Findings, Plan
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
+from hyperloom.workload.chains.finding import find_chains
+from hyperloom.workload.chains.uses import Costs, Use, uses_of
 from hyperloom.workload.process import WorkloadError, observe
 from hyperloom.workload.reach import NONE_REACHED
 from hyperloom.workload.workload import Workload
 
+ATEN_KERNEL = "at::native::"
+NOTABLE_SET_UP = 0.01
+NO_CHAINS = (
+    "Chains are statements inside a function that run at least twice, under `torch.no_grad()` and outside "
+    "torch.compile, with `fuse` among the backends."
+)
 
-def profile_workload(workload: Workload, settings: Settings, folder: RunFolder) -> Profile:
+
+def profile_workload(
+    workload: Workload,
+    settings: Settings,
+    folder: RunFolder,
+    finds_chains: bool = False,
+    known: Sequence[HotKernel] = (),
+) -> Profile:
+    """`known` are chains that an earlier run found."""
     conditions, log = workload.conditions, folder.logs / "profile.log"
-    plan = Plan("profile", workload.execution, conditions.target)
+    # An engine replays graphs of compiled code, and its eager operators are those of its warm-up.
+    finds_chains &= not conditions.eager_flags
+    plan = Plan("profile", workload.execution, conditions.target, watches_operators=finds_chains)
     observed = observe(workload, workload.command, plan, log, settings)
-    by_name: dict[str, list[Activity]] = {}
+    uses: list[Use] = []
+    launched: list[tuple[Activity, Use | None]] = []
     for process in observed.processes:
-        for activity in process.activities:
-            by_name.setdefault(activity.name, []).append(activity)
+        uses += (own := uses_of(process))
+        launched += [(each, None if each.use is None else own[each.use]) for each in process.activities]
+    steady = [(each, use) for each, use in launched if not (use and use.is_set_up)] or launched
+    total_us = sum(each.time_us for each, _ in steady)
+    chains = _chains(workload, observed.processes, uses, total_us)
+    chains.update({each: [] for each in known})
     libraries = _libraries(observed.processes)
-    if all(name.startswith(("Memcpy", "Memset")) for name in by_name) and not any(
-        each.calls for each in libraries
-    ):
+    is_idle = all(each.name.startswith(("Memcpy", "Memset")) for each, _ in launched)
+    if is_idle and not chains and not any(each.calls for each in libraries):
         kind = (
             "GPU kernel"
             if conditions.measured
-            else "Triton kernel or C++ extension (without a GPU, nothing else can be seen)"
+            else "Triton kernel, C++ extension or chain of operators (without a GPU, nothing else can be seen)"
         )
         causes = observed.warnings if observed.was_reached else (NONE_REACHED,)
-        what = " ".join([f"launched no {kind}.", *causes]).removesuffix(".")
+        advice = [NO_CHAINS] if any(each.is_work or each.seen.obstacle for each in uses) else []
+        what = " ".join([f"launched no {kind}.", *causes, *advice]).removesuffix(".")
         raise WorkloadError(what, log, workload.command)
-    total_us = sum(activity.time_us for activities in by_name.values() for activity in activities)
-    kernels = [_merged(name, activities, total_us) for name, activities in by_name.items()]
-    kernels.sort(key=lambda kernel: (-kernel.time_us, -kernel.calls))
-    namesakes = [
+    by_name = _by_name(steady, {use for own in chains.values() for use in own})
+    kernels = [*(_merged(name, own, total_us) for name, own in by_name.items()), *chains]
+    kernels.sort(
+        key=lambda kernel: (-kernel.time_us, -kernel.fusable.saving if kernel.fusable else -1, -kernel.calls)
+    )
+    warnings = [
         f"Several Triton functions ran as {name}; only the one launched most is optimised."
-        for name, activities in by_name.items()
-        if len({each.definition for each in activities if each.definition}) > 1
+        for name, own in by_name.items()
+        if len({each.definition for each, _ in own if each.definition}) > 1
     ]
-    return Profile(kernels=tuple(kernels), warnings=(*observed.warnings, *namesakes), libraries=libraries)
+    if (set_up_us := sum(each.time_us for each, _ in launched) - total_us) > NOTABLE_SET_UP * total_us:
+        warnings.append(
+            f"{set_up_us / 1000:.1f} ms of GPU time is left out as set-up: torch operators that built a "
+            "module, or that ran just once and outside any module."
+        )
+    if finds_chains and not chains and not any(each.observed for each in kernels) and not libraries:
+        warnings.append(f"It has no chain to fuse. {NO_CHAINS}")
+    return Profile(kernels=tuple(kernels), warnings=(*observed.warnings, *warnings), libraries=libraries)
+
+
+def _chains(
+    workload: Workload, processes: Sequence[Findings], uses: Sequence[Use], total_us: float
+) -> dict[HotKernel, list[Use]]:
+    costs = Costs(workload.conditions.target, workload.conditions.measured)
+    if not costs.is_measured:
+        total_us = costs.of(each for each in uses if not each.is_set_up)
+    folders = {os.path.realpath(Path(each.host.cwd, entry)) for each in processes for entry in each.host.path}
+    # A preset's script only makes up inputs.
+    scripts = () if workload.conditions.command else [os.path.realpath(workload.command[1])]
+    return find_chains(uses, costs, total_us, folders, scripts) if total_us else {}
+
+
+def _by_name(
+    launched: Sequence[tuple[Activity, Use | None]], in_chains: Collection[Use]
+) -> dict[str, list[tuple[Activity, Use | None]]]:
+    """ATen's kernels serve many operators, so theirs are the operator's name and that of its caller."""
+    by_name: dict[str, list[tuple[Activity, Use | None]]] = {}
+    for activity, use in launched:
+        if use and use in in_chains:
+            continue
+        name = activity.name
+        if use and use.stack and ATEN_KERNEL in name:
+            name = f"{use.seen.operator} in {use.stack[-1].function}"
+        by_name.setdefault(name, []).append((activity, use))
+    return by_name
 
 
 def source_of(definition: Definition) -> Source:
@@ -59,13 +119,21 @@ def _libraries(processes: Sequence[Findings]) -> tuple[LoadedLibrary, ...]:
     )
 
 
-def _merged(name: str, activities: list[Activity], total_us: float) -> HotKernel:
+def _merged(name: str, launched: list[tuple[Activity, Use | None]], total_us: float) -> HotKernel:
+    activities = [activity for activity, _ in launched]
+    hottest, use = max(launched, key=lambda each: each[0].time_us)
     time_us = sum(activity.time_us for activity in activities)
     definition = max(activities, key=lambda each: (each.definition is not None, each.calls)).definition
     launchers = [
         Frame(path=path) for path in sorted({path for each in activities for path in each.launcher_files})
     ]
+    operation = symbol = None
+    if use and hottest.name != name:
+        operation, symbol, place = use.seen.operator, hottest.name, use.stack[-1]
+        launchers = [Frame(path=place.path, line=place.line, function=place.function)]
     return HotKernel(
+        operation=operation,
+        symbol=symbol,
         name=name,
         calls=sum(activity.calls for activity in activities),
         time_us=round(time_us, 3),

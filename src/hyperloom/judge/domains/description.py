@@ -11,6 +11,9 @@ UNDER_COMPILE = (
     "Under torch.compile it takes effect where the sizes are static. Where one is dynamic, as in vLLM's "
     "compiled graphs, it steps aside."
 )
+STEPS_ASIDE = (
+    "It steps aside under autograd, autocast, torch.compile and tracers, and for a module with hooks."
+)
 
 
 def describe_guard(guard: Guard) -> list[str]:
@@ -18,6 +21,12 @@ def describe_guard(guard: Guard) -> list[str]:
     listed = "; ".join(rows[:MOST_ROWS]) + (f"; and {len(rows) - MOST_ROWS} more" if rows[MOST_ROWS:] else "")
     pinned = sorted({name for row in guard.rows for name in row.pins})
     also = f" The kernel's {', '.join(pinned)} must be as recorded too." if pinned else ""
+    if guard.chain:
+        return [
+            f"It serves {listed}. Strides, scalars, and the classes and attributes of objects must be as "
+            f"recorded. Any other call, or other GPU than {guard.target.arch}, runs the shipped code.",
+            STEPS_ASIDE,
+        ]
     served = (
         f"It serves {listed}. Strides, scalars and flags must be as recorded. "
         f"Any other call, or other GPU than {guard.target.arch}, runs the shipped code."
@@ -33,6 +42,7 @@ def _row(domain: Domain) -> str:
         if leaf.shape
     ]
     ranges = [f"{name} from {span}" for name, span in domain.sizes.items()]
+    ranges += [f"{' * '.join(each.variables)} from {each.within}" for each in domain.products]
     shown = ", ".join([*tensors[:MOST_TENSORS], *(["..."] if tensors[MOST_TENSORS:] else [])])
     return (
         f"{shown or 'the recorded arguments'} with {' and '.join(ranges)}"
@@ -42,4 +52,5 @@ def _row(domain: Domain) -> str:
 
 
 def _tensor(pattern: Pattern) -> str:
-    return f"{pattern.value}[{', '.join(str(size.within or size) for size in pattern.shape)}]"
+    sizes = (f"{size} or 1" if size.or_one else str(size.within or size) for size in pattern.shape)
+    return f"{pattern.value}[{', '.join(sizes)}]"

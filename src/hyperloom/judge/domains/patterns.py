@@ -31,6 +31,8 @@ def exact_domain(case: Case, on_gpu: bool) -> Domain:
 def by_parameter(case: Case, call: Pattern) -> dict[str, Pattern]:
     positional = list(call.items[0].items)
     keywords = {str(pair.items[0].value): pair.items[1] for pair in call.items[1].items}
+    if case.callee.chain:
+        return dict(zip(case.callee.chain.parameters, positional, strict=True))
     if case.callee.kind == "native":
         return {f"argument {number}": each for number, each in enumerate(positional, 1)} | keywords
     if case.callee.kind == "launch":
@@ -88,6 +90,10 @@ def with_sizes(call: Pattern, sizes: Mapping[Slot, Size]) -> Pattern:
         if pattern.kind == "sequence":
             return pattern.model_copy(update={"items": tuple(map(rebuilt, pattern.items))})
         place, rank = next(places), len(pattern.shape)
+        if rank and not pattern.strides and (place, rank) in sizes:
+            shape, strides = ([sizes[place, start + axis] for axis in range(rank)] for start in (0, rank))
+            given = None if _is_dense(shape, strides) else tuple(strides)
+            return pattern.model_copy(update={"shape": tuple(shape), "strides": given})
         new = tuple(sizes.get((place, axis), size) for axis, size in _sizes(pattern))
         if pattern.kind == "size":
             return pattern.model_copy(update={"size": new[0]})
@@ -116,6 +122,19 @@ def admits(domain: Domain, arguments: Mapping[str, Pattern]) -> bool:
         sizes[slot] in size.within.values if size.within else sizes[slot] == size.at(bound)
         for slot, size in expected.items()
     )
+
+
+def sizes_in(domain: Domain) -> dict[Slot, Size]:
+    """With the strides of contiguous tensors too."""
+    found: dict[Slot, Size] = {}
+    for place, leaf in enumerate(leaves_of_domain(domain)):
+        whole = leaf if leaf.strides else leaf.model_copy(update={"strides": _dense_strides(leaf.shape)})
+        found |= {(place, axis): size for axis, size in _sizes(whole)}
+    return found
+
+
+def leaves_of_domain(domain: Domain) -> list[Pattern]:
+    return [leaf for each in domain.arguments.values() for leaf in leaves(each)]
 
 
 def is_index(leaf: Pattern) -> bool:
@@ -170,12 +189,28 @@ def _pattern(node: Any, is_on_gpu: Callable[[int], bool]) -> Pattern:
     if kind == "dict":
         return _pattern(content, is_on_gpu).model_copy(update={"kind": "dict"})
     if kind in ("tuple", "size"):
-        return _pattern(content, is_on_gpu)
+        return _pattern(content, is_on_gpu).model_copy(update={"value": kind})
     if kind in ("float", "dtype"):
         return Pattern(kind=kind, value=content)
     if kind == "constexpr":
         return Pattern(kind="text", value=kind)  # No look-up finds this, so such a call gets no patch.
     return Pattern(kind="text", value=content[-1] if kind == "enum" else content)
+
+
+def _dense_strides(shape: Sequence[Size]) -> tuple[Size, ...]:
+    return tuple(
+        Size(
+            factor=math.prod(size.factor for size in shape[axis + 1 :]),
+            variables=tuple(sorted(name for size in shape[axis + 1 :] for name in size.variables)),
+        )
+        for axis in range(len(shape))
+    )
+
+
+def _is_dense(shape: Sequence[Size], strides: Sequence[Size]) -> bool:
+    return all(
+        size == Size() or a == b for size, a, b in zip(shape, strides, _dense_strides(shape), strict=True)
+    )
 
 
 def _is_contiguous(shape: Sequence[int], strides: Sequence[int]) -> bool:

@@ -156,7 +156,7 @@ class Domains:
     def _proposals(
         self, rows: Sequence[_Row], failures: Sequence[Mapping[str, Pattern]] = ()
     ) -> list[tuple[_Row, GuardRow, tuple[Trial, ...]]]:
-        """No row admits one of the `failures`, whichever row it was tried for: the first that fits serves a call.
+        """No row admits one of the `failures`, even another row's: the first that fits serves a call.
 
         A case that an earlier row admits with the same config needs no row of its own.
         """

@@ -9,9 +9,10 @@ from pathlib import Path
 from hyperloom.parsing.launch_site import Function, parse
 from hyperloom.patches.diff import PatchError, apply_diff, read_text
 from hyperloom.patches.editor import Editor
-from hyperloom.patches.guards import cpp, python_copy, python_table
+from hyperloom.patches.guards import chain_guard, cpp, python_copy, python_table
 from hyperloom.patches.guards.copy_diff import copy_diff
 from hyperloom.patches.importers import importers_of
+from hyperloom.patches.outlining import fused_diff
 from hyperloom.records.domain import Guard, GuardRow
 from hyperloom.records.judging import Variant
 from hyperloom.runtime.wire import Case, Target
@@ -71,6 +72,11 @@ def with_rows(variant: Variant, rows: Sequence[GuardRow]) -> Variant:
     guard = variant.guard.model_copy(update={"rows": tuple(rows)})
     table = python_table.table if guard.path.suffix == ".py" else cpp.table
     texts = {file.path: file.text for file in apply_diff(variant.diff, variant.root)}
+    if guard.chain:
+        kernels = texts[guard.path].removesuffix(chain_guard.table(variant.guard)) + chain_guard.table(guard)
+        return variant.model_copy(
+            update={"diff": fused_diff(guard.chain, variant.root, kernels), "guard": guard}
+        )
     for path, text in texts.items():
         newline = "\r\n" if "\r\n" in text else "\n"
         old, new = (table(each).replace("\n", newline) for each in (variant.guard, guard))

@@ -121,7 +121,7 @@ def _table_name(name: str) -> str:
 def _row(row: GuardRow) -> list[str]:
     domain = row.domain
     head = f"lambda {', '.join(domain.sizes)}: [" if domain.sizes else "lambda: ["
-    items = [f"{_literal(name)}: {_literal(value)}" for name, value in row.config.items()]
+    items = [f"{literal(name)}: {literal(value)}" for name, value in row.config.items()]
     return [
         "(",
         f"    [{', '.join(repr(span.values) for span in domain.sizes.values())}],",
@@ -159,9 +159,9 @@ def _text(pattern: Pattern) -> str:
         return f'float("{pattern.value}")'
     if pattern.kind == "dtype":
         return f"torch.{pattern.value}"
-    return str(pattern.size) if pattern.size else _literal(pattern.value)
+    return str(pattern.size) if pattern.size else literal(pattern.value)
 
 
-def _literal(value: Scalar) -> str:
+def literal(value: Scalar) -> str:
     is_plain = isinstance(value, str) and value.isascii() and value.isprintable()
     return json.dumps(value) if is_plain else ascii(value)

@@ -11,6 +11,8 @@ WIDEST_REDUCTION = 32768
 """A row is reduced in one program's registers."""
 LONGEST_STEP = 4
 """Columns that are written in turns, as by `out[..., 0::2] = a`, each get their own code."""
+BATCH = "batch"
+"""The variable of the first axis."""
 
 
 class UnfusableError(Exception):

@@ -30,6 +30,10 @@ def load(path: str | Path, name: str) -> Any:
     return getattr(_shared.module(Path(path).resolve()), name)
 
 
+def module_at(path: str) -> ModuleType:
+    return _shared.module(Path(path))
+
+
 def import_root(path: Path) -> Path:
     """The folder that holds a file's top-level package. Inner folders may lack an `__init__.py`."""
     root = path.parent
@@ -90,7 +94,9 @@ class Loader:
     @property
     def overlays_imports(self) -> bool:
         """Whether a real import might lead to a patched file or its reader, and find the original there."""
-        return bool(self.overlay.keys() - list(self._slices)[:1])
+        return any(
+            path.exists() or path.suffix != ".py" for path in self.overlay.keys() - list(self._slices)[:1]
+        )
 
     def file_of(self, stem: Path) -> Path | None:
         for file in (stem / "__init__.py", stem.with_name(stem.name + ".py")):
@@ -209,7 +215,8 @@ class Slice:
         ) or top == self.package.partition(".")[0]
         if not file or not is_neighbour:
             return builtins.__import__(name, {}, {}, fromlist or ())
-        if not self.loader.overlays_imports and top not in _unimportable and self._is_installed(top):
+        is_real = not self.loader.overlays_imports and not (file in self.loader.overlay and not file.exists())
+        if is_real and top not in _unimportable and self._is_installed(top):
             try:
                 return builtins.__import__(name, {}, {}, fromlist or ())
             except Exception:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import importlib.util
 import mmap
 import os
@@ -21,8 +22,10 @@ from hyperloom.runtime.probe.endings import Endings
 from hyperloom.runtime.probe.exits import Saver
 
 if TYPE_CHECKING:
+    from hyperloom.runtime.probe.chain_calls import ChainRecorder
     from hyperloom.runtime.probe.model_calls import ModelWatcher
     from hyperloom.runtime.probe.observer import Observer
+    from hyperloom.runtime.probe.operator_log import OperatorLog
 
 
 def install(plan_file: Path) -> None:
@@ -84,6 +87,8 @@ class Probe:
         self.observer: Observer | None = None
         self.activity: Any = None
         self.models: ModelWatcher | None = None
+        self.operators: OperatorLog | None = None
+        self.chains: ChainRecorder | None = None
 
     def on_torch(self, torch: ModuleType) -> None:
         if self.plan.execution != "gpu":
@@ -98,6 +103,16 @@ class Probe:
             from hyperloom.runtime.probe.model_calls import ModelWatcher
 
             self.models = ModelWatcher(self.saver.hold)
+        if self.plan.watches_operators or self.plan.chains:
+            importlib.import_module("triton")  # Our hook on it needs modules that are about to import it.
+        if self.plan.watches_operators:
+            from hyperloom.runtime.probe.operator_log import OperatorLog
+
+            self.operators = OperatorLog(self.plan.execution == "gpu", self.saver.hold).__enter__()
+        if self.plan.chains:
+            from hyperloom.runtime.probe.chain_calls import ChainRecorder
+
+            self.chains = ChainRecorder(self.plan, self.saver.hold, self.folder)
 
     def on_triton(self, triton: ModuleType) -> None:
         from hyperloom.runtime.cpu.pretend import pretend_triton
@@ -115,6 +130,7 @@ class Probe:
             self.observer = (NativeRecorder if self.plan.natives else Recorder)(
                 self.plan, self.saver.hold, self.folder
             )
+        self.observer.operators = lambda: self.operators
         watch(self.observer)
 
     def watcher(self) -> "Observer":
@@ -127,7 +143,11 @@ class Probe:
         host = wire.Host(sys.executable, str(Path.cwd()), tuple(map(str, sys.path)), tuple(sys.argv))
         findings = self.observer.findings(host) if self.observer else wire.Findings(host)
         if self.activity:
-            findings = self.activity.add_to(findings, self.observer)
+            findings = self.activity.add_to(findings, self.observer, self.operators)
+        if self.operators:
+            findings = dataclasses.replace(findings, operators=self.operators.operators())
+        if self.chains:
+            findings = self.chains.add_to(findings)
         if self.models:
             findings = self.models.add_to(findings)
         partial = self.folder / f"{os.getpid()}.partial"

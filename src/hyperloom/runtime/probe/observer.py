@@ -1,12 +1,13 @@
 """Watches a workload's Triton launches: which function ran under which name, and how often."""
 
+import functools
 import os
 import re
 import time
 from collections import Counter
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import triton
@@ -14,10 +15,14 @@ import triton
 from hyperloom.runtime.launches import Call, Watcher, definition_of
 from hyperloom.runtime.wire import Activity, Definition, Entry, Findings, Host, Library, Plan
 
+if TYPE_CHECKING:
+    from hyperloom.runtime.probe.operator_log import OperatorLog
+
 
 class Observer(Watcher):
     def __init__(self, plan: Plan, hold: Callable[[], None]) -> None:
         self.plan, self.hold = plan, hold
+        self.operators: Callable[[], OperatorLog | None] = lambda: None
         self._defined: dict[str, list[Any]] = {}
         self._libraries: dict[str, Library] = {}
         self.reset()
@@ -39,7 +44,8 @@ class Observer(Watcher):
 
     def launch(self, call: Call, run: Callable[..., Any]) -> Any:
         self.hold()
-        compiled = self._execute(call, run)
+        log, execute = self.operators(), functools.partial(self._execute, call, run)
+        compiled = log.launch(call.caller, execute) if log else execute()
         name = getattr(compiled, "name", call.function.__name__)
         self.launched[name, call.function] += 1
         self._launchers.setdefault(name, set()).add(call.caller.f_code.co_filename)

@@ -62,9 +62,9 @@ def poisoning_natively() -> Iterator[None]:
 class Arena(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Holds the arguments of a call, supplies the tensors that it creates, and lists its torch operations."""
 
-    def __init__(self, fence_value: int = POISON) -> None:
+    def __init__(self, fence_value: int = POISON, most_fenced: int = MOST_FENCED) -> None:
         super().__init__()
-        self._fence_value = fence_value
+        self._fence_value, self._most_fenced = fence_value, most_fenced
         self._fences: list[tuple[Any, Any]] = []
         self.operations: list[str] = []
 
@@ -102,7 +102,7 @@ class Arena(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.operations.append(name)
         if not _is_new(result, name, (args, kwargs)):
             return result
-        if name not in UNINITIALISED and len(self._fences) > 2 * MOST_FENCED:
+        if name not in UNINITIALISED and len(self._fences) > 2 * self._most_fenced:
             return result
         fence, storage = fence_for(result), result.untyped_storage()
         data = self.allocate(storage.nbytes(), result.device, fence, True)

@@ -4,10 +4,12 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from hyperloom.runtime.loading.loader import Loader
+from hyperloom.runtime.fusion.objects import with_objects
+from hyperloom.runtime.loading.loader import Loader, module_at
 from hyperloom.runtime.native.functions import Loaded, load_entry
 from hyperloom.runtime.requests import Overlay, Setup
-from hyperloom.runtime.wire import Case
+from hyperloom.runtime.values import rebuild
+from hyperloom.runtime.wire import Case, Chain
 
 
 def load_callee(case: Case, overlay: Overlay, setup: Setup, copy: int = 0) -> Loaded:
@@ -17,8 +19,24 @@ def load_callee(case: Case, overlay: Overlay, setup: Setup, copy: int = 0) -> Lo
         if entry.library.has_device_code and setup.mode != "gpu":
             raise RuntimeError("device code needs a GPU")
         return load_entry(entry, overlay, Path(setup.builds), copy)
+    if callee.chain:
+        return Loaded(_load_chain(callee.chain, files, setup.scratch, copy), ())
     bare = callee.name if callee.is_function else ""
     return Loaded(_load(callee.path, callee.name, files, setup.scratch, bare, copy), tuple(overlay.values()))
+
+
+def import_classes(case: Case) -> None:
+    """Those of the objects that a chain is given."""
+    with_objects(rebuild(case.arguments, None, "cpu")[0], module_at)
+
+
+@functools.lru_cache(maxsize=32)
+def _load_chain(chain: Chain, files: tuple[tuple[str, str], ...], scratch: str, copy: int) -> Any:
+    """As it ships, it is no function yet."""
+    texts = dict(files)
+    if chain.path not in texts:
+        texts[chain.path] = f"{Path(chain.path).read_bytes().decode()}\n\n{chain.definition}"
+    return getattr(Loader(texts, Path(scratch)).module(Path(chain.path)), chain.name)
 
 
 @functools.lru_cache(maxsize=32)

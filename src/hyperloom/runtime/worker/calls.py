@@ -9,13 +9,17 @@ import torch
 
 from hyperloom.runtime import blobs
 from hyperloom.runtime.cpu import hazards
+from hyperloom.runtime.fusion.forms import form_of
+from hyperloom.runtime.fusion.objects import with_objects
+from hyperloom.runtime.fusion.watching import Listing
+from hyperloom.runtime.loading.loader import module_at
 from hyperloom.runtime.native.functions import Loaded
-from hyperloom.runtime.requests import Checked, Overlay, Setup, Trial
+from hyperloom.runtime.requests import ChainForm, Checked, Overlay, Setup, Trial
 from hyperloom.runtime.values import rebuild, tensors_in
 from hyperloom.runtime.wire import LONGEST_GRID_AXIS, Case
 from hyperloom.runtime.worker import integrity
 from hyperloom.runtime.worker.autotuners import Autotuners
-from hyperloom.runtime.worker.buffers import POISON, Arena, poisoning_natively
+from hyperloom.runtime.worker.buffers import MOST_FENCED, POISON, Arena, poisoning_natively
 from hyperloom.runtime.worker.callees import load_callee
 from hyperloom.runtime.worker.launch_log import Handling, LaunchLog, Work
 from hyperloom.runtime.worker.reference import Outcome, Reference
@@ -62,6 +66,8 @@ class CaseRunner:
         autotuners: Autotuners | None = None,
     ) -> Any:
         args, kwargs = rebuild(inputs.arguments, storages, self._gpu)
+        if self.case.callee.chain:
+            args = with_objects(args, module_at)
 
         def call() -> Any:
             self._log.follow(autotuners or Autotuners(self.case, self._gpu == "cuda"), handling)
@@ -78,7 +84,7 @@ class CaseRunner:
             return self._references[trial]
         inputs, original = self.inputs(trial), self.load({})
         first = self.run(original, inputs, trial)
-        if trial == Trial() and not first.work.repeats(self.case.launch):
+        if trial == Trial() and not (first.work.repeats(self.case.launch) and self._repeats_its_operators()):
             raise RuntimeError(
                 "it does not repeat the recorded launch, so it depends on more than its arguments"
             )
@@ -91,6 +97,24 @@ class CaseRunner:
         if trial == Trial() or (is_cheap and len(self._references) < KEPT_REFERENCES):
             self._references[trial] = reference
         return reference
+
+    def form(self) -> ChainForm:
+        assert self.case.callee.chain
+        function = load_callee(self.case, {}, self._setup).function
+        arguments, _ = rebuild(self.recorded.arguments, self.recorded.storages, self._gpu)
+        return form_of(
+            self.case.callee.chain, arguments, lambda args: function(*with_objects(args, module_at))
+        )
+
+    def _repeats_its_operators(self) -> bool:
+        if not self.case.callee.chain:
+            return True
+        call = self.bind(
+            self.load({}), self.recorded, [each.clone() for each in self.recorded.storages], "unwatched"
+        )
+        with Listing() as listing:
+            call()
+        return tuple(listing.steps) == self.case.launch.operators
 
     def check(self, overlay: Overlay, trial: Trial, config: int | None = None) -> Checked:
         return self.check_against(self.reference(trial), overlay, config)
@@ -121,7 +145,9 @@ class CaseRunner:
         autotuners: Autotuners | None = None,
     ) -> Outcome:
         # Arithmetic can leave a NaN as it was, so one trial has fences that any update changes.
-        arena = Arena(0 if echoes else 0x3C if trial.kind == "random" else POISON)
+        fence = 0 if echoes else 0x3C if trial.kind == "random" else POISON
+        # Only torch writes a chain's temporaries, which would fill the GPU if each had to stay.
+        arena = Arena(fence, 0 if self.case.callee.chain else MOST_FENCED)
         storages = []
         for content in inputs.storages:
             storages.append(arena.allocate(len(content), content.device, inputs.fence))

@@ -20,6 +20,9 @@ def resized(leaves: Sequence[Any], trial: Trial, has_values: bool) -> list[Any]:
         if resize.axis is None:
             after[resize.leaf] = resize.size
             continue
+        if resize.axis >= leaf.ndim:
+            axes.setdefault(resize.leaf, {})[resize.axis] = resize.size
+            continue
         changes.setdefault(leaf.shape[resize.axis], resize.size)
         if leaf.shape[resize.axis] != resize.size:
             axes.setdefault(resize.leaf, {})[resize.axis] = resize.size
@@ -35,7 +38,7 @@ def resized(leaves: Sequence[Any], trial: Trial, has_values: bool) -> list[Any]:
 def _resized(tensor: Any, sizes: Mapping[int, int], has_values: bool) -> Any:
     """A longer axis repeats its values from the start."""
     shape = [sizes.get(axis, size) for axis, size in enumerate(tensor.shape)]
-    strides = _strides(tensor, shape)
+    strides = [sizes.get(tensor.ndim + axis, step) for axis, step in enumerate(_strides(tensor, shape))]
     result = allocated(tensor, shape, strides)
     if has_values:
         result.untyped_storage().fill_(0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import statistics
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from hyperloom.runtime.worker.trials import rotate
 
 AUDITED_ELEMENTS = 1 << 26
 HOST_CALLS = 10
+EAGER_CALLS = 2
 
 
 class Rounds:
@@ -62,12 +64,14 @@ class Rounds:
                         f"in timed call {count + 1}, output",
                         self._reference.leeway,
                     )
-            times = iter(timer.times_us())
+            times = timer.times_us()
             host_us = self._host_times(arms) if request.audit else ()
+            if runner.case.callee.chain:
+                times, host_us = self._as_eager_code(arms, times)
         samples: list[list[list[float]]] = [[[] for _ in request.blocks] for _ in arms]
-        for number, block in request.rounds:
-            for arm in block:
-                samples[arm][number].append(round(next(times), 3))
+        turns = [(number, arm) for number, block in request.rounds for arm in block]
+        for (number, arm), time_us in zip(turns, times, strict=True):
+            samples[arm][number].append(round(time_us, 3))
         stalled = self._flusher.stalled() if request.audit else 0
         return Measured(tuple(tuple(map(tuple, each)) for each in samples), difference, host_us, stalled)
 
@@ -106,17 +110,32 @@ class Rounds:
                 tensor.untyped_storage().fill_(poison_of(tensor.dtype))
         return copies
 
+    def _as_eager_code(
+        self, arms: Sequence[Action], device_us: Sequence[float]
+    ) -> tuple[list[float], tuple[float, ...]]:
+        """Host and device work side by side, so the slower sets the pace. Also each arm's usual host time."""
+        order = [arm for _, block in self._request.rounds for arm in block]
+        host_us = [self._host_time(arms[arm], EAGER_CALLS) for arm in order]
+        usual = (
+            statistics.median(each for each, own in zip(host_us, order, strict=True) if own == arm)
+            for arm in range(len(arms))
+        )
+        return list(map(max, device_us, host_us)), tuple(usual)
+
     def _host_times(self, arms: Sequence[Action]) -> tuple[float, ...]:
         """In turn, so that a busy spell on the machine meets every arm."""
         rounds = [[self._host_time(arm) for arm in arms] for _ in range(HOST_CALLS)]
         return tuple(map(min, zip(*rounds, strict=True)))
 
-    def _host_time(self, arm: Action) -> float:
+    def _host_time(self, arm: Action, calls: int = 1) -> float:
         self._restore(None)
         torch.cuda.synchronize()
+        if calls > 1:  # The first after a wait meets cold caches.
+            arm()
         start = time.perf_counter()
-        arm()
-        return (time.perf_counter() - start) * 1e6
+        for _ in range(calls):
+            arm()
+        return (time.perf_counter() - start) * 1e6 / calls
 
 
 def _thinned(tensor: Any) -> Any:

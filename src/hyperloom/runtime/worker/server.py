@@ -18,7 +18,7 @@ from hyperloom.runtime.launches import watch
 from hyperloom.runtime.native.builds import StaleError, build
 from hyperloom.runtime.native.device_code import compile_device_code
 from hyperloom.runtime.requests import Failure
-from hyperloom.runtime.worker.callees import load_callee
+from hyperloom.runtime.worker.callees import import_classes, load_callee
 from hyperloom.runtime.worker.calls import CaseRunner
 from hyperloom.runtime.worker.compare import UncomparableError
 from hyperloom.runtime.worker.coverage import Coverage
@@ -64,6 +64,8 @@ class Server:
         if isinstance(request, requests.Preload):
             if not entry:
                 load_callee(request.case, {}, self._setup)
+            if request.case.callee.chain:
+                import_classes(request.case)
             return requests.Preloaded()
         if entry and isinstance(request, requests.Compile) and self._setup.mode == "compile":
             return self._build(entry.library, request)
@@ -75,6 +77,8 @@ class Server:
             inputs = runner.inputs(request.trial)
             runner.bind(runner.load({}), inputs, inputs.storages, "sketch")()
             return requests.Sketched(tuple(launch for _, launch in self._log.launches))
+        if isinstance(request, requests.TraceChain):
+            return runner.form()
         if isinstance(request, requests.Cover):
             return self._coverage.of(runner, self._log, request, self._setup.mode == "gpu")
         if isinstance(request, requests.Inspect):
@@ -108,7 +112,8 @@ class Server:
         runner.load({})  # What the framework does to torch on import is not the variant's doing.
         with watching() if overlay else contextlib.nullcontext():
             call = runner.bind(runner.load(overlay), inputs, inputs.storages)
-            if runner.case.callee.is_triton or self._setup.mode != "compile":
+            callee = runner.case.callee
+            if callee.is_triton or (callee.chain and overlay) or self._setup.mode != "compile":
                 call()
 
     def _compiled(self, request: requests.Compile) -> requests.Compiled:

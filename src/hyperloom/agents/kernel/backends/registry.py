@@ -4,6 +4,7 @@ import importlib
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 
+from hyperloom.agents.kernel.backends.fuse.fuser import fuse
 from hyperloom.agents.kernel.backends.programs import plugin
 from hyperloom.agents.kernel.backends.task.bundle import Generate
 from hyperloom.agents.kernel.backends.tune import tune
@@ -28,9 +29,21 @@ class Backend:
     writes_code: bool = True
     """It may then change a whole launcher, and so takes all of that launcher's kernels at once."""
 
+    @property
+    def takes_chains(self) -> bool:
+        """And nothing else, while the other backends take no chain."""
+        return self.name == "fuse"
+
+    @property
+    def clock(self) -> str:
+        """`fuse` needs no time for its first kernel, and tunes that in what `tune` has left."""
+        return "tune" if self.takes_chains else self.name
+
 
 def names() -> list[str]:
-    return list(dict.fromkeys(["tune", *WRITERS, *(each.name.lower() for each in entry_points(group=GROUP))]))
+    return list(
+        dict.fromkeys(["tune", "fuse", *WRITERS, *(each.name.lower() for each in entry_points(group=GROUP))])
+    )
 
 
 def prepare(settings: Settings) -> list[Backend]:
@@ -41,11 +54,13 @@ def prepare(settings: Settings) -> list[Backend]:
         raise InputError(f"unknown backend {unknown[0]!r}; choose from {', '.join(known)}")
     if settings.agent_replay and "agent" not in settings.backends:
         raise InputError("--agent-replay needs agent in --backend")
-    share = settings.budget_s and settings.budget_s / len(settings.backends)
+    share = settings.budget_s and settings.budget_s / (len(set(settings.backends) - {"fuse"}) or 1)
 
     def prepared(name: str) -> Backend:
         if name == "tune":
             return Backend(name, lambda bundle: tune(bundle.task, bundle.judge.rank), share or TUNE_S, False)
+        if name == "fuse":
+            return Backend(name, lambda bundle: fuse(bundle.task, bundle.judge), share or TUNE_S, False)
         if name in WRITERS:
             module, usual_s = WRITERS[name]
             return Backend(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from hyperloom.agents.kernel.sources import families
 from hyperloom.agents.kernel.sources.builds import Builds
@@ -9,7 +10,7 @@ from hyperloom.agents.kernel.sources.families import Family
 from hyperloom.agents.kernel.sources.index import SourceIndex
 from hyperloom.agents.kernel.sources.resolver import Resolved, Resolver, Unresolved, among_loaded
 from hyperloom.parsing.symbols import Symbol, parse_symbol
-from hyperloom.records.triage import HotKernel, Kernel, Kind, Profile, Source, Status, Triage, Vendor
+from hyperloom.records.triage import Fusable, HotKernel, Kernel, Kind, Profile, Source, Status, Triage, Vendor
 from hyperloom.settings import Settings
 from hyperloom.text import shorten
 
@@ -55,12 +56,14 @@ class Triager:
         return kernel.model_copy(update={"build": route, "build_missing": missing})
 
     def _judge(self, kernel: HotKernel, vendor: Vendor | None, builds: Builds, warnings: list[str]) -> Kernel:
+        if kernel.fusable:
+            return _as_chain(kernel, kernel.fusable)
         observed = kernel.observed
         if observed and not _COMPILE_CACHE.search(observed.path.as_posix()):
             return _kernel(
                 kernel, "triton", "patchable", "Seen launching in the workload.", observed, "observed"
             )
-        symbol = parse_symbol(kernel.name)
+        symbol = parse_symbol(kernel.symbol or kernel.name)
         outcome = among_loaded(symbol, builds.loaded) or self._outcome(kernel, symbol, vendor)
         if isinstance(outcome, Family):
             return _kernel(kernel, outcome.kind, "non_patchable", outcome.reason, advice=outcome.advice)
@@ -108,6 +111,16 @@ class Triager:
                     f"Two kernels ran as {shorten(kernel.name)}, and their times are added up. "
                     f"The hotter is shown; the other is in {other.candidate.path}."
                 )
+
+
+def _as_chain(kernel: HotKernel, fusable: Fusable) -> Kernel:
+    chain, operators = fusable.chain, ", ".join(each.removeprefix("aten::") for each in fusable.operators)
+    basis = "of the bytes that torch's operators move" if kernel.share is None else "of the GPU time"
+    reason = f"A chain of {operators}. Fusing it may save {fusable.saving:.1%} {basis}, by an estimate."
+    if fusable.ended_by:
+        reason += f" It ends at {'; '.join(fusable.ended_by)}."
+    source = Source(path=Path(chain.path), line=chain.first_line, function=chain.name)
+    return _kernel(kernel, "chain", "patchable", reason, source, "observed")
 
 
 def _kernel(

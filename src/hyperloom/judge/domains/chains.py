@@ -1,0 +1,174 @@
+"""Tests the ranges that a fused chain's guard claims, and narrows those that fail."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from hyperloom.judge.domains.patterns import exact_domain, leaves_of_domain, sizes_in
+from hyperloom.judge.examiner import Answer, Examiner, Question
+from hyperloom.judge.refusals import UnprovedError
+from hyperloom.patches.diff import apply_diff, overlay_of
+from hyperloom.patches.guards.guarding import with_rows
+from hyperloom.records.domain import Domain, Guard, GuardRow, Pattern, SizeRange
+from hyperloom.records.judging import Variant
+from hyperloom.runtime.requests import Resize, Trial
+from hyperloom.runtime.wire import Case
+
+USUAL_SIZES = (1, 2, 3, 16, 37, 64, 257, 1000)
+"""Multiples of a tile, and sizes that no tile divides."""
+MOST_THRESHOLDS = 12
+Point = Mapping[str, int]
+
+
+def prove(variant: Variant, recorded: Sequence[Question], examiner: Examiner) -> tuple[Variant, list[Answer]]:
+    """The variant with the ranges that held, and the checks that this very text has passed."""
+    assert variant.guard
+    cases = {case.name: (case, trial) for case, trial in recorded}
+    rows = list(variant.guard.rows)
+    # A row is first cut back to its nearest failure, and then to the recorded call.
+    for may_narrow in (True, False, False):
+        tried = with_rows(variant, rows)
+        overlay = overlay_of(apply_diff(tried.diff, tried.root))
+        answers, kept = list[Answer](), list[GuardRow]()
+        for row in rows:
+            if not (question := next((cases[name] for name in row.cases if name in cases), None)):
+                continue
+            case, failed = question[0], list[Point]()
+            for point, trial in _trials_of(row.domain, *question):
+                answer = examiner.try_out(overlay, (case, trial), False)
+                if answer and answer.checked.change == "code":
+                    answers.append(answer)
+                else:
+                    failed.append(point)
+            domain = (
+                _narrowed(row.domain, values_in(row.domain, case) or {}, failed, may_narrow)
+                if failed
+                else row.domain
+            )
+            kept.append(row.model_copy(update={"domain": domain}))
+        if kept == rows:
+            return tried, answers
+        if not (rows := kept):
+            break
+    raise UnprovedError("no call that its guard admits could be checked")
+
+
+def questions(guard: Guard, recorded: Sequence[Question]) -> list[Question]:
+    """For a patch that is judged as it is."""
+    found: list[Question] = []
+    for domain in guard.domains:
+        if question := next((each for each in recorded if serves(domain, each[0])), None):
+            found += [(question[0], trial) for _, trial in _trials_of(domain, *question)]
+    return found
+
+
+def _trials_of(domain: Domain, case: Case, sighted: Trial) -> Iterator[tuple[Point, Trial]]:
+    recorded = values_in(domain, case) or {}
+    slots = sizes_in(domain)
+    loose = {place for (place, _), size in slots.items() if size.or_one}
+    for number, point in enumerate(_points(domain, recorded, _thresholds(domain, case))):
+        # A tensor that may be broadcast is so in every third trial.
+        ones = loose if number % 3 == 1 else set()
+        sizes = []
+        for (place, axis), size in slots.items():
+            own = [each for (other, _), each in slots.items() if other == place]
+            unit = {name: 1 for each in own if each.or_one and place in ones for name in each.variables}
+            if any(each.variables for each in own):
+                sizes.append(Resize(place, axis, size.at({**point, **unit})))
+        yield point, Trial(sighted.kind, sighted.number, sizes=tuple(sizes), spread="untouched")
+
+
+def serves(domain: Domain, case: Case) -> bool:
+    """As the guard decides it."""
+    values = values_in(domain, case)
+    return values is not None and domain.holds(values)
+
+
+def values_in(domain: Domain, case: Case) -> dict[str, int] | None:
+    """Of the variables, whatever their ranges. None if the call has another form."""
+    exact = exact_domain(case, False)
+    if [_form(each) for each in exact.arguments.values()] != [
+        _form(each) for each in domain.arguments.values()
+    ]:
+        return None
+    wanted, actual = sizes_in(domain), {slot: size.factor for slot, size in sizes_in(exact).items()}
+    ranks = [len(leaf.shape) for leaf in leaves_of_domain(domain)]
+    values = {
+        size.variables[0]: actual[place, axis]
+        for (place, axis), size in wanted.items()
+        if axis is not None and axis < ranks[place] and size.variables and not size.or_one
+    }
+    for (place, axis), size in wanted.items():
+        ones = {
+            name: 1
+            for (own, at), each in wanted.items()
+            if own == place and each.or_one and actual[own, at] == 1
+            for name in each.variables
+        }
+        is_unused = axis is not None and axis >= ranks[place] and actual[place, axis - ranks[place]] == 1
+        if not is_unused and actual[place, axis] != size.at(values | ones):
+            return None
+    return values
+
+
+def _form(pattern: Pattern) -> object:
+    """All but its sizes. The keys of a dict are among that."""
+    keys = [pair.items[0] for pair in pattern.items] if pattern.kind == "dict" else []
+    return pattern.kind, repr(pattern.value), len(pattern.shape), keys, list(map(_form, pattern.items))
+
+
+def _thresholds(domain: Domain, case: Case) -> list[int]:
+    """The numbers with which the chain's Python may compare a size."""
+    given = (leaf.size.factor for leaf in leaves_of_domain(domain) if leaf.size and not leaf.size.variables)
+    return sorted({*case.site.integers.values(), *given} - {0, 1, 2})[:MOST_THRESHOLDS]
+
+
+def _points(domain: Domain, recorded: Point, thresholds: Sequence[int]) -> list[Point]:
+    """Each variable over its range while the others are small, and then all of them large together."""
+    points: list[Point] = []
+    for name, span in domain.sizes.items():
+        marks = [each + step for each in thresholds for step in (-1, 0, 1)]
+        for number, size in enumerate((*USUAL_SIZES, *marks, span.low, recorded[name] + 1)):
+            others = {
+                each: max(own.low, min(own.high, (3, 2, 1)[number % 3])) for each, own in domain.sizes.items()
+            }
+            points.append(_raised(domain, others | {name: size}, name))
+        least = {each: own.low for each, own in domain.sizes.items()}
+        points += [least | {name: size} for size in _span_of(domain, least, name)]
+        points += [{**recorded, name: size} for size in _span_of(domain, recorded, name)]
+    distinct = {tuple(sorted(point.items())): point for point in points if domain.holds(point)}
+    return list(distinct.values())
+
+
+def _span_of(domain: Domain, point: Point, name: str) -> tuple[int, int]:
+    """Of one variable, while the others stay as they are."""
+    low, high = domain.sizes[name].low, domain.sizes[name].high
+    for product in domain.products:
+        if product.within and name in product.variables:
+            rest = product.at({**point, name: 1})
+            low, high = max(low, math.ceil(product.within.low / rest)), min(high, product.within.high // rest)
+    return low, high
+
+
+def _raised(domain: Domain, point: Point, fixed: str) -> Point:
+    """Another variable makes up for a product that is too small."""
+    other = next((name for name in domain.sizes if name != fixed), None)
+    if not other or point[fixed] < 1:
+        return point
+    return {**point, other: max(point[other], _span_of(domain, point, other)[0])}
+
+
+def _narrowed(domain: Domain, recorded: Point, failed: Sequence[Point], may_narrow: bool) -> Domain:
+    """To well short of each failure, in the variable that is furthest from the recorded call."""
+    sizes = {name: SizeRange(low=size, high=size) for name, size in recorded.items()}
+    if may_narrow:
+        sizes = dict(domain.sizes)
+        for point in failed:
+            if not all(point[name] in span.values for name, span in sizes.items()):
+                continue
+            name = max(point, key=lambda name: abs(math.log(point[name] / recorded[name])))
+            span, size = sizes[name], point[name]
+            if size > recorded[name]:
+                sizes[name] = SizeRange(low=span.low, high=max(recorded[name], size // 2))
+            else:
+                sizes[name] = SizeRange(low=min(recorded[name], 2 * size), high=span.high)
+    return domain.model_copy(update={"sizes": sizes})

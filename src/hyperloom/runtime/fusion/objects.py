@@ -1,0 +1,184 @@
+"""Objects among a chain's arguments, as dicts of their class and of the attributes that the chain read."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from hyperloom.runtime.values import UnstorableError, is_plain_object, leaves_of
+from hyperloom.runtime.wire import CLASS, IMPORTED, IS_CALLED, LACKS
+
+DEEPEST = 12
+LONGEST = 64
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_compiled_call_impl")
+_MODULE_FILE = torch.nn.modules.module.__file__
+_SIMPLE = (bool, int, float, str, type(None), torch.Size, torch.dtype, torch.device)
+_MISSING = object()
+
+
+@dataclass
+class Reads:
+    """What a chain has been seen to ask of objects, by their class."""
+
+    names: dict[type, dict[str, None]] = field(default_factory=dict)
+    called: set[type] = field(default_factory=set)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.names.values())) + len(self.called)
+
+    @contextlib.contextmanager
+    def watching(self, arguments: Any) -> Iterator[None]:
+        originals: dict[type, Any] = {}
+
+        def follow(value: Any) -> None:
+            if type(value) in (list, tuple, dict):
+                for item in value.values() if type(value) is dict else value:
+                    follow(item)
+            elif _is_object(value) and (kind := type(value)) not in originals:
+                originals[kind] = vars(kind).get("__getattribute__")
+                kind.__getattribute__ = self._noting(kind, follow)  # type: ignore[method-assign]
+
+        follow(arguments)
+        try:
+            yield
+        finally:
+            for kind, original in originals.items():
+                del kind.__getattribute__
+                if original:
+                    kind.__getattribute__ = original
+
+    def _noting(self, kind: type, follow: Callable[[Any], None]) -> Any:
+        inherited = inspect.getattr_static(kind, "__getattribute__")
+        original = getattr(inherited, "original", inherited)
+
+        def noted(owner: Any, name: str) -> Any:
+            reader = sys._getframe(1)
+            if reader.f_code.co_filename == _MODULE_FILE:
+                if name == "forward":
+                    self.called.add(type(owner))
+                return original(owner, name)
+            if name.startswith("__") or reader.f_globals.get("__name__", "").startswith("hyperloom."):
+                return original(owner, name)
+            self.names.setdefault(type(owner), {})[name] = None
+            try:
+                value = original(owner, name)
+            except AttributeError:
+                if not hasattr(type(owner), "__getattr__"):
+                    raise
+                value = type(owner).__getattr__(owner, name)
+            follow(value)
+            return value
+
+        noted.original = original  # type: ignore[attr-defined]
+        return noted
+
+    def described(self, value: Any, depth: int = 0) -> Any:
+        """Made of what `values.flatten` stores."""
+        kind = type(value)
+        if kind in _SIMPLE or kind in (torch.Tensor, torch.nn.Parameter):
+            return value
+        if depth > DEEPEST or (kind in (list, tuple, dict) and len(value) > LONGEST):
+            raise UnstorableError(f"a {kind.__name__} that it reads holds too much")
+        if kind in (list, tuple):
+            return kind(self.described(item, depth + 1) for item in value)
+        if kind is dict and all(type(key) in (str, int) for key in value):
+            return {key: self.described(item, depth + 1) for key, item in value.items()}
+        if kind in (FunctionType, BuiltinFunctionType, ModuleType):
+            return {IMPORTED: _imported_name(value)}
+        if kind is functools.partial:
+            parts = {"func": value.func, "args": value.args, "keywords": value.keywords}
+            return {CLASS: _class_name(kind), **self.described(parts, depth + 1)}
+        if not _is_object(value):
+            raise UnstorableError(f"it reads a {kind.__name__}, which cannot be stored")
+        return self._object(value, depth)
+
+    def _object(self, value: Any, depth: int) -> dict[str, Any]:
+        kind = type(value)
+        found: dict[str, Any] = {CLASS: _class_name(kind)}
+        if kind in self.called:
+            if any(getattr(value, name) for name in HOOKS) or "forward" in vars(value):
+                raise UnstorableError(f"it calls a {kind.__name__} that has hooks, or a forward of its own")
+            found[IS_CALLED] = True
+        for name in self.names.get(kind, ()):
+            # A method or a property comes with the class, and what it reads is noted in turn.
+            member = inspect.getattr_static(value, name, None)
+            is_own = name in getattr(value, "__dict__", ()) or inspect.ismemberdescriptor(member)
+            if not is_own and hasattr(member, "__get__"):
+                continue
+            attribute = getattr(value, name, _MISSING)
+            if attribute is _MISSING:
+                found[LACKS] = (*found.get(LACKS, ()), name)
+            else:
+                found[name] = self.described(attribute, depth + 1)
+        return found
+
+
+def is_unchanged(before: Any, after: Any) -> bool:
+    """For two descriptions of one value."""
+    old, new = list(leaves_of(before)), list(leaves_of(after))
+    return len(old) == len(new) and all(
+        one is other or (type(one) is type(other) in _SIMPLE and one == other)
+        for one, other in zip(old, new, strict=True)
+    )
+
+
+def with_objects(value: Any, load: Callable[[str], ModuleType]) -> Any:
+    """The reverse of `Reads.described`. `load` gives the module of a file that cannot be imported."""
+    if type(value) in (list, tuple):
+        return type(value)(with_objects(item, load) for item in value)
+    if type(value) is not dict:
+        return value
+    if IMPORTED in value:
+        module, name = value[IMPORTED]
+        return getattr(importlib.import_module(module), name) if name else importlib.import_module(module)
+    parts = {
+        key: with_objects(item, load) for key, item in value.items() if key not in (CLASS, IS_CALLED, LACKS)
+    }
+    if CLASS not in value:
+        return parts
+    kind = _class(load, *value[CLASS])
+    if kind is functools.partial:
+        return kind(parts["func"], *parts["args"], **parts["keywords"])
+    made = object.__new__(kind)
+    if isinstance(made, torch.nn.Module):
+        torch.nn.Module.__init__(made)
+    for name, attribute in parts.items():
+        object.__setattr__(made, name, attribute)
+    return made
+
+
+def _is_object(value: Any) -> bool:
+    return is_plain_object(value) and not isinstance(value, type) and type(value).__module__ != "types"
+
+
+def _class_name(kind: type) -> tuple[str, str, str]:
+    path = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    if not path or "<locals>" in kind.__qualname__:
+        raise UnstorableError(f"it reads a {kind.__name__}, whose class is not at the top of a file")
+    return os.path.realpath(path), kind.__module__, kind.__qualname__
+
+
+def _class(load: Callable[[str], ModuleType], path: str, module: str, name: str) -> Any:
+    owner = None
+    # A lone file may be a script, which importing would run.
+    if "." in module or module in sys.stdlib_module_names:
+        with contextlib.suppress(Exception):
+            owner = importlib.import_module(module)
+    return functools.reduce(getattr, name.split("."), owner or load(path))
+
+
+def _imported_name(value: Any) -> tuple[str, str]:
+    module, name = (value.__name__, "") if type(value) is ModuleType else (value.__module__, value.__name__)
+    home = sys.modules.get(module or "")
+    is_importable = home and (getattr(home, "__package__", None) or module in sys.stdlib_module_names)
+    if not is_importable or (name and getattr(home, name, None) is not value):
+        raise UnstorableError(f"it is given `{value.__name__}`, which no package holds under that name")
+    return module, name

@@ -1,0 +1,1 @@
+"""Finds the statements whose small torch operators one kernel could replace."""
