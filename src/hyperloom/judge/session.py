@@ -100,12 +100,12 @@ class Session:
         """On all that its guarded copy will have to pass, but for the held-back calls. Thread-safe."""
         return self._attempt(draft, None, lambda: self._check(draft, objection))
 
-    def form_of(self, case: Case) -> ChainForm:
+    def form_of(self, case: Case, may_broadcast: bool) -> ChainForm:
         """A chain's graph, traced on the device that ran it."""
 
         def trace() -> ChainForm:
             with self._workers.runner() as worker:
-                return worker.ask(TraceChain(case), ChainForm, self._running_limit())
+                return worker.ask(TraceChain(case, may_broadcast), ChainForm, self._running_limit())
 
         return self._workers.surviving(trace)
 

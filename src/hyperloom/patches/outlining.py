@@ -26,8 +26,8 @@ def fused_diff(chain: Chain, root: Path, kernels: str) -> str:
     result = unused_name("fused", set(chain.parameters))
     added = [
         f"from {'.' if chain.package else ''}{module} import {ENTRY} as {module}\n\n\n",
-        _wrapped(f"def {chain.name}(", chain.parameters, "):"),
-        _wrapped(f"    {result} = {module}(", chain.parameters, ")"),
+        wrapped(f"def {chain.name}(", chain.parameters, "):"),
+        wrapped(f"    {result} = {module}(", chain.parameters, ")"),
         f"    if {result} is not None:\n        return {result}\n{chain.body}\n\n",
     ]
     above = _start_of_its_definition(text, chain.first_line)
@@ -71,7 +71,7 @@ def _start_of_its_definition(text: str, line: int) -> int:
     return start
 
 
-def _wrapped(opening: str, names: Sequence[str], closing: str) -> str:
+def wrapped(opening: str, names: Sequence[str], closing: str) -> str:
     line = f"{opening}{', '.join(names)}{closing}"
     if len(line) <= WIDTH:
         return line + "\n"

@@ -180,6 +180,7 @@ class Sketched:
 @dataclass(frozen=True)
 class TraceChain:
     case: Case
+    may_broadcast: bool
 
 
 @dataclass(frozen=True)
@@ -197,6 +198,8 @@ class ChainForm:
     inputs: dict[str, int]
     """The leaf of each of the graph's inputs."""
     sizes: tuple[FreeSize, ...]
+    broadcast: dict[str, tuple[int, ...]]
+    """The axes of inputs that may have the length 1 in place of their variable's."""
 
 
 @dataclass(frozen=True)

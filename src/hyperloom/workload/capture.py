@@ -12,7 +12,7 @@ from hyperloom.runtime.native.includes import graph_of
 from hyperloom.runtime.wire import Case, Chain, Definition, Execution, Findings, Host, Library, Plan, Tally
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
-from hyperloom.workload.process import Observed, observe
+from hyperloom.workload.process import Observed, WorkloadError, observe
 from hyperloom.workload.workload import Workload
 
 SEEN_FRACTION = 0.1
@@ -61,7 +61,15 @@ def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, fo
         return observe(workload, command, plan, folder.logs / log, settings, folder.blobs, with_calls(chains))
 
     command = (*workload.command, *workload.conditions.eager_flags)
-    full = record(command, workload.execution, "capture.log", [each.chain for each in wanted if each.chain])
+    chains = [each.chain for each in wanted if each.chain]
+    try:
+        full = record(command, workload.execution, "capture-chains.log" if chains else "capture.log", chains)
+    except WorkloadError as error:
+        if not chains:
+            raise
+        full = record(command, workload.execution, "capture.log")
+        note = f"No chain is fused: with them moved, the workload {error.what}. See capture-chains.log."
+        full = full.model_copy(update={"warnings": (*full.warnings, note)})
     small = (
         record(workload.small_command, "interpret", "capture-small.log") if workload.small_command else None
     )

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from hyperloom.parsing.launch_site import unused_name
 from hyperloom.patches.guards.python_table import literal
-from hyperloom.patches.outlining import ENTRY
+from hyperloom.patches.outlining import ENTRY, wrapped
 from hyperloom.records.domain import Domain, Guard, GuardRow, Pattern, Size
 from hyperloom.runtime.wire import CLASS, IMPORTED, IS_CALLED, LACKS, Scalar, Target
 
@@ -85,7 +85,7 @@ def table(guard: Guard) -> str:
     for number, row in enumerate(guard.rows, 1):
         test = "_serves" + (f"_{number}" if len(guard.rows) > 1 else "")
         tests.append(_Test(row.domain).text(test))
-        lines += [f"    if {test}({parameters}):", f"        return {_launch(row)}"]
+        lines += [f"    if {test}({parameters}):", *_launch(row)]
     own = "\n\n\n".join([*tests, "\n".join([*lines, "    return None"])]) + "\n"
     helpers = HELPERS.format(is_proved=_is_target(guard.target)).rstrip().split("\n\n\n")
     optional = ("_is_class", "_is_unhooked", "_equals")
@@ -100,12 +100,12 @@ def _is_target(target: Target) -> str:
     return f"not torch.version.hip and (gpu.major, gpu.minor) == {capability}"
 
 
-def _launch(row: GuardRow) -> str:
+def _launch(row: GuardRow) -> list[str]:
     leaves = [text for name, each in row.domain.arguments.items() for text, _ in _leaves(name, each)]
     arguments = [
         leaves[place] for key, place in row.config.items() if key != LAUNCHER and isinstance(place, int)
     ]
-    return f"{row.config[LAUNCHER]}({', '.join(arguments)})"
+    return wrapped(f"        return {row.config[LAUNCHER]}(", arguments, ")").splitlines()
 
 
 class _Test:

@@ -25,14 +25,17 @@ Slot = tuple[int, int | None]
 """A leaf's place, and an axis. An integer has none."""
 
 
-def form_of(chain: Chain, arguments: Sequence[Any], call: Callable[[Any], Any]) -> ChainForm:
+def form_of(
+    chain: Chain, arguments: Sequence[Any], call: Callable[[Any], Any], may_broadcast: bool
+) -> ChainForm:
     """`arguments` are as `Reads.described` gives them, and `call` takes such."""
     leaves = list(leaves_in(chain.parameters, arguments))
     tensors = [place for place, leaf in enumerate(leaves) if isinstance(leaf.value, torch.Tensor)]
     experiment = _Experiment(leaves, tensor_names(chain, leaves, tensors), arguments, call)
     graph, variables = experiment.traced({}, ()), dict[Slot, str]()
     steps, names = _steps(graph), iter(LENGTHS)
-    for is_batch, options in experiment.hypotheses():
+    tables = experiment.tables() if may_broadcast else []
+    for is_batch, options in experiment.hypotheses(tables):
         name = BATCH if is_batch else next(names, None)
         for slots in options if name else ():
             wider = dict.fromkeys(slots, name or "") | variables
@@ -40,7 +43,10 @@ def form_of(chain: Chain, arguments: Sequence[Any], call: Callable[[Any], Any]) 
                 graph, variables = found, wider
                 break
     inputs = {name: place for place, name in experiment.names.items()}
-    return ChainForm(graph, inputs, tuple(experiment.free_sizes(variables)))
+    broadcast: dict[str, tuple[int, ...]] = {
+        experiment.names[place]: (0,) for place, _ in tables if variables.get((place, 0)) == BATCH
+    }
+    return ChainForm(graph, inputs, tuple(experiment.free_sizes(variables)), broadcast)
 
 
 @dataclass(frozen=True)
@@ -50,12 +56,23 @@ class _Experiment:
     arguments: Sequence[Any]
     call: Callable[[Any], Any]
 
-    def hypotheses(self) -> Iterator[tuple[bool, list[list[Slot]]]]:
-        """For each variable: whether it is the batch, and the slots that may share it, likeliest first."""
-        # What an object holds are weights, and a last axis is a width.
-        given = {
+    @property
+    def given(self) -> dict[int, Any]:
+        """What an object holds are weights, whose sizes stay."""
+        return {
             place: self.leaves[place].value for place in self.names if not self.leaves[place].is_attribute
         }
+
+    def tables(self) -> list[Slot]:
+        """The first axes of tensors that the heads share, as of positions. The batch may share them too."""
+        largest = max(self.given.values(), key=torch.numel, default=None)
+        if largest is None or largest.ndim < 4:
+            return []
+        return [(place, 0) for place, each in self.given.items() if _is_a_table(each, largest)]
+
+    def hypotheses(self, tables: list[Slot]) -> Iterator[tuple[bool, list[list[Slot]]]]:
+        """For each variable: whether it is the batch, and the slots that may share it, likeliest first."""
+        given = self.given
         axes = {
             (place, axis): size for place, each in given.items() for axis, size in enumerate(each.shape[:-1])
         }
@@ -76,7 +93,8 @@ class _Experiment:
             yield False, self._with_integers([*groups, equal + last], length)
         if batch:
             equal = [slot for slot, size in axes.items() if size == batch and slot[1] == 0]
-            yield True, self._with_integers([[each for each in equal if each in first], equal], batch)
+            usual: list[Slot] = [each for each in equal if each in first]
+            yield True, self._with_integers([usual + tables, usual, equal], batch)
 
     def holding(self, variables: Mapping[Slot, str], steps: Any) -> Graph | None:
         numbers = [number for each in self.leaves for number in _numbers(each.value) if number]
@@ -129,6 +147,13 @@ class _Experiment:
         subsets = [integers, *([each] for each in integers[:4]), []]
         options = (tuple(group + tied) for group, tied in itertools.product(filter(None, groups), subsets))
         return [list(each) for each in dict.fromkeys(options)]
+
+
+def _is_a_table(tensor: Any, largest: Any) -> bool:
+    if tensor.ndim < 3 or tensor.shape[0] not in (1, largest.shape[0]):
+        return False
+    lengths, others = ([size for size in each.shape[1:-1] if size > 1] for each in (tensor, largest))
+    return 0 < len(lengths) < len(others) and set(lengths) <= set(others)
 
 
 def _likely_lengths(tensor: Any) -> set[int]:

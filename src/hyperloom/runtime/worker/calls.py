@@ -98,12 +98,15 @@ class CaseRunner:
             self._references[trial] = reference
         return reference
 
-    def form(self) -> ChainForm:
+    def form(self, may_broadcast: bool) -> ChainForm:
         assert self.case.callee.chain
         function = load_callee(self.case, {}, self._setup).function
         arguments, _ = rebuild(self.recorded.arguments, self.recorded.storages, self._gpu)
         return form_of(
-            self.case.callee.chain, arguments, lambda args: function(*with_objects(args, module_at))
+            self.case.callee.chain,
+            arguments,
+            lambda args: function(*with_objects(args, module_at)),
+            may_broadcast,
         )
 
     def _repeats_its_operators(self) -> bool:

@@ -78,7 +78,7 @@ class Server:
             runner.bind(runner.load({}), inputs, inputs.storages, "sketch")()
             return requests.Sketched(tuple(launch for _, launch in self._log.launches))
         if isinstance(request, requests.TraceChain):
-            return runner.form()
+            return runner.form(request.may_broadcast)
         if isinstance(request, requests.Cover):
             return self._coverage.of(runner, self._log, request, self._setup.mode == "gpu")
         if isinstance(request, requests.Inspect):

@@ -139,7 +139,9 @@ class Candidates:
         optional = [
             each for each in walk_around(run, holes) if isinstance(each, (ast.If, ast.Assert, *CONDITIONAL))
         ]
-        sure = bound | self._outer | set(_names(run, [*holes, *optional], ast.Load))
+        read_anyway = set(_names(run, [*holes, *optional], ast.Load)) - set(_names(run, holes, ast.Store))
+        first = set(_names(run[:1], [*holes, *optional], ast.Load))
+        sure = bound | self._outer | read_anyway | first
         return sorted(names, key=lambda name: name != "self") if sure.issuperset(names) else None
 
     def _obstacles(self, nodes: Sequence[ast.AST]) -> list[str]:

@@ -67,7 +67,7 @@ def blocks_of(function: Function) -> Iterator[Block]:
 def live_before(statements: Sequence[ast.stmt], after: set[str]) -> set[str]:
     live = set(after)
     for statement in reversed(statements):
-        if isinstance(statement, ast.Return):
+        if _leaves(statement):
             live = reads(statement)
         elif isinstance(statement, SIMPLE):
             live = live - binds(statement) | reads(statement)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hyperloom.agents.kernel.backends.backend import Proposal, Task
 from hyperloom.agents.kernel.backends.fuse.generate import Generated, Tile, generate, tiles
-from hyperloom.agents.kernel.backends.fuse.rows import Row, broadcast_guess
+from hyperloom.agents.kernel.backends.fuse.rows import Row
 from hyperloom.judge.baseline import shapes_of
 from hyperloom.judge.domains.chains import serves
 from hyperloom.judge.pool.process import WorkerError
@@ -74,7 +74,7 @@ class _Fuser:
         generated, rows, taken = list[Generated](), list[GuardRow](), {ENTRY, *chain.parameters}
         for number, (row, tile) in enumerate(tuned, 1):
             name = unused_name(f"run{chain.name}" + (f"_{number}" if len(tuned) > 1 else ""), taken)
-            generated.append(made := generate(row.form.graph, name, tile, row.broadcast))
+            generated.append(made := generate(row.form.graph, name, tile, row.form.broadcast))
             config = {chain_guard.LAUNCHER: name, **{each: row.form.inputs[each] for each in made.parameters}}
             cases = (row.case.name, *(each.case.name for each in self._served(row) if each.case != row.case))
             rows.append(GuardRow(domain=row.domain, cases=cases, config=config))
@@ -97,16 +97,15 @@ class _Fuser:
             is_mechanical=True,
         )
 
-    def _row(self, base: BaseCase) -> Row:
-        form = self._judge.form_of(base.case)
-        row = Row(base.case, form, self._is_measured, broadcast_guess(base.case, form, self._is_measured))
-        tile = tiles(form.graph, self._task.target)[0]
+    def _row(self, base: BaseCase, may_broadcast: bool = True) -> Row:
+        form = self._judge.form_of(base.case, may_broadcast)
         try:
-            generate(form.graph, "trial", tile, row.broadcast)
+            generate(form.graph, "trial", tiles(form.graph, self._task.target)[0], form.broadcast)
         except UnfusableError:
-            row = dataclasses.replace(row, broadcast={})
-            generate(form.graph, "trial", tile, {})
-        return row
+            if not form.broadcast:
+                raise
+            return self._row(base, may_broadcast=False)
+        return Row(base.case, form, self._is_measured)
 
     def _served(self, row: Row) -> list[BaseCase]:
         domain = row.domain

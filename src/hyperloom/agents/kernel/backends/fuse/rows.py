@@ -1,11 +1,10 @@
 """The calls that one fused kernel is meant to serve. The judge tests that claim."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hyperloom.judge.domains.patterns import by_parameter, call_of, leaves, sizes_of, with_sizes
-from hyperloom.records.domain import Domain, Pattern, Size, SizeRange
+from hyperloom.judge.domains.patterns import by_parameter, call_of, leaves, with_sizes
+from hyperloom.records.domain import Domain, Size, SizeRange
 from hyperloom.runtime.fusion import graph
 from hyperloom.runtime.requests import ChainForm
 from hyperloom.runtime.wire import Case
@@ -22,25 +21,22 @@ class Row:
     case: Case
     form: ChainForm
     is_measured: bool
-    broadcast: Mapping[str, tuple[int, ...]]
     least_share: float = 0
     """Of the recorded call's size, below which the shipped operators are launched sooner."""
 
     @property
     def recorded(self) -> dict[str, int]:
-        sizes = sizes_of(call_of(self.case, self.is_measured))
-        variables = (
-            each for each in self.form.sizes if each.size.factor == 1 and len(each.size.variables) == 1
-        )
-        return {
-            each.size.variables[0]: sizes[each.leaf, each.axis]
-            for each in variables
-            if self._is_length(each.leaf, each.axis)
-        }
+        call, found = call_of(self.case, self.is_measured), dict[str, int]()
+        for each in self.form.sizes:
+            for length in leaves(call)[each.leaf].shape[each.axis :][:1] if each.axis is not None else ():
+                found |= {name: max(length.factor, found.get(name, 1)) for name in each.size.variables}
+        return found
 
     @property
     def domain(self) -> Domain:
-        loose = {(self.form.inputs[name], axis) for name, axes in self.broadcast.items() for axis in axes}
+        loose = {
+            (self.form.inputs[name], axis) for name, axes in self.form.broadcast.items() for axis in axes
+        }
         sizes = {
             (each.leaf, each.axis): Size(
                 factor=each.size.factor, variables=each.size.variables, or_one=(each.leaf, each.axis) in loose
@@ -74,34 +70,3 @@ class Row:
                 limit = min(most, LARGEST_OFFSET) // size.factor
                 limits[size.variables] = min(limit, limits.get(size.variables, limit))
         return limits
-
-    def _is_length(self, leaf: int, axis: int | None) -> bool:
-        pattern: Pattern = leaves(call_of(self.case, self.is_measured))[leaf]
-        return axis is not None and axis < len(pattern.shape)
-
-
-def broadcast_guess(case: Case, form: ChainForm, is_measured: bool) -> dict[str, tuple[int, ...]]:
-    """In a batch of one, it does not show whether a smaller tensor, as of positions, grows with the batch."""
-    sizes, batch = sizes_of(call_of(case, is_measured)), graph.Size(1, (graph.BATCH,))
-    inputs = [node for node in form.graph.nodes if node.operator == "input" and node.shape[:1] == (batch,)]
-    if not inputs or sizes[form.inputs[inputs[0].name], 0] > 1:
-        return {}
-    elements = {node.name: graph.product(node.shape) for node in inputs}
-    largest = max(elements.values(), key=lambda size: (len(size.variables), size.factor))
-    return {
-        name: (0,)
-        for name, size in elements.items()
-        if size.variables == largest.variables
-        and size.factor <= largest.factor // 2
-        and _is_a_table(form, name)
-    }
-
-
-def _is_a_table(form: ChainForm, name: str) -> bool:
-    """Whether operators only read it at a larger shape than its own."""
-    nodes = form.graph.nodes
-    own = next(node for node in nodes if node.name == name)
-    readers = [
-        node for node in nodes if any(each.view and nodes[each.view.node] is own for each in node.operands)
-    ]
-    return bool(readers) and all(graph.product(node.shape) != graph.product(own.shape) for node in readers)
