@@ -227,6 +227,7 @@ def test_a_model_is_validated_by_wall_time_and_by_its_outputs(project):
     program = project.program("""
         from model import Model
         model = Model(64, 4096, device="cuda")
+        torch.zeros(1 << 28).cuda()  # Set-up, which takes longer than all the calls.
         with torch.no_grad():
             for _ in range(20):
                 model(torch.randn(8192, 64, device="cuda"))
@@ -239,5 +240,6 @@ def test_a_model_is_validated_by_wall_time_and_by_its_outputs(project):
     validation = validated.validation
     assert not validated.dropped and validation.steady_state, validated
     assert validation.steady_state.calls == 20 and validation.steady_state.gain > 1.2
+    assert validation.original[0] < 1.5 * validation.steady_state.original_us[0]
     assert (validation.outputs.calls, validation.outputs.error) == (2, 0)
     assert (validation.original_launches, validation.patched_launches) == (0, 20)

@@ -11,7 +11,7 @@ from hyperloom.judge.workload_runs import Outcome
 from hyperloom.patches.diff import make_diff
 from hyperloom.records.run import Conditions, Run
 from hyperloom.report.summary import headline
-from hyperloom.runtime.wire import Activity, Findings, Host, ModelCalls, Sample
+from hyperloom.runtime.wire import Activity, Definition, Findings, Host, ModelCalls, Sample
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.targets import target_named
@@ -135,7 +135,7 @@ def test_the_steady_state_is_each_kinds_median_times_the_unpatched_count():
 def scripted(project, monkeypatch):
     """Validates on a GPU whose times are given. Also returns each start's task."""
 
-    def run(wall_us, gpu_us=(600, 500), obstacle=None, **settings):
+    def run(wall_us, gpu_us=(600, 500), obstacle=None, set_up_us=(0, 0), is_set_up_patched=False, **settings):
         tasks = []
 
         def observe(workload, command, plan, log, settings, overlay):
@@ -143,9 +143,13 @@ def scripted(project, monkeypatch):
             calls = ModelCalls("Model", "", 10, (wall_us[bool(overlay)],), obstacle=obstacle)
             found = Findings(Host("", "", (), ()), model_calls=(calls,))
             if plan.task == "profile":
-                activities = (Activity("gemm", 1, gpu_us[bool(overlay)], None),)
+                files = tuple(overlay) if is_set_up_patched else ()
+                early = Activity("early", 1, set_up_us[bool(overlay)], Definition("", "", 1), files)
+                activities = (Activity("gemm", 1, gpu_us[bool(overlay)], None), early)
                 slowed = dataclasses.replace(calls, times_us=(1e6,))
-                found = Findings(found.host, activities, model_calls=(slowed,))
+                found = Findings(
+                    found.host, activities, model_calls=(slowed,), set_up_us={early.name: early.time_us}
+                )
             return Observed(processes=(found,), warnings=(), overlaid=frozenset(overlay))
 
         monkeypatch.setattr(workload_runs, "observe", observe)
@@ -184,6 +188,17 @@ def test_a_loss_in_gpu_time_withdraws_a_patch_that_wins_nothing_or_only_in_a_sma
     scripted, wall_us, gpu_us
 ):
     assert scripted(wall_us, gpu_us)[0].dropped["forward"].decision == "slower"
+
+
+def test_set_up_neither_hides_a_gain_nor_outweighs_a_loss(scripted):
+    validated, report, _ = scripted(wall_us=(300, 200), set_up_us=(50_000, 90_000))
+    assert not validated.dropped and "by GPU time over 2 pairs of runs: 1.200x" in report
+    assert scripted(wall_us=(200, 250), set_up_us=(50_000, 50_000))[0].dropped["forward"].decision == "slower"
+
+
+def test_patched_kernels_before_the_first_call_are_no_set_up(scripted):
+    validated, _, _ = scripted(wall_us=(300, 200), set_up_us=(1400, 500), is_set_up_patched=True)
+    assert validated.validation.gain.estimate == pytest.approx(2)
 
 
 def test_calls_that_are_a_small_part_of_the_work_withdraw_nothing(scripted):

@@ -192,8 +192,8 @@ class Validator:
             runs += [self._pair(WORKLOAD, kept, pair) for pair in range(1, pairs)]
         if causes := [outcome.no_figure for outcome in self._unpatched[WORKLOAD] if not outcome.figure]:
             return Validation(notes=(f"The whole workload is not timed, since {causes[0]}.",))
-        original = tuple(outcome.figure for outcome in self._unpatched[WORKLOAD][:pairs])
-        patched = tuple(outcome.figure for outcome in runs)
+        original = tuple(map(self._runner.without_set_up, self._unpatched[WORKLOAD][:pairs]))
+        patched = tuple(map(self._runner.without_set_up, runs))
         ratios = [
             new / old if settings.higher_is_better else old / new
             for old, new in zip(original, patched, strict=True)
@@ -230,7 +230,7 @@ class Validator:
 
     def _rules(self, steady: SteadyState) -> bool:
         """Not where most of the work lies outside the model's calls, as a backward pass does."""
-        return steady.original_us[0] >= self._original(WORKLOAD).figure / 2
+        return steady.original_us[0] >= self._runner.without_set_up(self._original(WORKLOAD)) / 2
 
     def _is_slower(self, gain: Interval | None) -> bool:
         return gain is not None and self._is_loss(gain.estimate) and gain.high < 1

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -11,7 +11,7 @@ from hyperloom.errors import InputError
 from hyperloom.patches.diff import PatchError, compose, overlay_of
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Decision, Variant
-from hyperloom.runtime.wire import ModelCalls, Plan
+from hyperloom.runtime.wire import Activity, ModelCalls, Plan
 from hyperloom.settings import Settings
 from hyperloom.workload.process import Observed, WorkloadError, observe
 from hyperloom.workload.workload import Workload
@@ -29,6 +29,8 @@ class Outcome(Record):
     """0 where there is none."""
     no_figure: str = ""
     """Why a timed run has none."""
+    set_up_us: float = 0
+    """The part of the GPU time that came before the first call of a model."""
     loaded: frozenset[str] = frozenset()
     faults: Counter[str] = Counter()
     work: Counter[str] = Counter()
@@ -63,6 +65,7 @@ class Runner:
         """`files` are those that any of the patches changes."""
         self._workload, self._settings, self._logs, self._files = workload, settings, logs, files
         self._runs = 0
+        self._is_set_up_patched = False
 
     def run(self, role: Role, patches: Sequence[Variant]) -> Outcome:
         workload = self._workload
@@ -91,16 +94,24 @@ class Runner:
         figure, no_figure = self._figure(observed, log) if is_timed else (0, "")
         # Without a GPU, a warning is of a kernel that was skipped, and left its outputs unwritten.
         is_computed = workload.conditions.measured or not observed.warnings
+        set_up_us, patched = _set_up(observed), self._patched_kernels(observed)
+        self._is_set_up_patched |= any(each.name in set_up_us for each in patched)
         return Outcome(
             log=f"logs/{log.name}",
             figure=figure,
             no_figure=no_figure,
+            set_up_us=sum(set_up_us.values()),
             loaded=observed.overlaid,
             faults=Counter(observed.faults),
             work=_work(observed),
-            launches=self._launches(observed),
+            launches=sum(each.calls for each in patched),
             model_calls=tuple(process.model_calls for process in observed.processes if is_computed),
         )
+
+    def without_set_up(self, outcome: Outcome) -> float:
+        """The figure. What precedes a model's first call is real work if the patches launch kernels there."""
+        rest = outcome.figure - outcome.set_up_us
+        return outcome.figure if self._is_set_up_patched or rest < 1 else rest
 
     def _figure(self, observed: Observed, log: Path) -> tuple[float, str]:
         """The figure, or 0 and the reason."""
@@ -112,14 +123,24 @@ class Runner:
         time_us = sum(activity.time_us for process in observed.processes for activity in process.activities)
         return time_us, "" if time_us else f"the profiler saw no GPU time (logs/{log.name})"
 
-    def _launches(self, observed: Observed) -> int:
+    def _patched_kernels(self, observed: Observed) -> list[Activity]:
         files = set(self._files)
-        return sum(
-            activity.calls
+        return [
+            activity
             for process in observed.processes
             for activity in process.activities
             if activity.definition and files & {activity.definition.path, *activity.launcher_files}
-        )
+        ]
+
+
+def _set_up(observed: Observed) -> dict[str, float]:
+    """By kernel. An autotuner's trials are in no activity, so an activity bounds its part."""
+    set_up_us = defaultdict[str, float](float)
+    for process in observed.processes:
+        for name, time_us in process.set_up_us.items():
+            whole_us = sum(each.time_us for each in process.activities if each.name == name)
+            set_up_us[name] += min(time_us, whole_us)
+    return set_up_us
 
 
 def _work(observed: Observed) -> Counter[str]:

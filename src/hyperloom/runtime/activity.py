@@ -122,3 +122,11 @@ class WorkloadActivity:
             remarks += (f"torch.profiler saw nothing in process {os.getpid()}: {cause}",)
             activities = findings.activities
         return dataclasses.replace(findings, activities=activities, warnings=remarks)
+
+    def time_before(self, moment_ns: int) -> dict[str, float]:
+        """In microseconds, by kernel."""
+        time_us: dict[str, float] = {}
+        for event in self._events:
+            if (event.launch_ns or event.start_ns) < moment_ns:
+                time_us[event.name] = time_us.get(event.name, 0) + event.duration_ns / 1000
+        return time_us

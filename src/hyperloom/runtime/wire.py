@@ -377,6 +377,8 @@ class Findings:
     libraries: tuple[Library, ...] = ()
     library_calls: dict[str, int] = field(default_factory=dict)
     """By name. Counted only where there is no GPU."""
+    set_up_us: dict[str, float] = field(default_factory=dict)
+    """Each kernel's time before the first of the `model_calls`."""
     work: dict[str, int] = field(default_factory=dict)
     """Counts that patches to the plan's `patched_files` must leave as they are."""
     model_calls: tuple[ModelCalls, ...] = ()

@@ -149,7 +149,7 @@ class Probe:
         if self.chains:
             findings = self.chains.add_to(findings)
         if self.models:
-            findings = self.models.add_to(findings)
+            findings = self.models.add_to(findings, self.activity)
         partial = self.folder / f"{os.getpid()}.partial"
         partial.write_text(wire.dumps(findings))
         partial.replace(partial.with_suffix(".findings"))

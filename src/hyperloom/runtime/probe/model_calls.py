@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from hyperloom.runtime.activity import WorkloadActivity
 from hyperloom.runtime.probe.samples import Draw, draw, sample_of, tensors_of
 from hyperloom.runtime.wire import Findings, ModelCalls
 
@@ -77,7 +78,7 @@ class ModelWatcher:
 
     def _reset(self) -> None:
         self._kinds: dict[tuple[str, str], Kind] = {}
-        self._sampled = 0
+        self._sampled = self._first_call_ns = 0
 
     def _install(self) -> None:
         call, watch, depth = torch.nn.Module.__call__, self._watch, Depth()
@@ -115,6 +116,7 @@ class ModelWatcher:
 
     def _begin(self, module: Any, arguments: Any) -> tuple[Kind, Draw | None, Stopwatch | None]:
         self._hold()
+        self._first_call_ns = self._first_call_ns or time.time_ns()
         tensors = [tensor for _, tensor in tensors_of(arguments, into_objects=False)]
         kind = self._kinds.setdefault((_name(module), _sizes(tensors)), Kind())
         kind.count += 1
@@ -133,7 +135,7 @@ class ModelWatcher:
                 stopwatch = Stopwatch(gpu)
         return kind, inputs, stopwatch
 
-    def add_to(self, findings: Findings) -> Findings:
+    def add_to(self, findings: Findings, activity: WorkloadActivity | None) -> Findings:
         deadline, found = time.monotonic() + GPU_WAIT_S, []
         for (model, sizes), kind in list(self._kinds.items()):
             calls = ModelCalls(model, sizes, kind.count)
@@ -142,7 +144,8 @@ class ModelWatcher:
                 samples = tuple(sample_of(*drawn) for drawn in kind.draws)
                 calls = ModelCalls(model, sizes, kind.count, times, samples)
             found.append(dataclasses.replace(calls, obstacle=kind.obstacle))
-        return dataclasses.replace(findings, model_calls=tuple(found))
+        set_up_us = activity.time_before(self._first_call_ns) if activity else {}
+        return dataclasses.replace(findings, model_calls=tuple(found), set_up_us=set_up_us)
 
 
 def _is_symbolic() -> bool:
