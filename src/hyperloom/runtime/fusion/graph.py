@@ -58,7 +58,10 @@ def total(sizes: Iterable[Size]) -> tuple[Size, ...]:
 
 @dataclass(frozen=True)
 class View:
-    """Elements of a node, by their places in its memory. An axis of length 1 has stride 0."""
+    """Elements of a node, by their places in its memory. An axis of length 1 has stride 0.
+
+    Only an input may be complex, and a view takes it as pairs of floats.
+    """
 
     node: int
     shape: tuple[Size, ...]

@@ -21,13 +21,13 @@ ON_ANY = f"{COMPARISONS} {LOGICAL} bitwise_and bitwise_not bitwise_or bitwise_xo
 KINDS = {
     "view": """
         _reshape_alias _unsafe_view alias detach expand permute select slice split split_with_sizes squeeze
-        t transpose unbind unsafe_split unsqueeze view
+        t transpose unbind unsafe_split unsqueeze view view_as_complex view_as_real
     """,
     "empty": "empty empty_like empty_strided new_empty new_empty_strided",
     "fill": """
         fill full full_like new_full new_ones new_zeros ones ones_like scalar_tensor zero zeros zeros_like
     """,
-    "copy": "_to_copy clone copy",
+    "copy": "_to_copy clone copy repeat",
     "join": "cat stack",
     "pointwise": f"{ON_FLOATS} {ON_NUMBERS} {ON_ANY}",
     "reduction": """
@@ -79,12 +79,19 @@ def obstacle(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | Non
     rule = rule_of(operator)
     if rule.kind is None:
         return str(operator._schema.name if hasattr(operator, "_schema") else operator)
-    reason = _of_values((*args, *(kwargs or {}).values(), result))
+    values = (*args, *(kwargs or {}).values(), result)
+    takes_complex = rule.kind == "view" or is_complex_product(rule, values)
+    reason = _of_values(values, DTYPES | {torch.complex64} if takes_complex else DTYPES)
     if not reason and rule.kind in _CHECKS:
         reason = _CHECKS[rule.kind](rule, rule.bind(args, kwargs or {}), result)
     if not reason and rule.is_in_place and written_columns(result) is None:
         reason = "into a part of a tensor that is not some columns of each row"
     return f"{operator._schema.name} {reason}" if reason else None
+
+
+def is_complex_product(rule: Rule, values: Sequence[Any]) -> bool:
+    is_product = rule.name == "mul" and not rule.is_in_place
+    return is_product and all(getattr(each, "dtype", None) == torch.complex64 for each in values)
 
 
 def is_view(operator: Any, args: Sequence[Any], result: Any) -> bool:
@@ -125,17 +132,17 @@ def written_columns(target: Any) -> Columns | None:
     return Columns(pitch, axes[0])
 
 
-def _of_values(values: Sequence[Any]) -> str | None:
+def _of_values(values: Sequence[Any], dtypes: set[Any]) -> str | None:
     for value in values:
         if isinstance(value, torch.Tensor):
-            if value.dtype not in DTYPES:
+            if value.dtype not in dtypes:
                 return f"on {str(value.dtype).removeprefix('torch.')}"
             if value.layout != torch.strided or value.is_nested:
                 return "on a sparse or nested tensor"
             if not value.numel():
                 return "on an empty tensor"
         elif isinstance(value, list | tuple):
-            if reason := _of_values(value):
+            if reason := _of_values(value, dtypes):
                 return reason
         elif isinstance(value, complex) or (isinstance(value, float) and math.isnan(value)):
             return f"with the constant {value}"
@@ -148,9 +155,13 @@ def _of_pointwise(rule: Rule, arguments: dict[str, Any], result: Any) -> str | N
     if any(isinstance(each, torch.Tensor) and each.dtype in FP8 for each in arguments.values()):
         return "on fp8"
     dtype = arguments["self"].dtype if rule.name == "isnan" else result.dtype
-    if dtype not in _RESULTS.get(rule.name, DTYPES):
+    if rule.name in _RESULTS and dtype not in _RESULTS[rule.name]:
         return f"on {str(dtype).removeprefix('torch.')}"
     return None
+
+
+def _of_copy(rule: Rule, arguments: dict[str, Any], result: Any) -> str | None:
+    return "to another device" if arguments.get("src", arguments["self"]).device != result.device else None
 
 
 def _of_join(rule: Rule, arguments: dict[str, Any], result: Any) -> str | None:
@@ -176,4 +187,4 @@ def _of_reduction(rule: Rule, arguments: dict[str, Any], result: Any) -> str | N
     return None
 
 
-_CHECKS = {"pointwise": _of_pointwise, "join": _of_join, "reduction": _of_reduction}
+_CHECKS = {"pointwise": _of_pointwise, "copy": _of_copy, "join": _of_join, "reduction": _of_reduction}

@@ -30,6 +30,7 @@ class Tensors:
         self.nodes: list[Node] = []
         self.labels: dict[View, Label] = {}
         self._writers: dict[int, int] = {}
+        self._shared: set[int] = set()
         # Holding each tensor also keeps its storage's address from being used again.
         self._tensors: list[Any] = []
 
@@ -47,8 +48,8 @@ class Tensors:
     def view(self, tensor: Any) -> View:
         if not self.knows(tensor):
             raise UnfusableError("it reads a tensor that is not among its inputs")
-        node = self._writers[_storage(tensor)]
-        if dtype_name(tensor.dtype) != self.nodes[node].dtype:
+        node, tensor = self._writers[_storage(tensor)], _real(tensor)
+        if tensor.dtype != self._tensors[node].dtype:
             raise UnfusableError("it reads a tensor's memory as another dtype")
         return View(node, *self._layout(tensor), self._offset(tensor, self._tensors[node]))
 
@@ -59,17 +60,26 @@ class Tensors:
         self, tensor: Any, operator: str, operands: Iterable[Operand] = (), promoted: Any = None
     ) -> None:
         """From here on, the tensor's storage holds this operator's result."""
+        if self._tensors and tensor.device != self._tensors[0].device:
+            raise UnfusableError(f"it has tensors on both {self._tensors[0].device} and {tensor.device}")
         dtype = dtype_name(tensor.dtype)
         node = Node(operator, tuple(operands), dtype, *self._layout(tensor), dtype_name(promoted or dtype))
         self._writers[_storage(tensor)] = len(self.nodes)
         self.nodes.append(node)
-        self._tensors.append(tensor)
+        self._tensors.append(_real(tensor))
+
+    def may_share(self, source: Any, copy: Any) -> None:
+        """`contiguous` and `reshape` made this copy. Where a free axis has length 1, they may make none."""
+        if self.size(source.numel()).variables and source.stride() != copy.stride():
+            self._shared |= {_storage(source), _storage(copy)}
 
     def write(self, target: Any, operator: str, operands: Iterable[Operand], promoted: Any) -> None:
         """The same for an operator that works in place, perhaps on some columns only."""
         before = self.view(target)
         if self.nodes[before.node].operator == "input":
             raise UnfusableError(f"it writes to its input {self.nodes[before.node].name}")
+        if _storage(target) in self._shared:
+            raise UnfusableError("it writes to a tensor that is a copy at some sizes, and a view at others")
         columns = written_columns(target)
         assert columns, "`obstacle` lets no other write pass"
         if columns.pitch == 1:
@@ -81,7 +91,7 @@ class Tensors:
         pitch, start = self.size(columns.pitch), target.storage_offset()
         if pitch.variables or count.variables:
             raise UnfusableError("it writes to a part of an axis whose length is free")
-        self.define(part := torch.empty(target.shape, dtype=target.dtype), operator, operands, promoted)
+        self.define(part := target.new_empty(target.shape), operator, operands, promoted)
         rows, row_strides = tuple(shape[axis] for axis in axes), tuple(strides[axis] for axis in axes)
         new = self.view(part.unsqueeze(-1) if columns.axis is None else part.movedim(columns.axis, -1))
         old = View(before.node, (*rows, pitch), (*row_strides, ONE))
@@ -95,7 +105,7 @@ class Tensors:
         """The first name stays."""
         view = self.view(tensor)
         node = self.nodes[view.node]
-        if tensor.numel() < self._tensors[view.node].numel():
+        if _real(tensor).numel() < self._tensors[view.node].numel():
             self.labels.setdefault(view, Label(name, view))
         elif not node.name:
             self.nodes[view.node] = dataclasses.replace(node, name=name)
@@ -114,6 +124,12 @@ class Tensors:
                 is_free = self.size(size).variables
                 terms.append((self.size(place) if is_free else Size(place)) * self.size(stride))
         return total([*terms, Size(left)])
+
+
+def _real(tensor: Any) -> Any:
+    if tensor.is_conj() or tensor.is_neg():
+        raise UnfusableError("it reads a tensor that is lazily conjugated or negated")
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def _storage(tensor: Any) -> int:

@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -12,9 +12,17 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from hyperloom.runtime.fusion import reductions
+from hyperloom.runtime.fusion import complex_product, reductions
 from hyperloom.runtime.fusion.graph import Graph, Operand, Result, UnfusableError
-from hyperloom.runtime.fusion.operators import COMPARISONS, FP8, LOGICAL, Rule, obstacle, rule_of
+from hyperloom.runtime.fusion.operators import (
+    COMPARISONS,
+    FP8,
+    LOGICAL,
+    Rule,
+    is_complex_product,
+    obstacle,
+    rule_of,
+)
 from hyperloom.runtime.fusion.tensors import Tensors, dtype_name
 
 HOST_READS = {"tolist", "numpy", "__array__", "data_ptr", "__dlpack__"}
@@ -49,6 +57,11 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         self.tensors = tensors
         self.is_expanding = False
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """torch would import all of Dynamo for that, which takes seconds."""
+        return False
+
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         rule, kwargs = rule_of(operator), kwargs or {}
         if rule.kind is None:
@@ -68,6 +81,10 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
             self._check_view(rule.name, arguments, result)
         elif rule.kind == "reduction":
             self._expand(rule.name, arguments, result)
+        elif rule.name == "repeat":
+            self._repeat(arguments["self"], arguments["repeats"], result)
+        elif is_complex_product(rule, args):
+            self._multiply(args[0], args[1], result)
         else:
             self._note(rule, arguments, result)
         # A write is noted first, so that one to an input is refused before it happens.
@@ -89,6 +106,8 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
                 raise UnfusableError("it allocates a tensor with gaps")
         elif rule.kind == "copy":
             values = [arguments.get("src", arguments["self"])]
+            if rule.name == "clone" and arguments["memory_format"] not in (None, torch.preserve_format):
+                self.tensors.may_share(arguments["self"], result)
         else:
             given = [arguments[key] for key in ("value", "fill_value", "s") if key in arguments]
             values = given or [1 if "ones" in rule.name else 0]
@@ -106,6 +125,19 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         self.is_expanding = False
         for real, ours in zip(result if isinstance(result, tuple) else [result], expanded, strict=False):
             self.tensors.define(real, "copy", [Operand(self.tensors.view(ours.view(real.shape)))])
+
+    def _repeat(self, source: Any, repeats: Sequence[int], result: Any) -> None:
+        """A broadcast, with a new axis before each of the source's."""
+        lengths = [*(1 for _ in repeats), *source.shape][source.ndim :]
+        spread = source.view([each for length in lengths for each in (1, length)])
+        tiled = result.view([each for pair in zip(repeats, lengths, strict=True) for each in pair])
+        self.tensors.define(tiled, "copy", [self.tensors.operand(spread)])
+
+    def _multiply(self, left: Any, right: Any, result: Any) -> None:
+        fuses_cos = complex_product.fuses_cos(result.device)
+        with self:
+            pairs = complex_product.multiply(left, right, fuses_cos)
+        self.tensors.define(torch.view_as_real(result), "copy", [self.tensors.operand(pairs)])
 
     def _check_view(self, name: str, arguments: dict[str, Any], result: Any) -> None:
         """Refuses what looks alike at all primes, but is another view at some other size."""
@@ -139,10 +171,10 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
             frame = frame.f_back
         # A caller's name says more than that of a helper's parameter.
         for frame in reversed(frames):
-            is_ours = frame.f_code.co_filename == reductions.__file__
+            is_ours = frame.f_code.co_filename in (reductions.__file__, complex_product.__file__)
             for name, value in list(frame.f_locals.items()):
                 is_known = isinstance(value, torch.Tensor) and self.tensors.knows(value)
-                if is_known and name.isidentifier() and not (is_ours and name in ("x", "source")):
+                if is_known and name.isidentifier() and not (is_ours and name in ("x", "source", "each")):
                     self.tensors.name(value, name)
 
 
@@ -167,6 +199,8 @@ def _saturates(dtype: Any) -> bool:
 
 def _result(value: Any, tensors: Tensors) -> Result:
     if isinstance(value, torch.Tensor):
+        if value.is_complex():
+            raise UnfusableError("it returns a complex tensor")
         return Result("tensor", view=tensors.view(value))
     if type(value) in (tuple, list, torch.Size):
         kind = "shape" if isinstance(value, torch.Size) else type(value).__name__

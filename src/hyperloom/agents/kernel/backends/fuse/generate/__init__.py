@@ -4,15 +4,18 @@
 following its index back through the views to the inputs. The rest is text.
 """
 
+import dataclasses
+import keyword
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.fuse.generate.kernel import write_kernel
 from hyperloom.agents.kernel.backends.fuse.generate.launcher import write_launcher
 from hyperloom.agents.kernel.backends.fuse.generate.memory import Memory
+from hyperloom.agents.kernel.backends.fuse.generate.names import RESERVED
 from hyperloom.agents.kernel.backends.fuse.generate.stages import plan
 from hyperloom.agents.kernel.backends.fuse.generate.tiling import Block, Tile, candidates, cut
-from hyperloom.runtime.fusion.graph import Graph, UnfusableError
+from hyperloom.runtime.fusion.graph import ONE, Graph, Node, Size, UnfusableError, product
 from hyperloom.runtime.wire import Target
 
 __all__ = ["Generated", "Tile", "generate", "tiles"]
@@ -24,10 +27,16 @@ class Generated:
     parameters: tuple[str, ...]
     """The inputs that the launcher takes, in order."""
     imports: tuple[str, ...]
+    extents: tuple[Size, ...] = ()
+    """Offsets have 32 bits, so the launcher is only right where each of these is below 2**31."""
 
 
 def generate(graph: Graph, name: str, tile: Tile, broadcast: Mapping[str, tuple[int, ...]]) -> Generated:
     """`broadcast` has the axes of inputs that may be of length 1, in place of their variable's."""
+    if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name) or name in RESERVED:
+        raise UnfusableError(f"{name!r} is no name for a launcher")
+    pairs = {number for number, node in enumerate(graph.nodes) if node.dtype == "complex64"}
+    graph = _in_floats(graph)
     stages = plan(graph)
     if not stages:
         raise UnfusableError("it computes nothing")
@@ -36,19 +45,41 @@ def generate(graph: Graph, name: str, tile: Tile, broadcast: Mapping[str, tuple[
         write_kernel(memory.kernel_name(stage.roots[-1].node, len(stages)), stage, tile, memory)
         for stage in stages
     ]
-    launcher, parameters = write_launcher(name, kernels, memory)
+    launcher, parameters = write_launcher(name, kernels, memory, pairs)
     text = "\n\n\n".join([*(each.text for each in kernels), launcher]) + "\n"
     imports = ["import torch"] if "torch." in text else []
     imports += ["import triton", "import triton.language as tl"]
     if "libdevice." in text:
         imports.append("from triton.language.extra import libdevice")
-    return Generated(text, parameters, tuple(imports))
+    return Generated(text, parameters, tuple(imports), _extents(graph))
 
 
 def tiles(graph: Graph, target: Target) -> list[Tile]:
     """The best guess first. No two give the same kernels."""
-    stages = plan(graph)
+    stages = plan(_in_floats(graph))
     by_effect: dict[tuple[Block, ...], Tile] = {}
     for tile in candidates(target):
         by_effect.setdefault(tuple(cut(stage.outline, tile) for stage in stages), tile)
     return list(by_effect.values())
+
+
+def _in_floats(graph: Graph) -> Graph:
+    """Triton has no complex numbers."""
+
+    def real(node: Node) -> Node:
+        shape, strides = (*node.shape, Size(2)), (*(each * Size(2) for each in node.strides), ONE)
+        return dataclasses.replace(node, dtype="float32", shape=shape, strides=strides)
+
+    nodes = tuple(real(node) if node.dtype == "complex64" else node for node in graph.nodes)
+    return dataclasses.replace(graph, nodes=nodes)
+
+
+def _extents(graph: Graph) -> tuple[Size, ...]:
+    """How many elements each tensor has and spans, without those that another one bounds."""
+    sizes = {product(node.shape) for node in graph.nodes}
+    sizes |= {product(axis) for node in graph.nodes for axis in zip(node.shape, node.strides, strict=True)}
+
+    def bounds(large: Size, small: Size) -> bool:
+        return large.factor >= small.factor and bool(Size(1, large.variables).over(Size(1, small.variables)))
+
+    return tuple(sorted(each for each in sizes if not any(bounds(other, each) for other in sizes - {each})))

@@ -12,6 +12,7 @@ from hyperloom.agents.kernel.backends.fuse.generate.index import (
     Digit,
     Index,
     MisfitError,
+    dense_part,
     memory_order,
     restride,
 )
@@ -23,6 +24,8 @@ from hyperloom.runtime.fusion.graph import LONGEST_STEP, ONE, ZERO, Node, Size, 
 JOINS = ("cat", "overwrite")
 COSTLY = ("sin", "cos")
 """Too slow to compute again for each head."""
+GROUPS = (Size(2), Size(4))
+"""Columns that are this far apart are loaded with those in between, and then split."""
 MOST_SPANS = 16
 
 
@@ -69,7 +72,7 @@ class StoreError(Exception):
 class Evaluation:
     def __init__(self, stage: Stage, program: Program) -> None:
         self.stage, self.program, self.graph = stage, program, program.memory.graph
-        self.labels = {label.view: label.name for label in self.graph.labels}
+        self.labels = {_elements(label.view): label.name for label in self.graph.labels}
         self.reductions: list[int] = []
         self.run: Size | None = None
         self._known: dict[tuple[int, Index], Value] = {}
@@ -83,19 +86,20 @@ class Evaluation:
 
     def _stores(self, root: Root) -> list[Value]:
         self._root, self._width, values = root, root.width, {}
-        for self._span in self.spans(root.width):
-            values[self._span] = self._value(root.node, self._place(root, self._span))
+        for span in self.spans(root.width):
+            self._span = span
+            values[span] = self._value(root.node, self._place(root, span))
         stores = []
         while values:
             span = next(iter(values))
-            value, address, is_paired = values.pop(span), self._place(root, span), False
+            value, address, group = values.pop(span), self._place(root, span), 1
             odd = range(span.start + 1, span[-1] + 2, 2)
             is_even = span.step == 2 and [step for _, step in address.columns] == [Size(2)]
             if is_even and odd in values and value.has_columns and values[odd].has_columns:
-                value, is_paired = call("tl.interleave", value, values.pop(odd)), True
+                value, group = call("tl.interleave", value, values.pop(odd)), 2
                 address = self._place(root, range(span.start, odd[-1] + 1))
             self._note_run(address)
-            stores.append(self.program.store(root.node, address, value, is_paired))
+            stores.append(self.program.store(root.node, address, value, group))
         return stores
 
     def _place(self, root: Root, span: range) -> Index:
@@ -155,8 +159,7 @@ class Evaluation:
         return restride(index, node.shape, node.strides, strides) + Index(offset=view.offset)
 
     def _read(self, view: View, index: Index) -> Value:
-        value = self._value(view.node, index)
-        return value.named(self.labels[view]) if view in self.labels else value
+        return self._value(view.node, index).named(self.labels.get(_elements(view), ""))
 
     def _load(self, number: int, index: Index) -> Value:
         self._note_run(index)
@@ -166,16 +169,16 @@ class Evaluation:
             if not digit.is_whole_column and is_simple and period <= LONGEST_STEP:
                 self._take_turns(number, period)
         node = self.graph.nodes[number]
-        axes = memory_order(node.shape, node.strides)
-        if len(index.columns) == 1 and axes and node.strides[axes[0]] == ONE:
+        if len(index.columns) == 1:
             [(digit, step)] = index.columns
-            steps = [node.shape[axes[0]], *(node.strides[axis] for axis in axes[1:])]
-            steps += [each for _, each in index.rows] + [each for each in index.offset if each.variables]
-            # With all of these even, an element's partner is in the tensor too.
-            if digit.is_whole_column and step == Size(2) and all(each.factor % 2 == 0 for each in steps):
-                part = index.start % 2
-                pairs = Index(index.rows, index.offset).shifted(-part) + Index.along(range(2 * digit.counter))
-                return self.program.load_pairs(number, pairs, part)
+            reach, beyond = dense_part(node.shape, node.strides)
+            steps = [reach, *(node.strides[axis] for axis in beyond), *(each for _, each in index.rows)]
+            steps += [each for each in index.offset if each.variables]
+            # With all of these multiples of the step, the elements in between are in the tensor too.
+            if digit.is_whole_column and step in GROUPS and all(each.over(step) for each in steps):
+                part, columns = index.start % step.factor, range(step.factor * digit.counter)
+                whole = Index(index.rows, index.offset).shifted(-part) + Index.along(columns)
+                return self.program.load_part(number, whole, step.factor, part)
         return self.program.load(number, index)
 
     def _note_run(self, address: Index) -> None:
@@ -198,9 +201,10 @@ class Evaluation:
         self.reductions.append(number)
         start, outer, parts = self._through(node, view, index), (self._width, self._span), []
         self._width = width
-        for self._span in self.spans(width):
-            place = start + Index.along(self._span) * view.strides[-1]
-            parts.append((len(self._span), cast(self._read(view, place), node.dtype)))
+        for span in self.spans(width):
+            self._span = span
+            place = start + Index.along(span) * view.strides[-1]
+            parts.append((len(span), cast(self._read(view, place), node.dtype)))
         self._width, self._span = outer
         return folds.reduce(node.operator, parts, self.program)
 
@@ -245,6 +249,12 @@ class Evaluation:
         if len(self.spans(self._width)) >= MOST_SPANS and number != self._root.node:
             raise StoreError(number)
         raise SplitError(self._width, self._span, parts)
+
+
+def _elements(view: View) -> tuple[object, ...]:
+    """The same after an unsqueeze, a transposition or an expansion."""
+    axes = sorted(axis for axis in zip(view.shape, view.strides, strict=True) if axis[1] != ZERO)
+    return view.node, view.offset, *axes
 
 
 def _sources(node: Node) -> list[tuple[View, range]]:

@@ -34,6 +34,7 @@ FP8_LIMITS = {
     "float8_e5m2fnuz": (">=", 61440.0, 0x80),
 }
 """From where a value rounds to beyond the largest one, and the bits that torch gives it."""
+IN_LIBDEVICE = "cos erf exp exp2 expm1 log log1p log2 rsqrt sin tanh trunc"
 WORDS = {"add": "sum", "sub": "diff", "rsub": "diff", "mul": "scaled", "div": "scaled", "addcmul": "affine"}
 
 
@@ -206,7 +207,7 @@ def _absolute(x: Value) -> Value:
 
 
 _FORMULAS: dict[str, Callable[..., Value]] = {
-    **{name: _library(name) for name in "cos erf exp exp2 expm1 log log1p log2 rsqrt sin tanh trunc".split()},
+    **{name: _library(name) for name in IN_LIBDEVICE.split()},
     "abs": _absolute,
     "add": _add,
     "addcdiv": lambda base, left, right, scale: _add_scaled(base, _divide(left, right), scale),

@@ -126,6 +126,14 @@ def memory_order(shape: Sequence[Size], strides: Sequence[Size]) -> list[int]:
     return sorted(axes, key=lambda axis: (len(strides[axis].variables), strides[axis].factor))
 
 
+def dense_part(shape: Sequence[Size], strides: Sequence[Size]) -> tuple[Size, list[int]]:
+    """How many elements adjoin in memory, and the axes beyond the first gap."""
+    order, reach = memory_order(shape, strides), ONE
+    while order and strides[order[0]] == reach:
+        reach *= shape[order.pop(0)]
+    return reach, order
+
+
 def restride(index: Index, shape: Sequence[Size], strides: Sequence[Size], new: Sequence[Size]) -> Index:
     """Where the element at `index` of a tensor without gaps would be, if it had the new strides."""
     runs: list[tuple[Size, Size]] = []

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.fuse.generate.evaluation import Evaluation, Stage
-from hyperloom.agents.kernel.backends.fuse.generate.memory import Memory
+from hyperloom.agents.kernel.backends.fuse.generate.memory import Memory, is_aligned
 from hyperloom.agents.kernel.backends.fuse.generate.program import Program
 from hyperloom.agents.kernel.backends.fuse.generate.statements import wrapped, write_statements
 from hyperloom.agents.kernel.backends.fuse.generate.tiling import Tile, cut
@@ -28,10 +28,8 @@ def write_kernel(name: str, stage: Stage, tile: Tile, memory: Memory) -> Kernel:
     block = cut(stage.outline, tile)
     program = Program(stage.outline, block, memory)
     stores = Evaluation(stage, program).stores()
-    tensors, variables = (
-        sorted(program.pointers),
-        [each for each in memory.variables if each in program.variables],
-    )
+    tensors = sorted(program.pointers)
+    variables = [each for each in memory.variables if each in program.variables]
     parameters = [program.pointers[each] for each in tensors] + [memory.variables[each] for each in variables]
     body = write_statements(stores, parameters, block.steps > 1 or sum(stage.outline.counts) <= ROOMY_ROW)
     changing = [f'"{memory.variables[each]}"' for each in variables if not _is_aligned(each, memory)]
@@ -43,11 +41,11 @@ def write_kernel(name: str, stage: Stage, tile: Tile, memory: Memory) -> Kernel:
 
 
 def _is_aligned(variable: str, memory: Memory) -> bool:
-    """A stride that is always a multiple of 16 causes no recompile, and Triton must know that it is one."""
+    """Then Triton may specialise on it, and still never recompiles."""
     if variable not in memory.strides:
         return False
     number, axis = memory.strides[variable]
-    return memory.graph.nodes[number].strides[axis].factor % 16 == 0
+    return is_aligned(memory.graph.nodes[number].strides[axis])
 
 
 def _programs(run: Size, rows: Size, height: int, steps: int, memory: Memory) -> str:

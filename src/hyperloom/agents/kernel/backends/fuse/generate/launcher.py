@@ -4,17 +4,19 @@ It runs on an eager host's hot path, so it does little, and calls nothing of Tri
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
-from hyperloom.agents.kernel.backends.fuse.generate.index import memory_order
+from hyperloom.agents.kernel.backends.fuse.generate.index import dense_part
 from hyperloom.agents.kernel.backends.fuse.generate.kernel import Kernel
 from hyperloom.agents.kernel.backends.fuse.generate.memory import Memory
 from hyperloom.agents.kernel.backends.fuse.generate.statements import INDENT, wrapped
 from hyperloom.runtime.fusion.graph import ONE, Node, Result, Size, UnfusableError, View, product
 
 
-def write_launcher(name: str, kernels: Sequence[Kernel], memory: Memory) -> tuple[str, tuple[str, ...]]:
-    """Its text, and the inputs that it takes."""
+def write_launcher(
+    name: str, kernels: Sequence[Kernel], memory: Memory, pairs: Container[int]
+) -> tuple[str, tuple[str, ...]]:
+    """Its text, and the inputs that it takes. `pairs` are those that arrive as complex tensors."""
     _check_broadcasts(memory)
     launcher = _Launcher(memory, kernels)
     body = [launcher.allocation(number) for number in memory.tensors if number not in memory.inputs]
@@ -29,6 +31,8 @@ def write_launcher(name: str, kernels: Sequence[Kernel], memory: Memory) -> tupl
     body = [*launcher.sizes(), *body]
     inputs = [number for number in memory.inputs if number in launcher.used]
     signature = wrapped(f"def {name}(", [memory.tensors[number] for number in inputs], "):")
+    floats = [memory.tensors[number] for number in inputs if number in pairs]
+    body = [*(f"{INDENT}{each} = torch.view_as_real({each})" for each in floats), *body]
     return "\n".join([signature, *body]), tuple(memory.graph.nodes[number].name for number in inputs)
 
 
@@ -137,15 +141,22 @@ class _Launcher:
                 lines.append(f"{names[found[0]]} = {self._tensor(number)}.shape[{found[0]}]")
             elif found:
                 lines.append(f"{', '.join(names)} = {self._tensor(number)}.shape")
-        if missing:
-            raise UnfusableError(f"no input is sure to have an axis of length {min(missing)}")
+        lines += [f"{memory.variables[name]} = {self._derived(name)}" for name in sorted(missing)]
         for key, (number, axis) in memory.strides.items():
             if key in self.variables:
                 tensor = self._tensor(number)
-                lines.append(
-                    f"{memory.variables[key]} = {tensor}.stride({axis}) if {tensor}.shape[{axis}] > 1 else 0"
-                )
+                line = f"{memory.variables[key]} = {tensor}.stride({axis})"
+                is_loose = axis in memory.broadcast[number]
+                lines.append(f"{line} if {tensor}.shape[{axis}] > 1 else 0" if is_loose else line)
         return [INDENT + line for line in lines]
+
+    def _derived(self, name: str) -> str:
+        """A variable that is no axis's length by itself."""
+        for number in self._by_use():
+            for axis, size in enumerate(self.nodes[number].shape):
+                if size.variables == (name,) and axis not in self.memory.broadcast[number]:
+                    return f"{self._tensor(number)}.shape[{axis}] // {size.factor}"
+        raise UnfusableError(f"no input is sure to have an axis of length {name}")
 
 
 def _tuple(items: Sequence[str]) -> str:
@@ -163,12 +174,7 @@ def _strides(view: View) -> list[Size]:
 
 
 def _is_dense(view: View) -> bool:
-    reach = ONE
-    for axis in memory_order(view.shape, view.strides):
-        if view.strides[axis] != reach:
-            return False
-        reach *= view.shape[axis]
-    return reach == product(view.shape) and not view.offset
+    return dense_part(view.shape, view.strides)[0] == product(view.shape) and not view.offset
 
 
 def _check_broadcasts(memory: Memory) -> None:

@@ -1,9 +1,11 @@
 """The tensors and the sizes that the launcher and its kernels share, and their names."""
 
+import contextlib
+import itertools
 from collections.abc import Iterable, Mapping
 
-from hyperloom.agents.kernel.backends.fuse.generate.index import Index, MisfitError, memory_order
-from hyperloom.agents.kernel.backends.fuse.generate.names import LAUNCH_OPTIONS, free_name
+from hyperloom.agents.kernel.backends.fuse.generate.index import Index, MisfitError, dense_part, memory_order
+from hyperloom.agents.kernel.backends.fuse.generate.names import LAUNCH_OPTIONS, free_name, plain_name
 from hyperloom.runtime.fusion.graph import Graph, Size, UnfusableError
 
 
@@ -19,7 +21,8 @@ class Memory:
         sizes = [size for node in graph.nodes for size in node.shape + node.strides]
         variables = sorted({name for size in sizes for name in size.variables})
         self.variables = {
-            name: self.claim(f"n_{name}" if name in LAUNCH_OPTIONS else name) for name in variables
+            name: self.claim(f"n_{name}" if plain_name(name) in LAUNCH_OPTIONS else name)
+            for name in variables
         }
         self.strides: dict[str, tuple[int, int]] = {}
         """Variables that stand for the stride of an input's axis."""
@@ -36,26 +39,32 @@ class Memory:
 
     def kernel_name(self, root: int, kernels: int) -> str:
         middle = f"_{self.tensors[root]}" if kernels > 1 else ""
-        return f"{self.function}{middle}_kernel"
+        # The launcher's own underscores keep it apart from another's kernels.
+        lead = "_" * (len(self.function) - len(self.function.lstrip("_")))
+        return lead + self.claim(f"{self.function}{middle}_kernel")
 
     def spell(self, size: Size) -> str:
         factors = [self.variables[name] for name in size.variables]
         return " * ".join([*factors, str(size.factor)] if size.factor != 1 or not factors else factors)
 
     def address(self, number: int, index: Index) -> Index:
-        """The index itself, unless an axis may be broadcast: then some strides are only known at run time."""
-        node, axes = self.graph.nodes[number], self.broadcast.get(number)
-        if not axes:
-            return index
+        """Strides that follow from the sizes are written out. The others are the kernel's arguments."""
+        node, axes = self.graph.nodes[number], self.broadcast.get(number, ())
         loose = {name for axis in axes for name in node.shape[axis].variables}
         order = memory_order(node.shape, node.strides)
-        passed = [axis for axis in order if axis in axes or loose & set(node.strides[axis].variables)]
-        address = Index()
-        for axis in reversed(order[order.index(passed[0]) :] if passed else []):
-            try:
-                place, index = index.divide(node.strides[axis])
-            except MisfitError:
-                raise UnfusableError(f"a view of {node.name} hides an axis that may be broadcast") from None
+        needed = [axis for axis in order if axis in axes or loose & set(node.strides[axis].variables)]
+        # These come from a larger tensor, of which this one is a part.
+        given = [axis for axis in dense_part(node.shape, node.strides)[1] if is_aligned(node.strides[axis])]
+        for passed in ({*needed, *given}, {*needed}):
+            with contextlib.suppress(MisfitError):
+                return self._with_strides(number, index, passed)
+        raise UnfusableError(f"a view of {node.name} hides an axis that may be broadcast")
+
+    def _with_strides(self, number: int, index: Index, passed: set[int]) -> Index:
+        node, address = self.graph.nodes[number], Index()
+        order = memory_order(node.shape, node.strides)
+        for axis in reversed(list(itertools.dropwhile(lambda axis: axis not in passed, order))):
+            place, index = index.divide(node.strides[axis])
             address += place * (self._stride(number, axis) if axis in passed else node.strides[axis])
         return address + index
 
@@ -65,3 +74,8 @@ class Memory:
             self.strides[key] = (number, axis)
             self.variables[key] = self.claim(f"{self.tensors[number]}_stride_{axis}")
         return Size(1, (key,))
+
+
+def is_aligned(stride: Size) -> bool:
+    """Triton notes of an argument only whether 16 divides it, and must know that to vectorise."""
+    return stride.factor % 16 == 0

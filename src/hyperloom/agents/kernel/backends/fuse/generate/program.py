@@ -12,7 +12,10 @@ from hyperloom.runtime.fusion.graph import ONE, Size
 
 
 class Program:
-    """With one row, its blocks have one axis. With more, they are rows by columns."""
+    """With one row, its blocks have one axis. With more, they are rows by columns.
+
+    An access with a `group` above 1 takes that many neighbours for each of the program's columns.
+    """
 
     def __init__(self, outline: Outline, block: Block, memory: Memory) -> None:
         self.outline, self.block, self.memory = outline, block, memory
@@ -20,24 +23,28 @@ class Program:
         self.variables: set[str] = set()
         self.run = outline.run if block.rows > 1 and outline.run != outline.rows else None
 
-    def load(self, node: int, address: Index, is_paired: bool = False) -> Value:
-        value = self._access("tl.load", node, address, is_paired, [])
+    def load(self, node: int, address: Index, group: int = 1) -> Value:
+        value = self._access("tl.load", node, address, group, [])
         value.dtype, value.role = self.memory.graph.nodes[node].dtype, "load"
         value.word = self.memory.graph.nodes[node].name or self.memory.tensors.get(node, "")
         return value
 
-    def load_pairs(self, node: int, address: Index, part: int) -> Value:
-        """The even or the odd elements, by one contiguous load that serves both."""
-        pairs = self.load(node, address, True)
-        shape = [self._lanes(address.columns[0][0].counter // 2), 2]
+    def load_part(self, node: int, address: Index, group: int, part: int) -> Value:
+        """One of every two or four elements, by one contiguous load that serves all parts."""
+        value, halvings = self.load(node, address, group), group.bit_length() - 1
+        shape = [self._lanes(address.columns[0][0].counter // group), *[2] * halvings]
         if self.block.rows > 1:
             is_tall = address.rows or self._row_mask()
             shape.insert(0, self.block.rows if is_tall else 1)
-        split = Value(f"tl.split(tl.reshape({{0}}, {tuple(shape)}))", (pairs,), pairs.dtype, role="split")
-        return Value(str(part), (split,), pairs.dtype, role="part")
+        for bit in range(halvings):
+            template = "tl.split({0})" if bit else f"tl.split(tl.reshape({{0}}, {tuple(shape)}))"
+            split = Value(template, (value,), value.dtype, role="split")
+            value = Value(str(part >> bit & 1), (split,), value.dtype, role="part")
+        return value
 
-    def store(self, node: int, address: Index, value: Value, is_paired: bool = False) -> Value:
-        return self._access("tl.store", node, address, is_paired, [value])
+    def store(self, node: int, address: Index, value: Value, group: int = 1) -> Value:
+        value.stored_as = self.memory.tensors.get(node, "")
+        return self._access("tl.store", node, address, group, [value])
 
     def fold(self, function: str, value: Value) -> Value:
         result = call(function, value, options="axis=1, keep_dims=True" if self.block.rows > 1 else "axis=0")
@@ -48,25 +55,27 @@ class Program:
         """A whole block, with nothing in the lanes beyond the last column."""
         if value.has_columns and padded(count) == count:
             return value
-        return where(self._in_row(count, False), value, neutral)
+        return where(self._in_row(count, 1), value, neutral)
 
-    def place(self, index: Index, is_paired: bool = False) -> Value:
-        return functools.reduce(operator.add, self._summands(index, is_paired) or [literal(0)])
+    def place(self, index: Index, group: int = 1) -> Value:
+        return functools.reduce(operator.add, self._summands(index, group) or [literal(0)])
 
-    def _access(self, function: str, node: int, address: Index, is_paired: bool, rest: list[Value]) -> Value:
+    def _access(self, function: str, node: int, address: Index, group: int, rest: list[Value]) -> Value:
         if node not in self.pointers:
             taken = [*self.pointers.values(), *self.memory.variables.values()]
             self.pointers[node] = free_name(taken, f"{self.memory.tensors.get(node, 'partial')}_ptr")
         address = self.memory.address(node, address)
-        pointer = functools.reduce(
-            operator.add, self._summands(address, is_paired), Value(self.pointers[node])
-        )
+        pointer = Value(self.pointers[node])
+        for summand in self._summands(address, group):
+            pointer += summand
+            pointer.role = "index" if summand.word == "start" else "cheap"
+            pointer.word = f"{self.pointers[node]}s"
         # Also where all rows read the same: the load then has the layout of the rest, and needs no shuffle.
         masks = [self._row_mask()] if address.terms else []
         if address.columns:
             count = address.columns[0][0].counter
-            if count != self._lanes(count, is_paired) * self.block.steps:
-                masks.append(self._in_row(count, is_paired))
+            if count != self._lanes(count, group) * self.block.steps:
+                masks.append(self._in_row(count, group))
         elif rest and self.block.steps > 1:
             masks.append(infix(self._step(), "==", 0))
         if not (present := [each for each in masks if each]):
@@ -76,17 +85,17 @@ class Program:
         access.template = access.template.replace(f"{{{len(rest) + 1}}}", f"mask={{{len(rest) + 1}}}")
         return access
 
-    def _summands(self, index: Index, is_paired: bool) -> list[Value]:
-        rows = [self._term(term, False) for term in reversed(index.rows)]
+    def _summands(self, index: Index, group: int) -> list[Value]:
+        rows = [self._term(term, 1) for term in reversed(index.rows)]
         if len(rows) > 1:
             rows = [functools.reduce(operator.add, rows)]
             rows[0].role, rows[0].word = "index", "start"
-        columns = [self._term(term, is_paired) for term in reversed(index.columns)]
+        columns = [self._term(term, group) for term in reversed(index.columns)]
         return [*rows, *map(self._size, index.offset), *columns]
 
-    def _term(self, term: Term, is_paired: bool) -> Value:
+    def _term(self, term: Term, group: int) -> Value:
         digit, step = term
-        value = self._row_digit(digit) if digit.counter == ROW else self._column_digit(digit, is_paired)
+        value = self._row_digit(digit) if digit.counter == ROW else self._column_digit(digit, group)
         if step != ONE:
             value = value * self._size(step)
             value.role = "cheap"
@@ -103,11 +112,11 @@ class Program:
             value = infix(value, "%", self._size(size))
         if value is counter:
             return value
-        is_plain = size.factor == 1 and len(size.variables) == 1
-        return _index(value, f"{self.memory.spell(size)}_index" if is_plain else "index")
+        names = [self.memory.variables[each] for each in size.variables] if size.factor == 1 else []
+        return _index(value, "_".join([*names, "index"]))
 
-    def _column_digit(self, digit: Digit, is_paired: bool) -> Value:
-        columns = self._columns(digit.counter, is_paired)
+    def _column_digit(self, digit: Digit, group: int) -> Value:
+        columns = self._columns(digit.counter, group)
         return self._digit(columns, digit.inner, digit.size, Size(digit.counter))
 
     def _row_digit(self, digit: Digit) -> Value:
@@ -124,7 +133,11 @@ class Program:
 
     def _row_block(self) -> Value:
         program = Value("tl.program_id(0)")
-        return infix(program, "//", self.block.steps) if self.block.steps > 1 else program
+        if self.block.steps == 1:
+            return program
+        value = infix(program, "//", self.block.steps)
+        value.role, value.word = "index", "row_block"
+        return value
 
     def _blocks_in(self, run: Size) -> Value:
         if not run.variables:
@@ -147,19 +160,21 @@ class Program:
         return _index(infix(self._row(), "<", self._size(rows)), "row_mask")
 
     def _step(self) -> Value:
-        return infix(Value("tl.program_id(0)"), "%", self.block.steps)
+        value = infix(Value("tl.program_id(0)"), "%", self.block.steps)
+        value.role, value.word = "index", "col_block"
+        return value
 
-    def _lanes(self, count: int, is_paired: bool = False) -> int:
-        return self.block.columns * (2 if is_paired else 1) or padded(count)
+    def _lanes(self, count: int, group: int = 1) -> int:
+        return self.block.columns * group or padded(count)
 
-    def _columns(self, count: int, is_paired: bool) -> Value:
-        lanes = self._lanes(count, is_paired)
+    def _columns(self, count: int, group: int) -> Value:
+        lanes = self._lanes(count, group)
         value = Value(f"tl.arange(0, {lanes})" + ("[None, :]" if self.block.rows > 1 else ""))
         value.has_columns = True
         return _index(self._step() * lanes + value if self.block.steps > 1 else value, "cols")
 
-    def _in_row(self, count: int, is_paired: bool) -> Value:
-        return _index(infix(self._columns(count, is_paired), "<", count), "col_mask")
+    def _in_row(self, count: int, group: int) -> Value:
+        return _index(infix(self._columns(count, group), "<", count), "col_mask")
 
 
 def _index(value: Value, name: str) -> Value:

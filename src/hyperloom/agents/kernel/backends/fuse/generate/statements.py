@@ -75,7 +75,7 @@ def _with_statements(values: Sequence[Value]) -> set[Value]:
             inline = [each for each in value.arguments if each not in own and each.arguments]
             if not (inline := [each for each in inline if each.role != "part"]):
                 break
-            own.add(max(inline, key=lengths.__getitem__))
+            own.add(max(inline, key=lambda each: (each.role != "cheap", lengths[each])))
         lengths[value] = len(_wishes(value)[-1]) + 2 if value.role == "part" else length(value)
     return own
 
@@ -105,13 +105,16 @@ def _stem(value: Value) -> str:
 def _wishes(value: Value) -> list[str]:
     if value.role == "part":
         return [value.name or f"{_stem(value)}_{'odd' if value.template == '1' else 'even'}"]
-    if value.name or value.role in ("load", "index"):
-        name = value.name or value.word
-        return [name, f"{name}_{value.word}"] if value.role == "cast" else [name]
+    if value.name or value.role in ("load", "index", "cheap"):
+        return [value.name or value.word or "offset"]
+    if value.stored_as:
+        return [value.stored_as]
     stem, word = _stem(value), value.word
     if value.role == "cast":
         [source] = value.arguments
-        if source.name or source.role in ("load", "part", "cast"):
+        if source.role == "load":
+            return _wishes(source)
+        if source.name or source.role in ("part", "cast"):
             return [name := _wishes(source)[0], f"{name}_{word}"]
         word = source.word
     return ["_".join(filter(None, [stem, word or "term"]))]
@@ -137,8 +140,10 @@ class _Writer:
                 }
                 live |= self.parameters
                 if value.role == "split":
-                    even = free_name(live, f"{_stem(value)}_even")
-                    self.names[value] = [even, free_name({*live, even}, f"{_stem(value)}_odd")]
+                    [source] = value.arguments
+                    stem = self._spell(source) if source.role == "part" else _stem(value)
+                    even = free_name(live, f"{stem}_even")
+                    self.names[value] = [even, free_name({*live, even}, f"{stem}_odd")]
                 else:
                     self.names[value] = [free_name(live, *_wishes(value))]
                 text = f"{', '.join(self.names[value])} = {text}"

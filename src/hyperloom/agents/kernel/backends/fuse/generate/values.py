@@ -46,6 +46,8 @@ class Value:
     """With a name, it gets a statement of its own."""
     word: str = ""
     """To make up a name from, if it needs one."""
+    stored_as: str = ""
+    """The name that it takes if it needs one."""
     has_columns: bool = False
 
     def __post_init__(self) -> None:
@@ -93,7 +95,7 @@ def rounded(number: float, dtype: str) -> float:
     if dtype == "bool":
         return bool(number)
     if not is_float(dtype):
-        half = 2 ** (int(dtype.rpartition("t")[2]) - 1)
+        half = 1 << (int(dtype.rpartition("t")[2]) - 1)
         return int(number) % (2 * half) if dtype == "uint8" else (int(number) + half) % (2 * half) - half
     try:
         packed = struct.pack("<f", number)
@@ -159,7 +161,8 @@ def negated(value: Value) -> Value:
 
 def bitcast(value: Value, dtype: str) -> Value:
     template = f"{{0}}.to({triton_type(dtype)}, bitcast=True)"
-    return Value(template, (value,), dtype, needs=(Binding.ATOM,), word="bits")
+    word = "bits" if is_float(value.dtype) else value.word
+    return Value(template, (value,), dtype, needs=(Binding.ATOM,), word=word)
 
 
 def cast(value: Value, dtype: str) -> Value:
@@ -175,6 +178,8 @@ def cast(value: Value, dtype: str) -> Value:
     # ATen goes through fp32 here, and Triton lacks some of the direct conversions.
     if FLOAT not in (dtype, value.dtype) and (has_fp8 or (dtype in HALVES and not is_float(value.dtype))):
         value = _converted(value, FLOAT)
+    if dtype == "uint8" and is_float(value.dtype):
+        value = _converted(value, "int32")  # ATen lets a negative number wrap around.
     return infix(value, "!=", 0) if dtype == "bool" else _converted(value, dtype)
 
 
