@@ -7,7 +7,7 @@ from fusing.forms import FORMS, Sizes
 from fusing.fused import PRIMES, graph_of
 
 from hyperloom.agents.kernel.backends.fuse.generate import Tile, generate, tiles
-from hyperloom.runtime.fusion.graph import Size, UnfusableError
+from hyperloom.runtime.fusion.graph import UnfusableError
 from hyperloom.runtime.fusion.tracing import trace
 from hyperloom.targets import target_named
 
@@ -63,12 +63,6 @@ def test_the_users_text_stays_text():
 def test_a_launcher_needs_a_plain_name(name):
     with pytest.raises(UnfusableError, match="no name for a launcher"):
         generate(graph_of_form("swiglu"), name, TILE, {})
-
-
-def test_the_extents_cover_gaps_and_tensors_that_are_never_stored():
-    inputs = {"x": torch.ones(TOKENS, 640)[:, :8], "y": torch.ones(BATCH, 1, 8)}
-    generated = generate(graph_of(lambda x, y: (x * y).amax(-1), inputs), "fused", TILE, {})
-    assert set(generated.extents) == {Size(640, ("tokens",)), Size(8, ("batch", "tokens"))}
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from hyperloom.agents.kernel.backends.fuse.generate.memory import Memory
 from hyperloom.agents.kernel.backends.fuse.generate.names import RESERVED
 from hyperloom.agents.kernel.backends.fuse.generate.stages import plan
 from hyperloom.agents.kernel.backends.fuse.generate.tiling import Block, Tile, candidates, cut
-from hyperloom.runtime.fusion.graph import ONE, Graph, Node, Size, UnfusableError, product
+from hyperloom.runtime.fusion.graph import ONE, Graph, Node, Size, UnfusableError
 from hyperloom.runtime.wire import Target
 
 __all__ = ["Generated", "Tile", "generate", "tiles"]
@@ -27,12 +27,13 @@ class Generated:
     parameters: tuple[str, ...]
     """The inputs that the launcher takes, in order."""
     imports: tuple[str, ...]
-    extents: tuple[Size, ...] = ()
-    """Offsets have 32 bits, so the launcher is only right where each of these is below 2**31."""
 
 
 def generate(graph: Graph, name: str, tile: Tile, broadcast: Mapping[str, tuple[int, ...]]) -> Generated:
-    """`broadcast` has the axes of inputs that may be of length 1, in place of their variable's."""
+    """`broadcast` has the axes of inputs that may be of length 1, in place of their variable's.
+
+    Offsets have 32 bits. The launcher's caller sees to it that no node has, or spans, 2**31 elements.
+    """
     if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name) or name in RESERVED:
         raise UnfusableError(f"{name!r} is no name for a launcher")
     pairs = {number for number, node in enumerate(graph.nodes) if node.dtype == "complex64"}
@@ -51,7 +52,7 @@ def generate(graph: Graph, name: str, tile: Tile, broadcast: Mapping[str, tuple[
     imports += ["import triton", "import triton.language as tl"]
     if "libdevice." in text:
         imports.append("from triton.language.extra import libdevice")
-    return Generated(text, parameters, tuple(imports), _extents(graph))
+    return Generated(text, parameters, tuple(imports))
 
 
 def tiles(graph: Graph, target: Target) -> list[Tile]:
@@ -72,14 +73,3 @@ def _in_floats(graph: Graph) -> Graph:
 
     nodes = tuple(real(node) if node.dtype == "complex64" else node for node in graph.nodes)
     return dataclasses.replace(graph, nodes=nodes)
-
-
-def _extents(graph: Graph) -> tuple[Size, ...]:
-    """How many elements each tensor has and spans, without those that another one bounds."""
-    sizes = {product(node.shape) for node in graph.nodes}
-    sizes |= {product(axis) for node in graph.nodes for axis in zip(node.shape, node.strides, strict=True)}
-
-    def bounds(large: Size, small: Size) -> bool:
-        return large.factor >= small.factor and bool(Size(1, large.variables).over(Size(1, small.variables)))
-
-    return tuple(sorted(each for each in sizes if not any(bounds(other, each) for other in sizes - {each})))
