@@ -37,6 +37,24 @@ def test_random_chains_equal_eager(interpreted, first):
     assert interpreted(fused_checks.run_random, range(first, first + 25)) >= 15
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x.float() * scalar, scalar * 2",
+        "(x * 50).long() * 3_000_000_000",
+        "(x.abs() * 50).to(torch.uint8) + 200",
+        "(1.0 - (x[:, None, None, :, 0] > 0).to(x.dtype)) * torch.finfo(x.dtype).min",
+        "torch.cat([x, x.new_zeros(*x.shape[:-1], 16), x.float()], -1)",
+        "torch.zeros_like(x).sum(-1), x.new_ones(3)",
+        "x / 0, x - -2, 2 - -x, x.clamp(2, 1)",
+        "x.repeat(2, 1, 1, 2), x[0, 0].repeat(x.shape[0], 1)",
+    ],
+)
+def test_scalars_integers_and_constants_equal_eager(interpreted, expression):
+    source = chain(f"return {expression}", x="draw(b, t, 48)", scalar="draw(1)[0]")
+    assert "tl.store" in interpreted(fused_checks.run_chain, source)
+
+
 @pytest.mark.parametrize("shape", ["b, t", "1, t", "b, 1", "1, 1"])
 def test_an_axis_that_may_be_broadcast_takes_either_length(interpreted, shape):
     line, x = "return x * cos[:, :, None]", "draw(b, t, 3, 16)"

@@ -68,6 +68,7 @@ def test_a_launcher_needs_a_plain_name(name):
 @pytest.mark.parametrize(
     ("chain", "shape", "broadcast", "reason"),
     [
+        (lambda x: sum([x] * 1000), (TOKENS, 8), {}, "too many operators in a row"),
         (lambda x: x.t(), (TOKENS, 8), {}, "computes nothing"),
         (lambda x: x + 1, (TOKENS, 8), {"x": (0,)}, "length tokens from a broadcast axis"),
         (lambda x: x + 1, (BATCH * TOKENS, 8), {}, "no input is sure to have an axis of length batch"),

@@ -4,9 +4,10 @@
 following its index back through the views to the inputs. The rest is text.
 """
 
+import contextlib
 import dataclasses
 import keyword
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.fuse.generate.kernel import write_kernel
@@ -29,6 +30,16 @@ class Generated:
     imports: tuple[str, ...]
 
 
+@contextlib.contextmanager
+def _refusing_long_chains() -> Iterator[None]:
+    """A value is found by recursion, through every operator that leads to it."""
+    try:
+        yield
+    except RecursionError:
+        raise UnfusableError("it has too many operators in a row") from None
+
+
+@_refusing_long_chains()
 def generate(graph: Graph, name: str, tile: Tile, broadcast: Mapping[str, tuple[int, ...]]) -> Generated:
     """`broadcast` has the axes of inputs that may be of length 1, in place of their variable's.
 
@@ -55,6 +66,7 @@ def generate(graph: Graph, name: str, tile: Tile, broadcast: Mapping[str, tuple[
     return Generated(text, parameters, tuple(imports))
 
 
+@_refusing_long_chains()
 def tiles(graph: Graph, target: Target) -> list[Tile]:
     """The best guess first. No two give the same kernels."""
     stages = plan(_in_floats(graph))
