@@ -67,6 +67,12 @@ def swiglu(gate, up):
     return out
 
 
+def probabilities(logits, cap=30.0, temperature=0.7):
+    """A chain of plain torch operators, each of which is a kernel of its own."""
+    capped = cap * torch.tanh(logits.float() / cap)
+    return torch.softmax(capped / temperature, dim=-1)
+
+
 def main(size):
     hidden, inner, steps = (96, 160, [70]) if size == "small" else (2048, 5632, [2048] + [32] * 8)
     layers = 1 if size == "small" else 24
@@ -84,6 +90,7 @@ def main(size):
         for _ in range(layers):
             x = rms_norm(x, norm)
             x = matmul(swiglu(matmul(x, gate), matmul(x, up)), down)
+        probabilities(x[-8:])
 
 
 if __name__ == "__main__":

@@ -57,7 +57,9 @@ def with_calls(chains: Sequence[Chain]) -> dict[str, str]:
 
 def _one_line(chain: Chain) -> str:
     indent = chain.call.removesuffix(chain.call.lstrip())
-    return f"{indent}{ast.unparse(parse(chain.call.lstrip()))}\n"
+    [block] = parse(f"if True:\n{chain.call}").body
+    assert isinstance(block, ast.If)
+    return f"{indent}{'; '.join(map(ast.unparse, block.body))}\n"
 
 
 def _start_of_its_definition(text: str, line: int) -> int:

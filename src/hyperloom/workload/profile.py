@@ -33,7 +33,7 @@ def profile_workload(
     """`known` are chains that an earlier run found."""
     conditions, log = workload.conditions, folder.logs / "profile.log"
     # An engine replays graphs of compiled code, and its eager operators are those of its warm-up.
-    finds_chains &= not conditions.eager_flags
+    finds_chains &= not conditions.eager_flags and not workload.only_makes_inputs
     plan = Plan("profile", workload.execution, conditions.target, watches_operators=finds_chains)
     observed = observe(workload, workload.command, plan, log, settings)
     uses: list[Use] = []
@@ -51,7 +51,7 @@ def profile_workload(
         kind = (
             "GPU kernel"
             if conditions.measured
-            else "Triton kernel, C++ extension or chain of operators (without a GPU, nothing else can be seen)"
+            else "Triton kernel, C++ extension or torch chain (without a GPU, nothing else can be seen)"
         )
         causes = observed.warnings if observed.was_reached else (NONE_REACHED,)
         advice = [NO_CHAINS] if any(each.is_work or each.seen.obstacle for each in uses) else []
@@ -84,9 +84,7 @@ def _chains(
     if not costs.is_measured:
         total_us = costs.of(each for each in uses if not each.is_set_up)
     folders = {os.path.realpath(Path(each.host.cwd, entry)) for each in processes for entry in each.host.path}
-    # A preset's script only makes up inputs.
-    scripts = () if workload.conditions.command else [os.path.realpath(workload.command[1])]
-    return find_chains(uses, costs, total_us, folders, scripts) if total_us else {}
+    return find_chains(uses, costs, total_us, folders) if total_us else {}
 
 
 def _by_name(

@@ -22,6 +22,8 @@ class Workload(Record):
     small_command: tuple[str, ...] | None = None
     """Given for a preset without a GPU. `command` then runs for its shapes alone, launching nothing."""
     conditions: Conditions
+    only_makes_inputs: bool = False
+    """With torch's operators, as a preset for a framework's kernels does."""
 
     @property
     def execution(self) -> Execution:
@@ -60,6 +62,7 @@ def preset_workload(name: str, settings: Settings) -> Workload:
         command=command("full" if conditions.measured else "shapes"),
         small_command=None if conditions.measured else command("small"),
         conditions=conditions,
+        only_makes_inputs=bool(preset.framework),
     )
 
 

@@ -39,7 +39,7 @@ def _row(domain: Domain) -> str:
         f"{name} {_tensor(leaf)}"
         for name, each in domain.arguments.items()
         for leaf in leaves(each)
-        if leaf.shape
+        if leaf.shape and (not domain.products or any(size.variables for size in leaf.shape))
     ]
     ranges = [f"{name} from {span}" for name, span in domain.sizes.items()]
     ranges += [f"{' * '.join(each.variables)} from {each.within}" for each in domain.products]

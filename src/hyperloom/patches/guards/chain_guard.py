@@ -10,12 +10,12 @@ from pathlib import PurePath
 from hyperloom.parsing.launch_site import unused_name
 from hyperloom.patches.guards.python_table import literal
 from hyperloom.patches.outlining import ENTRY, wrapped
-from hyperloom.records.domain import Domain, Guard, GuardRow, Pattern, Size
+from hyperloom.records.domain import PIN, Guard, GuardRow, Pattern, Size
 from hyperloom.runtime.wire import CLASS, IMPORTED, IS_CALLED, LACKS, Scalar, Target
 
 LAUNCHER = "def"
-"""The key of a row's config that names its launcher. The others give the leaf of each of its parameters."""
-IMPORTS = ("import functools", "import sys", "import torch")
+"""The key of a row's config that names its launcher. The others are pins on globals, or give the leaf of
+each of the launcher's parameters."""
 SEQUENCES = {"tuple": "tuple", "size": "torch.Size"}
 HELPERS = '''\
 def _is_eager():
@@ -84,7 +84,7 @@ def table(guard: Guard) -> str:
     lines += ["    if not _is_eager():", "        return None"]
     for number, row in enumerate(guard.rows, 1):
         test = "_serves" + (f"_{number}" if len(guard.rows) > 1 else "")
-        tests.append(_Test(row.domain).text(test))
+        tests.append(_Test(row).text(test))
         lines += [f"    if {test}({parameters}):", *_launch(row)]
     own = "\n\n\n".join([*tests, "\n".join([*lines, "    return None"])]) + "\n"
     helpers = HELPERS.format(is_proved=_is_target(guard.target)).rstrip().split("\n\n\n")
@@ -103,14 +103,17 @@ def _is_target(target: Target) -> str:
 def _launch(row: GuardRow) -> list[str]:
     leaves = [text for name, each in row.domain.arguments.items() for text, _ in _leaves(name, each)]
     arguments = [
-        leaves[place] for key, place in row.config.items() if key != LAUNCHER and isinstance(place, int)
+        leaves[place]
+        for key, place in row.config.items()
+        if key != LAUNCHER and not key.startswith(PIN) and isinstance(place, int)
     ]
     return wrapped(f"        return {row.config[LAUNCHER]}(", arguments, ")").splitlines()
 
 
 class _Test:
-    def __init__(self, domain: Domain) -> None:
-        self._domain = domain
+    def __init__(self, row: GuardRow) -> None:
+        self._domain = domain = row.domain
+        self._globals = {name: row.config[PIN + name] for name in row.pins}
         self._names = {name: unused_name(name, set(domain.arguments)) for name in (*domain.sizes, "device")}
 
     def text(self, name: str) -> str:
@@ -138,6 +141,9 @@ class _Test:
             if each.within
         ]
         values += filter(None, (self._value(*leaf) for leaf in leaves))
+        for place, value in self._globals.items():
+            module, _, path = place.partition(":")
+            values.append(f"_equals(importlib.import_module({literal(module)}).{path}, {literal(value)})")
         lines = [
             f"def {name}({', '.join(domain.arguments)}):",
             "    try:",

@@ -79,9 +79,10 @@ class _Experiment:
         first = {slot: size for slot, size in axes.items() if slot[1] == 0 and given[slot[0]].ndim > 2}
         likely = {(place, axis) for place, each in given.items() for axis in _likely_lengths(each)}
         batch = first[max(first, key=lambda slot: given[slot[0]].numel())] if first else None
+        likely -= {slot for slot in likely if slot[1] == 0 and axes[slot] == batch}
         for length in sorted({axes[slot] for slot in likely}, reverse=True):
             equal: list[Slot] = [slot for slot, size in axes.items() if size == length]
-            groups = [
+            groups: list[list[Slot]] = [
                 [each for each in equal if each in likely],
                 [each for each in equal if each not in first],
                 equal,
@@ -94,7 +95,7 @@ class _Experiment:
         if batch:
             equal = [slot for slot, size in axes.items() if size == batch and slot[1] == 0]
             usual: list[Slot] = [each for each in equal if each in first]
-            yield True, self._with_integers([usual + tables, usual, equal], batch)
+            yield True, self._with_integers([equal + tables, usual + tables, equal, usual], batch)
 
     def holding(self, variables: Mapping[Slot, str], steps: Any) -> Graph | None:
         numbers = [number for each in self.leaves for number in _numbers(each.value) if number]

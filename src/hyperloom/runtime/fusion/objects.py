@@ -44,7 +44,7 @@ class Reads:
                     follow(item)
             elif _is_object(value) and (kind := type(value)) not in originals:
                 originals[kind] = vars(kind).get("__getattribute__")
-                kind.__getattribute__ = self._noting(kind, follow)  # type: ignore[method-assign]
+                kind.__getattribute__ = self._noting(kind, follow)
 
         follow(arguments)
         try:
@@ -53,7 +53,7 @@ class Reads:
             for kind, original in originals.items():
                 del kind.__getattribute__
                 if original:
-                    kind.__getattribute__ = original
+                    kind.__getattribute__ = original  # type: ignore[method-assign]
 
     def _noting(self, kind: type, follow: Callable[[Any], None]) -> Any:
         inherited = inspect.getattr_static(kind, "__getattribute__")

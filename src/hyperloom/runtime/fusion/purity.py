@@ -6,6 +6,7 @@ A fused kernel runs none of that Python, so it would skip an effect, and miss a 
 import builtins
 import contextlib
 import dis
+import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
+
+from hyperloom.runtime.wire import Scalar
 
 TRUSTED = {"builtins", "einops", "functools", "hyperloom", "itertools", "math", "operator", "torch", "typing"}
 """The packages whose functions are taken to be pure."""
@@ -30,6 +33,8 @@ class _Ran:
 class Purity:
     def __init__(self) -> None:
         self._ran: dict[CodeType, _Ran] = {}
+        self.globals: dict[str, Scalar] = {}
+        """The plain ones that it read, as `module:name`, once there is no objection. A guard tests them."""
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -45,7 +50,7 @@ class Purity:
 
     def thresholds(self) -> list[int]:
         """The numbers with which the code may compare a size."""
-        numbers = (each for code in self._ran for each in _flat(code.co_consts))
+        numbers = [*(each for code in self._ran for each in _flat(code.co_consts)), *self.globals.values()]
         return sorted({each for each in numbers if type(each) is int and 2 < each < 2**31})
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
@@ -86,7 +91,14 @@ class Purity:
                 if _is_trusted(value):
                     break
                 value, name = getattr(value, later.argval, None), f"{name}.{later.argval}"
-            if not _is_fixed(value):
+            is_plain = (
+                value is None
+                or type(value) in (bool, int, str)
+                or (type(value) is float and math.isfinite(value))
+            )
+            if is_plain and step.opname == "LOAD_GLOBAL" and ran.globals.get("__package__"):
+                self.globals[f"{ran.globals['__name__']}:{name}"] = value
+            elif not _is_fixed(value):
                 yield f"`{code.co_name}` uses `{name}`, which is not among its arguments"
 
 

@@ -103,7 +103,7 @@ class ChainRecorder:
             if group.key == key:
                 tree, spans = flatten((described, {}))
                 snapshot = Snapshot(tree, [self._keeper.keep(span) for span in spans])
-                group.replace(snapshot, _site(chain, purity), _launch(chain, described, listing))
+                group.replace(snapshot, _site(chain, purity), _launch(chain, described, listing, purity))
         return result
 
     def _function(self, chain: Chain, scope: dict[str, Any]) -> Callable[..., Any]:
@@ -139,7 +139,7 @@ def _site(chain: Chain, purity: Purity) -> Site:
     )
 
 
-def _launch(chain: Chain, described: Any, listing: Listing) -> Launch:
+def _launch(chain: Chain, described: Any, listing: Listing, purity: Purity) -> Launch:
     tensors = {
         name + "'" * number: tensor_type(tensor)
         for name, value in zip(chain.parameters, described, strict=True)
@@ -150,7 +150,7 @@ def _launch(chain: Chain, described: Any, listing: Listing) -> Launch:
         grid=(),
         parameters=chain.parameters,
         tensors=tensors,
-        scalars={},
+        scalars=purity.globals,
         constexprs={},
         options={},
         wrappers=(),

@@ -20,7 +20,7 @@ from hyperloom.runtime.wire import LONGEST_GRID_AXIS, Case
 from hyperloom.runtime.worker import integrity
 from hyperloom.runtime.worker.autotuners import Autotuners
 from hyperloom.runtime.worker.buffers import MOST_FENCED, POISON, Arena, poisoning_natively
-from hyperloom.runtime.worker.callees import load_callee
+from hyperloom.runtime.worker.callees import import_classes, load_callee
 from hyperloom.runtime.worker.launch_log import Handling, LaunchLog, Work
 from hyperloom.runtime.worker.reference import Outcome, Reference
 from hyperloom.runtime.worker.trials import Inputs, derive
@@ -101,6 +101,7 @@ class CaseRunner:
     def form(self, may_broadcast: bool) -> ChainForm:
         assert self.case.callee.chain
         function = load_callee(self.case, {}, self._setup).function
+        import_classes(self.case)  # Or the trace would see what their modules run on import.
         arguments, _ = rebuild(self.recorded.arguments, self.recorded.storages, self._gpu)
         return form_of(
             self.case.callee.chain,

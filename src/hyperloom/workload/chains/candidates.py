@@ -28,6 +28,8 @@ class Candidate:
     work: Sequence[Use]
     ended_by: Sequence[str]
     """What keeps the operators beside it out of it."""
+    staying: Sequence[ast.stmt] = ()
+    """Statements among its own that have nothing to do with those above them. They run before it."""
 
     @property
     def lines(self) -> range:
@@ -50,24 +52,42 @@ class Candidates:
                 yield from self._expressions(block, start)
 
     def _runs(self, block: flow.Block, start: int) -> Iterator[Candidate]:
-        reading, holes = self._reading, list[ast.expr]()
-        for end in range(start, min(start + LONGEST_RUN, len(block.statements))):
-            run = block.statements[start : end + 1]
-            if (own := self._holes_of(run[-1])) is None:
+        reading, holes, bound = self._reading, list[ast.expr](), block.bound[start]
+        run, staying = list[ast.stmt](), list[ast.stmt]()
+        for end, statement in list(enumerate(block.statements))[start : start + LONGEST_RUN]:
+            if (own := self._holes_of(statement)) is None:
                 return
-            holes = [*holes, *own]
+            has_work = bool(reading.work([statement], own))
+            if run and not has_work and self._may_run_first(statement, run, holes):
+                staying, bound = [*staying, statement], bound | flow.binds(statement)
+                continue
+            run, holes = [*run, statement], [*holes, *own]
             if not reading.work(run[:1], holes) or not self._keeps_its_meaning(run, holes, own):
                 return
-            if not reading.work(run[-1:], holes):
-                continue
             assigned = dict.fromkeys(_names(run, holes, ast.Store))
-            returns = isinstance(run[-1], ast.Return)
+            returns = isinstance(statement, ast.Return)
             outputs = [] if returns else [name for name in assigned if name in block.live[end]]
-            inputs = self._inputs(run, holes, outputs, block.bound[start])
-            if inputs is not None and (returns or outputs) and not reading.is_one_call(run, holes):
+            inputs = self._inputs(run, holes, outputs, bound)
+            if (
+                has_work
+                and inputs is not None
+                and (returns or outputs)
+                and not reading.is_one_call(run, holes)
+            ):
                 beside = [*block.statements[max(0, start - 1) : start], *block.statements[end + 1 : end + 2]]
-                ended_by = self._obstacles([*holes, *beside])
-                yield Candidate(run, None, holes, inputs, outputs, reading.work(run, holes), ended_by)
+                ended_by = self._obstacles([*holes, *staying, *beside])
+                yield Candidate(
+                    run, None, holes, inputs, outputs, reading.work(run, holes), ended_by, staying
+                )
+
+    def _may_run_first(self, statement: ast.stmt, run: Sequence[ast.stmt], holes: Sequence[ast.expr]) -> bool:
+        if not isinstance(statement, ast.Assign) or any(map(_is_more_than_names, statement.targets)):
+            return False
+        used = {*_names(run, holes, ast.Load), *_names(run, holes, ast.Store)}
+        value = [statement.value]
+        return used.isdisjoint(flow.binds(statement)) and self._keeps_its_meaning(
+            [*run, statement], [*holes, *value], value
+        )
 
     def _expressions(self, block: flow.Block, start: int) -> Iterator[Candidate]:
         statement, reading = block.statements[start], self._reading
@@ -133,8 +153,12 @@ class Candidates:
         read = dict.fromkeys(_names(run, holes, ast.Load))
         updated = [each.target for each in walk_around(run, holes) if isinstance(each, ast.AugAssign)]
         read |= dict.fromkeys([*_names(updated, (), ast.Store), *outputs])
-        # What only a hole reads is among these too, and is not in `read`.
-        live = flow.live_before(run, set(outputs))
+        live = set(outputs)
+        for statement in reversed(run):
+            if isinstance(statement, flow.SIMPLE) and not isinstance(statement, ast.AugAssign):
+                live = live - flow.binds(statement) | set(_names([statement], holes, ast.Load))
+            else:
+                live = flow.live_before([statement], live)
         names = [name for name in read if name in live and name in self._locals | self._outer]
         optional = [
             each for each in walk_around(run, holes) if isinstance(each, (ast.If, ast.Assert, *CONDITIONAL))
@@ -175,6 +199,10 @@ def _root(node: ast.AST) -> str | None:
     while isinstance(node, ast.AugAssign | ast.Call | ast.Attribute | ast.Subscript):
         node = getattr(node, "target", None) or getattr(node, "func", None) or node.value  # type: ignore[union-attr]
     return node.id if isinstance(node, ast.Name) else None
+
+
+def _is_more_than_names(target: ast.expr) -> bool:
+    return any(isinstance(each, ast.Subscript | ast.Attribute) for each in ast.walk(target))
 
 
 def _has_to_stay(node: ast.AST) -> bool:

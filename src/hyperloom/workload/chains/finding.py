@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.parsing.launch_site import Function, names_in, parse
+from hyperloom.parsing.launch_site import Function, names_in, names_taken, parse
 from hyperloom.patches.diff import read_text
 from hyperloom.records.triage import Fusable, HotKernel
 from hyperloom.runtime.wire import Place
@@ -30,6 +30,7 @@ class _Found:
     candidate: Candidate
     place: Place
     text: str
+    names: set[str]
 
 
 def find_chains(
@@ -37,9 +38,8 @@ def find_chains(
     costs: Costs,
     total_us: float,
     import_path: Collection[str],
-    left_alone: Collection[str],
 ) -> dict[HotKernel, list[Use]]:
-    """Each with the uses whose time it carries. `left_alone` has the files that no patch may change."""
+    """Each with the uses whose time it carries."""
     placed: dict[tuple[str, int], list[tuple[Use, int]]] = defaultdict(list)
     for use in (each for each in uses if not each.is_set_up):
         for depth, place in enumerate(use.stack):
@@ -52,7 +52,7 @@ def find_chains(
     found: list[_Found] = []
     for function, own in placed.items():
         place = own[0][0].stack[own[0][1]]
-        if any(use.is_work for use, _ in own) and _may_be_patched(place, import_path, left_alone):
+        if any(use.is_work for use, _ in own) and _may_be_patched(place, import_path):
             options = [each for each in _candidates(place, own) if pays(each.candidate.work, function)]
             found += _best(options, costs)
     owners: dict[Use, _Found] = {}
@@ -67,7 +67,11 @@ def find_chains(
         taken = [kernel.fusable.chain.name for kernel in chains if kernel.fusable]
         fusable = Fusable(
             chain=moved(
-                each.candidate, each.text, name_for(each.place.function, each.text, taken), each.place
+                each.candidate,
+                each.text,
+                name_for(each.place.function, each.text, taken),
+                each.place,
+                each.names,
             ),
             operators=tuple(dict.fromkeys(use.seen.operator for use in work)),
             ended_by=tuple(each.candidate.ended_by[:MOST_OBSTACLES]),
@@ -86,10 +90,10 @@ def find_chains(
     return chains
 
 
-def _may_be_patched(place: Place, import_path: Collection[str], left_alone: Collection[str]) -> bool:
+def _may_be_patched(place: Place, import_path: Collection[str]) -> bool:
     """The patch imports its kernels from a file beside this one."""
     path = Path(place.path)
-    if place.path in left_alone or (place.package or path.stem).partition(".")[0] in sys.stdlib_module_names:
+    if (place.package or path.stem).partition(".")[0] in sys.stdlib_module_names:
         return False
     return path.suffix == ".py" and (bool(place.package) or str(path.parent) in import_path)
 
@@ -116,7 +120,7 @@ def _candidates(place: Place, placed: Sequence[tuple[Use, int]]) -> Iterator[_Fo
             function, Reading(function, placed), closure | _constants(module, function)
         ):
             if has_its_own_lines(candidate, text):
-                yield _Found(candidate, place, text)
+                yield _Found(candidate, place, text, names_taken(function))
 
 
 def _constants(module: ast.Module, function: Function) -> set[str]:

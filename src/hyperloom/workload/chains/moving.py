@@ -2,9 +2,9 @@
 
 import ast
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from hyperloom.parsing.launch_site import names_in, unused_name
+from hyperloom.parsing.launch_site import unused_name
 from hyperloom.patches.diff import lines_of
 from hyperloom.patches.editor import WIDTH, Editor
 from hyperloom.runtime.wire import Chain, Place
@@ -14,12 +14,14 @@ STEP = "    "
 
 
 def has_its_own_lines(candidate: Candidate, text: str) -> bool:
-    first, last, lines = candidate.statements[0], candidate.statements[-1], lines_of(text)
-    rest = lines[candidate.lines[-1] - 1].encode()[last.end_col_offset :].strip()
-    is_elif = lines[first.lineno - 1].lstrip().startswith("elif")
-    return (
-        not lines[first.lineno - 1].encode()[: first.col_offset].strip() and rest[:1] in b"#" and not is_elif
-    )
+    lines = [line.encode() for line in lines_of(text)]
+    for statement in (*candidate.statements, *candidate.staying):
+        first, last = lines[statement.lineno - 1], lines[(statement.end_lineno or 0) - 1]
+        if first[: statement.col_offset].strip() or first.lstrip().startswith(b"elif"):
+            return False
+        if last[statement.end_col_offset :].strip()[:1] not in b"#":
+            return False
+    return True
 
 
 def name_for(function: str, text: str, taken: Collection[str]) -> str:
@@ -34,36 +36,61 @@ def name_for(function: str, text: str, taken: Collection[str]) -> str:
     return name
 
 
-def moved(candidate: Candidate, text: str, name: str, place: Place) -> Chain:
-    shipped, lines = Editor(text), candidate.lines
-    taken = {
-        each
-        for statement in candidate.statements
-        for each in names_in(statement) | names_in(statement, ast.Store)
-    }
-    holes = []
+def moved(candidate: Candidate, text: str, name: str, place: Place, taken: Collection[str]) -> Chain:
+    """`taken` has the names that its function uses."""
+    shipped, inner, lines = Editor(text), Editor(text), candidate.lines
+    indent, names = shipped.indent_of(lines[0]), dict[ast.expr, str]()
     for hole in candidate.holes:
-        holes.append(unused_name(_name_of(hole), taken))
-        taken.add(holes[-1])
-    inner, indent = Editor(text), shipped.indent_of(lines[0])
-    for hole, parameter in zip(candidate.holes, holes, strict=True):
-        inner.replace(hole, parameter)
-    arguments = [*candidate.inputs, *(_argument(shipped, each) for each in candidate.holes)]
+        names[hole] = unused_name(_name_of(hole), {*taken, *names.values()})
+    # A hole above a statement that stays is still evaluated before that.
+    last_staying = max((each.lineno for each in candidate.staying), default=0)
+    early = [hole for hole in candidate.holes if hole.lineno < last_staying]
+    arguments = [
+        *candidate.inputs,
+        *(names[each] if each in early else _text(shipped, each) for each in names),
+    ]
     if candidate.expression:
+        for hole, parameter in names.items():
+            inner.replace(hole, parameter)
         value = inner.swap(candidate.expression, "")
         body = f"{indent}return {value if _is_one_line(value) else f'({value})'}\n"
         shipped.replace(candidate.expression, _call(name, arguments, indent, 2 * len(STEP) + len(name)))
         call = _lines(shipped.result(), text, lines)
     else:
+        before = {each.lineno: _lines(text, text, _span(each)) for each in candidate.staying}
+        for hole in early:
+            value = _text(shipped, hole)
+            line = f"{indent}{names[hole]} = {value if _is_one_line(value) else f'({value})'}\n"
+            before[hole.lineno] = before.get(hole.lineno, "") + line
         outputs = ", ".join(candidate.outputs)
-        body = _lines(inner.result(), text, lines) + (f"{indent}return {outputs}\n" if outputs else "")
+        body = _body(candidate, text, names) + (f"{indent}return {outputs}\n" if outputs else "")
         start = f"{indent}{outputs} = " if outputs else f"{indent}return "
-        call = f"{start}{_call(name, arguments, indent, len(start))}\n"
+        call = "".join(map(before.__getitem__, sorted(before)))
+        call += f"{start}{_call(name, arguments, indent, len(start))}\n"
     body = "".join(STEP + line.removeprefix(indent) if line.strip() else "\n" for line in lines_of(body))
-    parameters = (*candidate.inputs, *holes)
+    parameters = (*candidate.inputs, *names.values())
     return Chain(
         name, place.path, place.package, lines[0], lines[-1], call, parameters, body.replace("\r\n", "\n")
     )
+
+
+def _body(candidate: Candidate, text: str, names: Mapping[ast.expr, str]) -> str:
+    """Each statement that moves, with the comments above it."""
+    body, start = "", candidate.lines[0]
+    for statement in sorted((*candidate.statements, *candidate.staying), key=lambda each: each.lineno):
+        editor, own = Editor(text), _span(statement)
+        for hole in (each for each in names if each.lineno in own):
+            editor.replace(hole, names[hole])
+        if statement in candidate.statements:
+            body += _lines(editor.result(), text, range(start, own.stop))
+        elif start < own.start:
+            body += _lines(text, text, range(start, own.start))
+        start = own.stop
+    return re.sub(r"\n\s*\n\n", "\n\n", body)
+
+
+def _span(node: ast.stmt) -> range:
+    return range(node.lineno, (node.end_lineno or 0) + 1)
 
 
 def _lines(edited: str, text: str, lines: range) -> str:
@@ -80,7 +107,7 @@ def _call(name: str, arguments: list[str], indent: str, column: int) -> str:
     return f"{name}(\n{''.join(f'{indent}{STEP}{each},{chr(10)}' for each in arguments)}{indent})"
 
 
-def _argument(editor: Editor, hole: ast.expr) -> str:
+def _text(editor: Editor, hole: ast.expr) -> str:
     return editor.text_of(hole).replace("\r\n", "\n")
 
 

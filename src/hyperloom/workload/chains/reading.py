@@ -107,6 +107,9 @@ class Reading:
         """By this function itself."""
         for node in walk_around(nodes, holes):
             own = self._own.get(node, ())
+            # torch's own modules and functions work in place on their temporaries too.
+            if isinstance(node, ast.Call) and not getattr(node.func, "attr", "").endswith("_"):
+                continue
             if any(use.seen.is_in_place and depth + 1 == len(use.stack) for use, depth in own):
                 yield node
 

@@ -16,7 +16,7 @@ from hyperloom.parsing.launch_site import unused_name
 from hyperloom.patches.diff import patch_root
 from hyperloom.patches.guards import chain_guard
 from hyperloom.patches.outlining import ENTRY, fused_diff, kernels_file
-from hyperloom.records.domain import Guard, GuardRow
+from hyperloom.records.domain import PIN, Guard, GuardRow
 from hyperloom.records.judging import Attempt, BaseCase, Variant
 from hyperloom.runtime.fusion.graph import UnfusableError
 
@@ -76,16 +76,19 @@ class _Fuser:
             name = unused_name(f"run{chain.name}" + (f"_{number}" if len(tuned) > 1 else ""), taken)
             generated.append(made := generate(row.form.graph, name, tile, row.form.broadcast))
             config = {chain_guard.LAUNCHER: name, **{each: row.form.inputs[each] for each in made.parameters}}
+            config |= {PIN + key: value for key, value in row.case.launch.scalars.items()}
             cases = (row.case.name, *(each.case.name for each in self._served(row) if each.case != row.case))
             rows.append(GuardRow(domain=row.domain, cases=cases, config=config))
         guard = Guard(name=chain.name, path=kernels_file(chain), target=target, rows=tuple(rows), chain=chain)
         origin = "Timed on" if self._is_measured else "Never timed, and compiled for"
+        table = chain_guard.table(guard)
+        standard = [f"import {name}" for name in ("functools", "importlib", "sys") if f"{name}." in table]
         imports = dict.fromkeys(
-            [*chain_guard.IMPORTS, *(line for each in generated for line in each.imports)]
+            [*standard, "", "import torch", *(line for each in generated for line in each.imports)]
         )
         header = f'"""`{chain.name}` of {Path(chain.path).stem}, fused. {origin} {target.arch}."""'
         parts = [f"{header}\n\n" + "\n".join(imports), *(each.text.rstrip() for each in generated)]
-        text = "\n\n\n".join([*parts, chain_guard.table(guard)])
+        text = "\n\n\n".join([*parts, table])
         root = patch_root(Path(chain.path), self._task.source_roots)
         summary = "; ".join(f"{tile.elements} elements and {tile.warps} warps a program" for _, tile in tuned)
         return Variant(

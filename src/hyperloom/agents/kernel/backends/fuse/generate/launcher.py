@@ -119,8 +119,7 @@ class _Launcher:
             raise UnfusableError(f"it returns a view of {name}, which may be broadcast")
         arguments = [self._tuple(view.shape), self._tuple(_strides(view))]
         if view.offset:
-            base = [f"{name}.storage_offset()"] if view.node in self.memory.inputs else []
-            arguments.append(" + ".join([*base, *map(self._size, view.offset)]))
+            arguments.append(" + ".join([f"{name}.storage_offset()", *map(self._size, view.offset)]))
         return f"{name}.as_strided({', '.join(arguments)})"
 
     def sizes(self) -> list[str]:
