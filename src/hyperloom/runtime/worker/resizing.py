@@ -43,7 +43,8 @@ def _resized(tensor: Any, sizes: Mapping[int, int], has_values: bool) -> Any:
     if has_values:
         result.untyped_storage().fill_(0)
         source, target = bytes_of(tensor), bytes_of(result)
-        for axis, size in enumerate(shape):
+        # Axes shrink before others grow, or the copy in between could be far larger than either.
+        for axis, size in sorted(enumerate(shape), key=lambda each: each[1] > tensor.shape[each[0]]):
             if not strides[axis]:
                 source, target = source.narrow(axis, 0, 1), target.narrow(axis, 0, 1)
             elif axis in sizes:
