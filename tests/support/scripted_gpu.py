@@ -35,6 +35,8 @@ class ScriptedGpu:
     time_us: Callable[[Launch], float]
     noise: Callable[[Launch], float] = lambda launch: 0.005
     """The standard deviation of a sample's logarithm."""
+    host_us: Callable[[Launch], float] = lambda launch: HOST_US
+    """Of a chain."""
     seed: int = 0
     timed: list[tuple[Measure, list[Launch]]] = field(default_factory=list)
     """Each request, with what its last arm launched."""
@@ -99,7 +101,13 @@ class ScriptedWorker(LocalWorker):
         trial = Trial() if request.seed is None else Trial("refilled", request.seed)
         arms = [self.ask(Check(request.case, overlay, trial), Checked, limit_s) for overlay in request.arms]
         self._script.timed.append((request, list(arms[-1].launches)))
-        samples = tuple(self._script.samples(request, arm, each.launches) for arm, each in enumerate(arms))
+        # A chain's call is noted as a launch without a grid, whether or not a fused kernel then takes it.
+        launched = [[one for one in each.launches if one.grid] or each.launches for each in arms]
+        samples = tuple(self._script.samples(request, arm, each) for arm, each in enumerate(launched))
+        if request.case.callee.chain:
+            return Measured(
+                samples, arms[-1].mismatch, tuple(self._script.host_us(each[0]) for each in launched)
+            )
         if request.audit:
             return Measured(samples, arms[-1].mismatch, tuple(HOST_US for _ in arms))
         return Measured(samples)

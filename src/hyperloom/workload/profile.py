@@ -80,7 +80,7 @@ def profile_workload(
 def _chains(
     workload: Workload, processes: Sequence[Findings], uses: Sequence[Use], total_us: float
 ) -> dict[HotKernel, list[Use]]:
-    costs = Costs(workload.conditions.target, workload.conditions.measured)
+    costs = Costs(workload.conditions.target, any(each.time_us for each in uses))
     if not costs.is_measured:
         total_us = costs.of(each for each in uses if not each.is_set_up)
     folders = {os.path.realpath(Path(each.host.cwd, entry)) for each in processes for entry in each.host.path}

@@ -94,13 +94,13 @@ class Candidates:
         value = statement.value if isinstance(statement, flow.SIMPLE) else None
         if not value or _has_to_stay(value):
             return
-        for island in reading.islands(value):
-            holes, run = list(reading.holes(island)), [ast.Expr(island)]
+        for part in reading.fusable_parts(value):
+            holes, run = list(reading.holes(part)), [ast.Expr(part)]
             inputs = self._inputs(run, holes, [], block.bound[start])
             is_sound = inputs is not None and self._keeps_its_meaning(run, holes, holes)
             if is_sound and not reading.is_one_call(run, holes):
                 work, ended_by = reading.work(run, holes), self._obstacles([statement])
-                yield Candidate([statement], island, holes, inputs or [], [], work, ended_by)
+                yield Candidate([statement], part, holes, inputs or [], [], work, ended_by)
 
     def _holes_of(self, statement: ast.stmt) -> list[ast.expr] | None:
         """None if it cannot move."""

@@ -81,15 +81,12 @@ class Reading:
             for part in parts_of(node):
                 yield from self.holes(part)
 
-    def islands(self, node: ast.expr) -> Iterator[ast.expr]:
-        """The largest expressions that a chain can hold, at any depth."""
-        if self.is_opaque(node) or isinstance(node, NO_VALUES) or not self._has_open_work(node):
-            inner = parts_of(node) if isinstance(node, PLAIN + CONDITIONAL) else []
-        else:
+    def fusable_parts(self, node: ast.expr) -> Iterator[ast.expr]:
+        """At any depth, the expression itself included."""
+        if not isinstance(node, NO_VALUES) and self._has_open_work(node):
             yield node
-            inner = list(self.holes(node))
-        for part in inner:
-            yield from self.islands(part)
+        for part in parts_of(node) if isinstance(node, PLAIN + CONDITIONAL) else ():
+            yield from self.fusable_parts(part)
 
     def is_harmless(self, hole: ast.expr) -> bool:
         """Whether it may run sooner: it only calls torch, or modules, and nothing in it works in place."""

@@ -1,0 +1,162 @@
+"""Whole runs on eager code, from the profile to patches that are applied and used."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from places import WORKLOADS
+from scripted_gpu import ScriptedGpu
+
+from hyperloom.agents.kernel.backends.fuse import rows
+from hyperloom.commands.run import optimise
+from hyperloom.orchestrator.progress import Silent
+from hyperloom.orchestrator.request import Request
+from hyperloom.settings import Settings
+
+PROGRAM = """
+from eager.layers import Block, clipped, counted
+
+block = Block(512).to("cuda", torch.bfloat16)
+with torch.no_grad():
+    for _ in range(3):
+        block(torch.randn(1, 12, 512).bfloat16(), torch.randn(1, 512).bfloat16())
+        clipped(torch.randn(20, 256))
+        counted(torch.randn(20, 256))
+"""
+USER = """
+import contextlib, json, os
+
+os.environ["TRITON_INTERPRET"] = "1"
+import torch
+from hyperloom.runtime.cpu.pretend import pretend_torch, pretend_triton
+from hyperloom.targets import target_named
+
+from eager import _fused_block, layers, options
+
+launches, seen = [], {}
+launcher = _fused_block.run_block
+_fused_block.run_block = lambda *arguments: launches.append(1) or launcher(*arguments)
+
+
+def call(name, batch=3, tokens=7, around=torch.no_grad, change=lambda block: None, dtype=torch.bfloat16):
+    torch.manual_seed(0)
+    block, x, gate = layers.Block(512).to(dtype), torch.randn(batch, tokens, 512), torch.randn(batch, 512)
+    x, gate = x.to(dtype), gate.to(dtype)
+    change(block)
+    launches.clear()
+    with around():
+        found = block(x, gate)
+        wanted = x + gate[:, None] * block.linear(x)
+        torch.testing.assert_close(found, (wanted, block.norm(wanted)))
+    seen[name] = len(launches)
+
+
+call("on the CPU")
+pretend_torch(target_named("MI355X"))
+pretend_triton(target_named("MI355X"))
+call("other sizes")
+call("one token", tokens=1)
+call("past the range", tokens=50)
+call("empty", tokens=0)
+call("another dtype", dtype=torch.float32)
+call("autograd", around=contextlib.nullcontext)
+call("another attribute", change=lambda block: setattr(block.norm, "eps", 1.0))
+call("another class", change=lambda block: setattr(block, "norm", torch.nn.Tanh()))
+call("a hook", change=lambda block: block.norm.register_forward_hook(lambda *given: -given[-1]))
+call("its own forward", change=lambda block: setattr(block.norm, "forward", torch.tanh))
+call("another global", change=lambda block: setattr(options, "OFFSET", True))
+print(json.dumps(seen))
+"""
+
+
+def with_layers(project):
+    shutil.copytree(WORKLOADS / "eager", project.root / "eager")
+    return project.program(PROGRAM)
+
+
+def named(kernels, function):
+    return next(each for name, each in kernels.items() if name.startswith(f"{function}:"))
+
+
+@pytest.fixture(scope="module")
+def untimed(new_project):
+    project = new_project()
+    kernels, folder = project.run("--validate", 2, "--", *with_layers(project))
+    return SimpleNamespace(project=project, kernels=kernels, folder=folder)
+
+
+def test_a_chain_is_fused_across_a_submodule(untimed):
+    block = named(untimed.kernels, "Block.forward")
+    assert (block["kind"], block["decision"], block["checked"]) == ("chain", "unmeasured", True)
+    assert "aten::rsqrt" in block["fusable"]["operators"] and "aten::addmm" in block["reason"]
+    assert "another chain holds its calls" in named(untimed.kernels, "Norm.forward")["skipped"]
+    validation = json.loads((untimed.folder / "run.json").read_text())["validation"]
+    assert (validation["original_launches"], validation["patched_launches"]) == (0, 6)
+
+
+def test_a_range_ends_before_the_size_at_which_the_shipped_code_branches(untimed):
+    [domain] = named(untimed.kernels, "clipped")["domain"]
+    assert domain["sizes"]["tokens"]["low"] == 1 and 20 < domain["sizes"]["tokens"]["high"] <= 100
+
+
+def test_code_with_an_effect_is_left_alone(untimed):
+    assert "`noted` uses `CALLS`" in named(untimed.kernels, "counted")["skipped"]
+
+
+def test_the_patches_are_verified(untimed):
+    done = untimed.project.hyperloom("verify", untimed.folder, "--validate", 0, "--json")
+    judged = [each for each in json.loads(done.stdout)["kernels"] if "decision" in each]
+    assert [(each["decision"], each["checked"]) for each in judged] == [("unmeasured", True)] * 2, done.stdout
+
+
+def test_an_edited_patch_is_not_passed(untimed, tmp_path):
+    copy = shutil.copytree(untimed.folder, untimed.folder.with_name("edited"))
+    patch = copy / named(untimed.kernels, "clipped")["patch"]
+    patch.write_text(patch.read_text().replace("+    x = x * 3 + 1", "+    x = x * 4 + 1"))
+    done = untimed.project.hyperloom("verify", copy, "--validate", 0, "--json")
+    assert json.loads(done.stdout)["decision"] == "inconclusive"
+
+
+def test_the_applied_patch_serves_its_domain_and_nothing_else(untimed):
+    project, shipped = untimed.project, (WORKLOADS / "eager/layers.py").read_text()
+    assert project.hyperloom("apply", "--unmeasured", untimed.folder).returncode == 0
+    launches = json.loads(project.python(project.write("user.py", USER)))
+    assert {name for name, count in launches.items() if count} == {"other sizes", "one token"}
+    assert project.hyperloom("revert", untimed.folder).returncode == 0
+    assert (project.root / "eager/layers.py").read_text() == shipped
+    assert not list(project.root.glob("eager/_fused*"))
+
+
+def test_small_calls_stay_with_the_shipped_operators_if_those_launch_sooner(project, monkeypatch):
+    shutil.copytree(WORKLOADS / "eager", project.root / "eager")
+    program = project.program("""
+        from eager.layers import clipped
+        for tokens in (80, 2) * 3:
+            clipped(torch.randn(tokens, 64))
+    """)
+
+    def time_us(launch):
+        tokens = max(each.shape[0] for each in launch.tensors.values())
+        return max(host_us(launch), tokens * (0.5 if launch.grid else 2))
+
+    def host_us(launch):
+        return 30 if launch.grid else 15
+
+    ScriptedGpu(time_us, host_us=host_us).install(monkeypatch)
+    monkeypatch.setitem(rows.MOST_ELEMENTS, True, 1 << 12)
+    monkeypatch.chdir(project.root)
+    settings = Settings(cache_dir=None, patience_s=120, validation_pairs=0)
+    [kernel] = optimise(Request(command=program), settings, Silent())[0].dispatched
+    assert kernel.decision == "keep" and 3 < kernel.speedup < 3.4, kernel.detail
+    assert kernel.domain[0].sizes["tokens"].low in (15, 16)
+
+
+def test_a_workload_with_nothing_to_do_is_told_what_would_help(project):
+    program = project.program("""
+        model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh())
+        for _ in range(3):
+            (model(torch.randn(4, 8)) * 2).sum().backward()
+    """)
+    done = project.hyperloom("run", "--", *program)
+    assert done.returncode == 2 and "under `torch.no_grad()`" in done.stderr

@@ -1,0 +1,5 @@
+OFFSET = False
+
+
+def has_offset():
+    return OFFSET
