@@ -47,7 +47,7 @@ def run_hyperloom(case: Case, sources: Path, folder: Path) -> Tuned:
     workload = [sys.executable, WORKLOAD, sources, case.name]
     started = time.monotonic()
     finished = subprocess.run(
-        [sys.executable, "-m", "hyperloom", "run", *options, "--", *workload],
+        [sys.executable, "-m", "hyperloom", "run", "--backend", "tune", *options, "--", *workload],
         env=os.environ | {"TRITON_CACHE_DIR": str(folder / "workload-cache")},
         capture_output=True,
         text=True,
