@@ -27,9 +27,13 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not types and _is_composite(operator):
+        if args and type(args[0]) in (bool, int, float) and _needs_a_tensor(operator):
+            dtype = torch.float64 if type(args[0]) is float else None
+            args = (torch.tensor(args[0], dtype=dtype, device="cpu"), *args[1:])
+        if not types and _is_composite(operator) and all(map(_is_dense, tensors_in((args, kwargs)))):
+            # `decompose` would prefer the compilers' Python, which rounds and copies otherwise.
             with self:
-                return operator.decompose(*args, **kwargs)
+                return operator._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         return self.run(operator, args, kwargs)
 
     def run(self, operator: Any, args: Any, kwargs: Any) -> Any:
@@ -44,6 +48,19 @@ def _hide_from_dynamo(function: Callable[..., Any]) -> None:
 
 _hide_from_dynamo(Watch.__torch_dispatch__)
 _composites: dict[Any, bool] = {}
+
+
+def _needs_a_tensor(operator: Any) -> bool:
+    """torch hands over a tensor that it made of a number, such as a traced constant, as that number."""
+    schema = getattr(operator, "_schema", None)
+    if not schema or not isinstance(schema.arguments[0].type, torch.TensorType):
+        return False
+    return not torch._C._should_allow_numbers_as_tensors(schema.name.partition("::")[2])
+
+
+def _is_dense(tensor: Any) -> bool:
+    """Other tensors may have a kernel of their own."""
+    return tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
 
 
 def _is_composite(operator: Any) -> bool:

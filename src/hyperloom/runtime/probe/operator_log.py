@@ -13,6 +13,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from hyperloom.runtime.fusion.operators import is_view, obstacle, rule_of
 from hyperloom.runtime.fusion.watching import Watch
@@ -50,6 +51,8 @@ class OperatorLog(Watch):
         self._codes: dict[int, CodeType] = {}
         self._places: dict[Place, int] = {}
         self._is_paused = False
+        # It compares a trace's constants, which no dispatch mode can pass on as they are.
+        torch.jit._trace._check_trace = _disable_current_modes()(torch.jit._trace._check_trace)
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
