@@ -6,6 +6,7 @@ import importlib
 import inspect
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -13,7 +14,8 @@ from typing import Any
 
 import torch
 
-from hyperloom.runtime.values import UnstorableError, is_plain_object, leaves_of
+from hyperloom.runtime.fusion.purity import is_fixed
+from hyperloom.runtime.values import UnstorableError, is_plain_object
 from hyperloom.runtime.wire import CLASS, IMPORTED, IS_CALLED, LACKS
 
 DEEPEST = 12
@@ -30,6 +32,8 @@ class Reads:
 
     names: dict[type, dict[str, None]] = field(default_factory=dict)
     called: set[type] = field(default_factory=set)
+    has_written: bool = False
+    """To a list or a dict, on any call. The next one may write the same again, which does not show."""
 
     def __len__(self) -> int:
         return sum(map(len, self.names.values())) + len(self.called)
@@ -37,11 +41,14 @@ class Reads:
     @contextlib.contextmanager
     def watching(self, arguments: Any) -> Iterator[None]:
         originals: dict[type, Any] = {}
+        containers: dict[int, tuple[Any, list[Any]]] = {}
 
         def follow(value: Any) -> None:
             if type(value) in (list, tuple, dict):
-                for item in value.values() if type(value) is dict else value:
-                    follow(item)
+                if id(value) not in containers:
+                    containers[id(value)] = value, _contents(value)
+                    for item in _contents(value):
+                        follow(item)
             elif _is_object(value) and (kind := type(value)) not in originals:
                 originals[kind] = vars(kind).get("__getattribute__")
                 kind.__getattribute__ = self._noting(kind, follow)
@@ -54,12 +61,18 @@ class Reads:
                 del kind.__getattribute__
                 if original:
                     kind.__getattribute__ = original  # type: ignore[method-assign]
+            self.has_written |= any(
+                list(map(id, before)) != list(map(id, _contents(each)))
+                for each, before in containers.values()
+            )
 
     def _noting(self, kind: type, follow: Callable[[Any], None]) -> Any:
         inherited = inspect.getattr_static(kind, "__getattribute__")
-        original = getattr(inherited, "original", inherited)
+        original, thread = getattr(inherited, "original", inherited), threading.get_ident()
 
         def noted(owner: Any, name: str) -> Any:
+            if threading.get_ident() != thread:
+                return original(owner, name)
             reader = sys._getframe(1)
             if reader.f_code.co_filename == _MODULE_FILE:
                 if name == "forward":
@@ -83,7 +96,7 @@ class Reads:
     def described(self, value: Any, depth: int = 0) -> Any:
         """Made of what `values.flatten` stores."""
         kind = type(value)
-        if kind in _SIMPLE or kind in (torch.Tensor, torch.nn.Parameter):
+        if kind in _SIMPLE or (kind in (torch.Tensor, torch.nn.Parameter) and _has_its_values(value)):
             return value
         if depth > DEEPEST or (kind in (list, tuple, dict) and len(value) > LONGEST):
             raise UnstorableError(f"a {kind.__name__} that it reads holds too much")
@@ -92,6 +105,8 @@ class Reads:
         if kind is dict and all(type(key) in (str, int) for key in value):
             return {key: self.described(item, depth + 1) for key, item in value.items()}
         if kind in (FunctionType, BuiltinFunctionType, ModuleType):
+            if not is_fixed(value):
+                raise UnstorableError(f"it is given `{value.__name__}`, which has a state or an effect")
             return {IMPORTED: _imported_name(value)}
         if kind is functools.partial:
             parts = {"func": value.func, "args": value.args, "keywords": value.keywords}
@@ -121,13 +136,8 @@ class Reads:
         return found
 
 
-def is_unchanged(before: Any, after: Any) -> bool:
-    """For two descriptions of one value."""
-    old, new = list(leaves_of(before)), list(leaves_of(after))
-    return len(old) == len(new) and all(
-        one is other or (type(one) is type(other) in _SIMPLE and one == other)
-        for one, other in zip(old, new, strict=True)
-    )
+def _contents(container: Any) -> list[Any]:
+    return [*container, *(container.values() if type(container) is dict else ())]
 
 
 def with_objects(value: Any, load: Callable[[str], ModuleType]) -> Any:
@@ -153,6 +163,11 @@ def with_objects(value: Any, load: Callable[[str], ModuleType]) -> Any:
     for name, attribute in parts.items():
         object.__setattr__(made, name, attribute)
     return made
+
+
+def _has_its_values(tensor: Any) -> bool:
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return not (is_wrapped or tensor.is_nested or tensor.is_meta or tensor.is_conj() or tensor.is_neg())
 
 
 def _is_object(value: Any) -> bool:

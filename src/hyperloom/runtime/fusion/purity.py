@@ -6,6 +6,10 @@ A fused kernel runs none of that Python, so it would skip an effect, and miss a 
 import builtins
 import contextlib
 import dis
+import functools
+import gc
+import inspect
+import itertools
 import math
 import sys
 from collections.abc import Iterator
@@ -15,11 +19,35 @@ from typing import Any
 
 import torch
 
+from hyperloom.runtime.values import is_plain_object
 from hyperloom.runtime.wire import Scalar
 
 TRUSTED = {"builtins", "einops", "functools", "hyperloom", "itertools", "math", "operator", "torch", "typing"}
 """The packages whose functions are taken to be pure."""
-IMPURE_BUILTINS = {"delattr", "eval", "exec", "globals", "id", "input", "next", "open", "print", "setattr"}
+IMPURE_BUILTINS = "__import__ delattr dir eval exec globals hash id input next open print setattr type vars"
+TORCH_OPERATORS = """
+    torch._C._linalg torch._C._nn torch._C._special torch._ops torch.autograd.function torch.functional
+    torch.nn.functional
+"""
+"""The homes of those that `torch` itself does not hold. Its other functions read or set some state."""
+TORCH_QUESTIONS = """
+    _assert _check get_default_dtype is_autocast_enabled is_compiling is_dynamo_compiling is_exporting
+    is_scripting is_tensor is_tracing
+"""
+"""A guard leaves each of these one answer."""
+MODULE_CALLS = {"__getattr__", "__init__", "_call_impl", "_wrapped_call_impl"}
+"""The other methods of `nn.Module` reach its state unseen."""
+TENSOR_STATE = {
+    "_base",
+    "_version",
+    "grad",
+    "grad_fn",
+    "is_inference",
+    "is_leaf",
+    "requires_grad",
+    "storage_offset",
+}
+ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 WRITES = {"STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL"}
 
 
@@ -33,20 +61,30 @@ class _Ran:
 class Purity:
     def __init__(self) -> None:
         self._ran: dict[CodeType, _Ran] = {}
+        self._noticed: list[str] = []
         self.globals: dict[str, Scalar] = {}
         """The plain ones that it read, as `module:name`, once there is no objection. A guard tests them."""
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        def attribute(tensor: Any, name: str) -> Any:
+            is_tested = name not in TENSOR_STATE and hasattr(type(tensor), name)
+            if not is_tested and (code := sys._getframe(1).f_code) in self._ran:
+                self._noticed.append(f"`{code.co_name}` asks a tensor for `{name}`")
+            return object.__getattribute__(tensor, name)
+
         before = sys.gettrace()
+        torch.Tensor.__getattribute__ = attribute
         sys.settrace(self._on_call)
         try:
             yield
         finally:
             sys.settrace(before)
+            del torch.Tensor.__getattribute__
 
     def objection(self) -> str | None:
-        return next((reason for code in self._ran for reason in self._objections(code)), None)
+        found = (reason for code in self._ran for reason in self._objections(code))
+        return next(itertools.chain(self._noticed, found), None)
 
     def thresholds(self) -> list[int]:
         """The numbers with which the code may compare a size."""
@@ -54,9 +92,17 @@ class Purity:
         return sorted({each for each in numbers if type(each) is int and 2 < each < 2**31})
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
-        package, code = _package(frame.f_globals.get("__name__")), frame.f_code
-        if package in TRUSTED or package in sys.stdlib_module_names:
+        code, caller = frame.f_code, frame.f_back
+        if not is_watched(frame):
+            is_a_method = (
+                frame.f_globals is vars(torch.nn.modules.module) and code.co_name not in MODULE_CALLS
+            )
+            if is_a_method and caller and caller.f_code in self._ran:
+                self._noticed.append(f"`{caller.f_code.co_name}` calls `Module.{code.co_name}`")
             return None
+        for name in code.co_varnames[: code.co_argcount]:
+            if isinstance(value := frame.f_locals.get(name), type) and not _is_trusted(value):
+                self._noticed.append(f"`{code.co_name}` may read attributes of the class `{name}`")
         closure = {name: frame.f_locals.get(name) for name in code.co_freevars}
         self._ran.setdefault(code, _Ran(frame.f_globals, closure))
         return self._on_line
@@ -66,7 +112,10 @@ class Purity:
         return self._on_line
 
     def _objections(self, code: CodeType) -> Iterator[str]:
-        ran, steps = self._ran[code], list(dis.get_instructions(code))
+        ran = self._ran[code]
+        steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+        if _has_a_mutable_default(code):
+            yield f"`{code.co_name}` has a default argument that can change"
         lines = {offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2)}
         # A function that the call itself made closes over the call's own values.
         closure = {} if any(code in each.co_consts for each in self._ran) else ran.closure
@@ -76,30 +125,68 @@ class Purity:
                 continue
             if step.opname in WRITES or (step.opname == "STORE_DEREF" and name in closure):
                 yield f"`{code.co_name}` assigns to `{name}`"
+            is_special = step.opname in ATTRIBUTE_LOADS and name.startswith("__") and name != "__name__"
+            if step.opname == "IMPORT_NAME":
+                yield f"`{code.co_name}` imports a module, whose values a guard cannot test"
+            if is_special:
+                yield f"`{code.co_name}` uses `{name}`, which a guard cannot test"
+            if step.opname == "IS_OP":
+                root = next(each for each in reversed(steps[:number]) if each.opname not in ATTRIBUTE_LOADS)
+                if root.opname not in ("LOAD_CONST", "LOAD_GLOBAL"):
+                    yield f"`{code.co_name}` asks whether two values are one object"
             if step.opname == "LOAD_DEREF" and name in closure:
                 value = closure[name]
             elif step.opname == "LOAD_GLOBAL":
                 value = ran.globals.get(name, vars(builtins).get(name, len))
             else:
                 continue
-            for later in steps[number + 1 :]:
-                if not isinstance(value, ModuleType | type) or later.opname not in (
-                    "LOAD_ATTR",
-                    "LOAD_METHOD",
-                ):
+            owner = None
+            for later in itertools.takewhile(
+                lambda each: each.opname in ATTRIBUTE_LOADS, steps[number + 1 :]
+            ):
+                is_own = isinstance(value, type | FunctionType) and not _is_trusted(value)
+                if not is_own and not isinstance(value, ModuleType):
                     break
-                if _is_trusted(value):
-                    break
-                value, name = getattr(value, later.argval, None), f"{name}.{later.argval}"
-            is_plain = (
-                value is None
-                or type(value) in (bool, int, str)
-                or (type(value) is float and math.isfinite(value))
-            )
-            if is_plain and step.opname == "LOAD_GLOBAL" and ran.globals.get("__package__"):
-                self.globals[f"{ran.globals['__name__']}:{name}"] = value
-            elif not _is_fixed(value):
+                owner, value, name = value, getattr(value, later.argval, None), f"{name}.{later.argval}"
+            is_constant = (owner is torch or owner is math) and not callable(value)
+            if is_constant or (owner is not None and _is_trusted(owner) and is_fixed(value)):
+                continue
+            pin = _pin(name, value) if step.opname == "LOAD_GLOBAL" and ran.globals.get("__package__") else {}
+            self.globals |= {f"{ran.globals['__name__']}:{text}": each for text, each in pin.items()}
+            if not is_fixed(value) and (callable(value) or not pin):
                 yield f"`{code.co_name}` uses `{name}`, which is not among its arguments"
+
+
+def is_watched(frame: FrameType) -> bool:
+    package = _package(frame.f_globals.get("__name__"))
+    return package not in TRUSTED and package not in sys.stdlib_module_names
+
+
+def _pin(name: str, value: Any) -> dict[str, Scalar]:
+    """An expression that a guard can test, with its value."""
+    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+        return {name: value}
+    if isinstance(value, torch.dtype):
+        return {f"{name}.__repr__()": repr(value)}
+    # A function under another name than its own was chosen among several.
+    if inspect.isroutine(value) and name.rpartition(".")[2] != value.__name__:
+        return {f"{name}.__name__": value.__name__}
+    return {}
+
+
+@functools.cache
+def _has_a_mutable_default(code: CodeType) -> bool:
+    """A frame does not tell its function."""
+    return any(
+        _is_mutable(default)
+        for each in gc.get_referrers(code)
+        if type(each) is FunctionType
+        for default in (*(each.__defaults__ or ()), *(each.__kwdefaults__ or {}).values())
+    )
+
+
+def _is_mutable(value: Any) -> bool:
+    return isinstance(value, list | dict | set) or is_plain_object(value)
 
 
 def _package(module: str | None) -> str:
@@ -111,13 +198,21 @@ def _is_trusted(value: Any) -> bool:
     return _package(module) in TRUSTED
 
 
-def _is_fixed(value: Any) -> bool:
-    if isinstance(value, torch.dtype):
-        return True
+def is_fixed(value: Any) -> bool:
+    """Whether it is code that does the same on every call, or that the watch will see."""
+    # A chain inside this one is a partial too, of ours.
+    if isinstance(value, functools.partial) and value.__module__ == "functools":
+        return is_fixed(value.func) and not any(map(_is_mutable, (*value.args, *value.keywords.values())))
     if isinstance(value, torch.nn.Module) or not (callable(value) or isinstance(value, ModuleType)):
         return False
+    home, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
+    if _package(home) == "torch" and not isinstance(value, type | ModuleType):
+        is_operator = home.startswith(tuple(TORCH_OPERATORS.split())) or hasattr(
+            torch._C._VariableFunctions, name
+        )
+        return is_operator or name in TORCH_QUESTIONS.split()
     if _is_trusted(value):
-        return not any(value is vars(builtins)[name] for name in IMPURE_BUILTINS)
+        return not any(value is vars(builtins)[each] for each in IMPURE_BUILTINS.split())
     # The watch goes on into these.
     return (
         isinstance(value, FunctionType | type) and _package(value.__module__) not in sys.stdlib_module_names

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from hyperloom.runtime.blobs import Keeper
-from hyperloom.runtime.fusion.objects import Reads, is_unchanged
+from hyperloom.runtime.fusion.objects import Reads
 from hyperloom.runtime.fusion.purity import Purity
 from hyperloom.runtime.fusion.watching import Listing
 from hyperloom.runtime.launchers import tensor_type
@@ -31,7 +31,6 @@ class ChainRecorder:
         self._plan, self._hold, self._folder = plan, hold, folder
         self._functions: dict[tuple[str, int], Callable[..., Any]] = {}
         self._reads = {chain.name: Reads() for chain in plan.chains}
-        self._thread = threading.local()
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         for chain in plan.chains:
@@ -40,6 +39,7 @@ class ChainRecorder:
             vars(builtins)[chain.name].__module__ = __name__
 
     def _reset(self) -> None:
+        self._busy = threading.Lock()
         self._keeper = Keeper(min(self._plan.cap_bytes, CAP_BYTES), True)
         self._collector = CaseCollector()
         self._objections: dict[Hashable, str | None] = {}
@@ -58,9 +58,21 @@ class ChainRecorder:
         )
 
     def _call(self, chain: Chain, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling():
+            _define_for_dynamo(chain.path, chain.name, chain.definition)
+            return _for_dynamo[chain.name](*arguments)
         function = self._function(chain, sys._getframe(1).f_globals)
-        if getattr(self._thread, "is_in_a_chain", False):  # That one's patch will not come here.
+        # The patch of a chain around this one will not come here, and a watch serves one thread.
+        if torch.jit.is_tracing() or not self._busy.acquire(blocking=False):
             return function(*arguments)
+        try:
+            if call := self._admitted(chain, arguments):
+                return self._record(chain, *call, function, arguments)
+        finally:
+            self._busy.release()
+        return function(*arguments)
+
+    def _admitted(self, chain: Chain, arguments: Any) -> tuple[Key, Any] | None:
         self._hold()
         self._calls[chain.name] += 1
         try:
@@ -71,12 +83,8 @@ class ChainRecorder:
             objection = str(error)
         if objection:
             self._obstacles.setdefault(chain.name, objection)
-            return function(*arguments)
-        self._thread.is_in_a_chain = True
-        try:
-            return self._record(chain, key, described, function, arguments)
-        finally:
-            self._thread.is_in_a_chain = False
+            return None
+        return key, described
 
     def _record(self, chain: Chain, key: Key, described: Any, function: Any, arguments: Any) -> Any:
         group = self._collector.group(key)
@@ -93,7 +101,7 @@ class ChainRecorder:
             self._calls[chain.name] -= 1
             return result
         objection = (listing.obstacle and f"it runs {listing.obstacle}") or purity.objection()
-        if not objection and not is_unchanged(described, reads.described(arguments)):
+        if not objection and reads.has_written:
             objection = "it changes a list or a dict that it is given"
         self._objections[chain.name, key.coarse] = objection
         if objection:
@@ -108,9 +116,7 @@ class ChainRecorder:
 
     def _function(self, chain: Chain, scope: dict[str, Any]) -> Callable[..., Any]:
         if (key := (chain.name, id(scope))) not in self._functions:
-            made: dict[str, Any] = {}
-            exec(compile(chain.definition, f"<{chain.name}>", "exec", dont_inherit=True), scope, made)
-            self._functions[key] = made[chain.name]
+            self._functions[key] = _defined(chain.name, chain.definition, scope)
         return self._functions[key]
 
     def _of_the_state(self, described: Any) -> str | None:
@@ -125,6 +131,23 @@ class ChainRecorder:
         if has_gpu and torch.cuda.is_current_stream_capturing():
             return "it is captured in a graph"
         return None
+
+
+def _defined(name: str, definition: str, scope: dict[str, Any]) -> Any:
+    made: dict[str, Any] = {}
+    exec(compile(definition, f"<{name}>", "exec", dont_inherit=True), scope, made)
+    return made[name]
+
+
+def _define_for_dynamo(path: str, name: str, definition: str) -> None:
+    """It has no frame to show for the caller. It runs this without tracing it."""
+    scopes = (getattr(each, "__dict__", {}) for each in list(sys.modules.values()))
+    scope = next(each for each in scopes if os.path.realpath(each.get("__file__") or "") == path)
+    _for_dynamo.setdefault(name, _defined(name, definition, scope))
+
+
+_for_dynamo: dict[str, Any] = {}
+vars(_define_for_dynamo)["_dynamo_marked_constant"] = True  # Its decorator would import all of Dynamo.
 
 
 def _key(chain: Chain, described: Any) -> Key:
