@@ -193,6 +193,15 @@ class FreeSize:
 
 
 @dataclass(frozen=True)
+class Bound:
+    """On a product of a chain's variables. Past it, the chain's Python takes another way."""
+
+    variables: tuple[str, ...]
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
 class ChainForm:
     graph: Graph
     inputs: dict[str, int]
@@ -200,6 +209,7 @@ class ChainForm:
     sizes: tuple[FreeSize, ...]
     broadcast: dict[str, tuple[int, ...]]
     """The axes of inputs that may have the length 1 in place of their variable's."""
+    bounds: tuple[Bound, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from hyperloom.judge.examiner import Answer, Examiner, Question
 from hyperloom.judge.refusals import UnprovedError
 from hyperloom.patches.diff import apply_diff, overlay_of
 from hyperloom.patches.guards.guarding import with_rows
-from hyperloom.records.domain import Domain, Guard, GuardRow, Pattern, SizeRange
+from hyperloom.records.domain import Domain, Guard, GuardRow, Pattern, Size, SizeRange
 from hyperloom.records.judging import Variant
-from hyperloom.runtime.requests import Resize, Trial
+from hyperloom.runtime.requests import Bound, Resize, Trial
 from hyperloom.runtime.wire import Case
 
 USUAL_SIZES = (1, 2, 3, 16, 37, 64, 257, 1000)
@@ -50,6 +50,19 @@ def prove(variant: Variant, recorded: Sequence[Question], examiner: Examiner) ->
         if not (rows := kept):
             break
     raise UnprovedError("no call that its guard admits could be checked")
+
+
+def bounded(domain: Domain, bounds: Sequence[Bound]) -> Domain:
+    """Without the sizes at which the chain's Python takes another way than it was seen to."""
+    ranges: dict[tuple[str, ...], SizeRange] = {(name,): span for name, span in domain.sizes.items()}
+    ranges |= {each.variables: each.within for each in domain.products if each.within}
+    for bound in bounds:
+        widest = SizeRange(low=1, high=math.prod(domain.sizes[name].high for name in bound.variables))
+        span = ranges.get(bound.variables, widest)
+        ranges[bound.variables] = SizeRange(low=max(span.low, bound.low), high=min(span.high, bound.high))
+    sizes = {name: ranges.pop((name,)) for name in domain.sizes}
+    products = tuple(Size(variables=names, within=span) for names, span in ranges.items())
+    return domain.model_copy(update={"sizes": sizes, "products": products})
 
 
 def questions(guard: Guard, recorded: Sequence[Question]) -> list[Question]:

@@ -14,8 +14,9 @@ import torch
 
 from hyperloom.runtime.fusion.graph import BATCH, ONE, ZERO, Graph, Size, UnfusableError
 from hyperloom.runtime.fusion.names import Leaf, leaves_in, tensor_names
+from hyperloom.runtime.fusion.steering import Steering
 from hyperloom.runtime.fusion.tracing import trace
-from hyperloom.runtime.requests import ChainForm, FreeSize
+from hyperloom.runtime.requests import Bound, ChainForm, FreeSize
 from hyperloom.runtime.values import with_leaves
 from hyperloom.runtime.wire import Chain
 
@@ -46,7 +47,8 @@ def form_of(
     broadcast: dict[str, tuple[int, ...]] = {
         experiment.names[place]: (0,) for place, _ in tables if variables.get((place, 0)) == BATCH
     }
-    return ChainForm(graph, inputs, tuple(experiment.free_sizes(variables)), broadcast)
+    sizes = tuple(experiment.free_sizes(variables))
+    return ChainForm(graph, inputs, sizes, broadcast, experiment.bounds(variables))
 
 
 @dataclass(frozen=True)
@@ -97,18 +99,43 @@ class _Experiment:
             usual: list[Slot] = [each for each in equal if each in first]
             yield True, self._with_integers([equal + tables, usual + tables, equal, usual], batch)
 
-    def holding(self, variables: Mapping[Slot, str], steps: Any) -> Graph | None:
+    @property
+    def primes(self) -> list[int]:
         numbers = [number for each in self.leaves for number in _numbers(each.value) if number]
-        primes = [prime for prime in PRIMES if all(number % prime for number in numbers)]
+        return [prime for prime in PRIMES if all(number % prime for number in numbers)]
+
+    def holding(self, variables: Mapping[Slot, str], steps: Any) -> Graph | None:
         try:
-            graph, again = (self.traced(variables, primes[start::2]) for start in (0, 1))
+            graph, again = (self.traced(variables, self.primes[start::2]) for start in (0, 1))
         except torch.OutOfMemoryError:
             raise
         except Exception:  # The chain itself may refuse such sizes, in any way.
             return None
         return graph if graph == again and _steps(graph) == steps else None
 
+    def bounds(self, variables: Mapping[Slot, str]) -> tuple[Bound, ...]:
+        recorded: dict[str, int] = {}
+        for (place, axis), name in variables.items():  # An axis that is broadcast has the length 1.
+            recorded[name] = max(recorded.get(name, 1), _numbers(self.leaves[place].value)[axis or 0])
+        values, made = self._at(variables, self.primes[::2])
+        steering = Steering(values, recorded)
+        for place in (place for place, axis in variables if axis is None):
+            made[place] = steering.marked(made[place])
+        try:
+            with torch.no_grad(), steering:
+                self.call(with_leaves(self.arguments, iter(made)))
+        except Exception:  # The recorded call's way may not suit the primes.
+            steering.pin(tuple(recorded))
+        return tuple(dict.fromkeys(steering.bounds))
+
     def traced(self, variables: Mapping[Slot, str], primes: Sequence[int]) -> Graph:
+        values, made = self._at(variables, primes)
+        arguments = with_leaves(self.arguments, iter(made))
+        inputs = {name: made[place] for place, name in self.names.items()}
+        return trace(lambda: self.call(arguments), inputs, values)
+
+    def _at(self, variables: Mapping[Slot, str], primes: Sequence[int]) -> tuple[dict[str, int], list[Any]]:
+        """The value of each variable, and the leaves at those sizes."""
         names = list(dict.fromkeys(variables.values()))
         values = dict(zip(names, primes[: len(names)], strict=True))
         sizes = {(each.leaf, each.axis): each.size.at(values) for each in self.free_sizes(variables)}
@@ -121,9 +148,7 @@ class _Experiment:
                 value = value.new_empty_strided(shape, strides)
                 value.untyped_storage().fill_(0)
             made.append(value)
-        arguments = with_leaves(self.arguments, iter(made))
-        inputs = {name: made[place] for place, name in self.names.items()}
-        return trace(lambda: self.call(arguments), inputs, values)
+        return values, made
 
     def free_sizes(self, variables: Mapping[Slot, str]) -> Iterator[FreeSize]:
         for place in dict.fromkeys(place for place, _ in variables):

@@ -1,0 +1,99 @@
+"""How far the free sizes may go before a chain's Python takes another way than on the recorded call.
+
+The judge compares values at some sizes. It would miss a branch between those, and one that has an effect or
+reads an attribute which was never recorded. So the chain runs with sizes that note what is asked of them.
+"""
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from hyperloom.runtime.fusion.graph import Size
+from hyperloom.runtime.fusion.purity import is_watched
+from hyperloom.runtime.fusion.tensors import Tensors
+from hyperloom.runtime.requests import Bound
+
+MEASURES = (torch.Tensor.size, torch.Tensor.numel, torch.Tensor.nelement, torch.Tensor.stride, torch.numel)
+COMPARISONS = "eq ge gt le lt ne"
+ARITHMETIC = "add and divmod floordiv lshift mod mul or pow rshift sub truediv xor"
+CONVERSIONS = "float hash int neg"
+
+
+class Steering(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, primes: Mapping[str, int], recorded: Mapping[str, int]) -> None:
+        super().__init__()
+        self._size_of, self._recorded = Tensors(primes).size, recorded
+        self.bounds: list[Bound] = []
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        is_measure = isinstance(result, torch.Size) or any(function is each for each in MEASURES)
+        return self.marked(result) if is_measure else result
+
+    def marked(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return type(value)([self.marked(each) for each in value])
+        if type(value) is not int or not self._size_of(value).variables:
+            return value
+        length = _Length(value)
+        length.steering = self
+        return length
+
+    def pin(self, names: tuple[str, ...]) -> None:
+        self.bounds += [Bound((name,), self._recorded[name], self._recorded[name]) for name in names]
+
+    def answer(self, name: str, length: int, others: list[Any], result: Any) -> Any:
+        """`result` is what the prime gives."""
+        size = self._size_of(length)
+        other = next((self._size_of(each.real) for each in others if isinstance(each, _Length)), None)
+        if name in COMPARISONS.split():
+            return self._compared(getattr(operator, name), size, other or others[0])
+        is_whole = name in ("floordiv", "mod") and others[0] > 0 and size.over(other or Size(others[0]))
+        if is_whole or (name in ("mul", "rmul") and result > 0):
+            return self.marked(result)
+        self.pin(size.variables + (other.variables if other else ()))
+        return result
+
+    def _compared(self, test: Callable[[Any, Any], bool], size: Size, other: Size | float) -> bool:
+        """Answers as for the recorded call."""
+        if isinstance(other, Size):
+            if other.variables != size.variables:
+                self.pin(size.variables + other.variables)
+            return test(size.at(self._recorded), other.at(self._recorded))
+        outcome, recorded = test(size.at(self._recorded), other), size.at(self._recorded) // size.factor
+        edge = int(other // size.factor) if math.isfinite(other) else 0
+        for near in (edge - 1, edge, edge + 1):
+            if test(near * size.factor, other) != outcome:
+                ends = (near + 1, sys.maxsize) if near < recorded else (1, near - 1)
+                self.bounds.append(Bound(size.variables, *ends))
+        return outcome
+
+
+class _Length(int):
+    steering: Steering
+
+
+def _noting(name: str) -> Callable[..., Any]:
+    def method(length: _Length, *others: Any) -> Any:
+        result = getattr(int, f"__{name}__")(length, *others)
+        # An integer leaves it to a float to combine the two.
+        is_a_number = result is not NotImplemented or isinstance(others[0], float)
+        if not is_a_number or not is_watched(sys._getframe(1)):
+            return result
+        if result is NotImplemented and name not in COMPARISONS.split():
+            return length.steering.answer("float", length.real, [], result)
+        return length.steering.answer(name, length.real, list(others), result)
+
+    return method
+
+
+for _name in (
+    *f"{COMPARISONS} {ARITHMETIC} {CONVERSIONS}".split(),
+    *(f"r{each}" for each in ARITHMETIC.split()),
+):
+    setattr(_Length, f"__{_name}__", _noting(_name))

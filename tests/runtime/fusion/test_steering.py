@@ -1,0 +1,37 @@
+"""A chain's sizes are free only as far as its Python takes the recorded way."""
+
+import pytest
+import torch
+
+from hyperloom.judge.domains.chains import bounded
+from hyperloom.records.domain import Domain, SizeRange
+from hyperloom.runtime.fusion.forms import form_of
+from hyperloom.runtime.wire import Chain
+
+WIDE = SizeRange(low=1, high=1000)
+CHAIN = Chain("_chain", "", "", 1, 1, "", ("x", "length"), "")
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("x.view(x.shape[0] * length, -1).shape[-1] == 8", {}),
+        ("x.shape == x.size() and length == x.size(1) and x.numel() % 4 == 0", {}),
+        ("x.shape[1] > 100", {"tokens": (1, 100)}),
+        ("length >= 1e2", {"tokens": (1, 99)}),
+        ("length == 1", {"tokens": (2, 1000)}),
+        ("x.shape[1] == x.shape[2]", {"tokens": (9, 1000)}),
+        ("12 < length < 300", {"tokens": (13, 299)}),
+        ("4096 < x.numel() // 2", {"batch tokens": (1, 1024)}),
+        ("length % 16", {"tokens": (20, 20)}),
+        ("length in {64, 128}", {"tokens": (20, 20)}),
+        ("length * 0.5 > 70", {"tokens": (20, 20)}),
+        ("x.size(0) < length", {"batch": (2, 2), "tokens": (20, 20)}),
+    ],
+)
+def test_a_question_about_a_size_bounds_it(question, expected):
+    chain = eval(f"lambda x, length: (({question}) and None, x * 2)[1]", {})
+    form = form_of(CHAIN, (torch.ones(2, 20, 8), 20), lambda arguments: chain(*arguments), False)
+    domain = bounded(Domain(arguments={}, sizes={"batch": WIDE, "tokens": WIDE}), form.bounds)
+    spans = domain.sizes | {" ".join(each.variables): each.within for each in domain.products}
+    assert {name: (span.low, span.high) for name, span in spans.items() if span != WIDE} == expected
