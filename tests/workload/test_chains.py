@@ -20,7 +20,7 @@ HEAD = """\
 import torch
 from torch import nn
 
-SCALE = 0.5
+SCALE, RATE = 0.5, 1
 
 
 class Mixer(nn.Module):
@@ -28,11 +28,30 @@ class Mixer(nn.Module):
         return x.cumsum(0)
 
 
+class Stateful(nn.Module):
+    steps = 1
+
+    def forward(self, x, past):
+        past.append(0)
+        self.steps += 1
+        return x.cumsum(0) * torch.rand(8)
+
+
+def rescaled(x):
+    global RATE
+    RATE += 1
+    return x.cumsum(0)
+
+
 class Layer(nn.Module):
     def __init__(self):
         super().__init__()
         self.linear, self.other, self.mixer = nn.Linear(8, 8), nn.Linear(8, 8), Mixer()
         self.norm, self.count, self.log = nn.LayerNorm(8), 1, []
+        self.stateful, self.drop = Stateful(), nn.Dropout(0.5).eval()
+
+    def paced(self, x):
+        return x * self.stateful.steps
 
     def step(self, x):
         self.count += 1
@@ -56,10 +75,12 @@ def write(folder, body, newline="\n"):
 def outcome(names, flag):
     torch.manual_seed(0)
     layer, x, y = names["Layer"](), torch.randn(64, 8), torch.randn(64, 8)
+    layer.train(not flag)
+    layer.forward.__globals__["RATE"] = 1
     try:
         with torch.no_grad():
             results = [layer(x, y, flag) for _ in range(2)]
-    except NameError as error:
+    except (AssertionError, NameError) as error:
         return type(error)
     return repr([each.tolist() for each in (*results, x, y)]), layer.log
 
@@ -75,14 +96,11 @@ def chains_in(path):
 
 
 def require_same_behaviour(path, chains):
-    """As the recording run has the file, and as the patches leave it where their guards step aside."""
+    """As the recording run has the file, and as the patches leave it where their kernels are not found."""
     expected = [outcome(runpy.run_path(str(path)), flag) for flag in (True, False)]
     recorded = with_calls(chains)[str(path)]
     assert recorded.count("\n") == path.read_text().count("\n")
     patched = compose((fused_diff(each, path.parent, "\n"), path.parent) for each in chains)[0].text
-    imports = {f"from _fused{each.name} import fused as _fused{each.name}": each.name for each in chains}
-    for line, name in imports.items():
-        patched = patched.replace(line, f"_fused{name} = lambda *_: None")
     for text in (patched, "\n".join([recorded, *(each.definition for each in chains)])):
         names = {"__name__": "model"}
         exec(text, names)
@@ -172,6 +190,15 @@ TRAPS = [
     "later = lambda: a\na = x * 2\nb = a.tanh() + 1\nreturn self.step(b) + later()",
     "a = x * 2; b = self.step(y)\nreturn (a + b).tanh() * 2",
     "a = self.linear(x).tanh()\nx = self.other(y)\nb = a * x + 1\nreturn self.step(b) + x",
+    *(
+        f"past = []\na = (x * 2 + 1).tanh() * {read}\nb = self.stateful(y, past)\nreturn (a * b + 1).tanh()"
+        for read in ("len(past)", "self.stateful.steps", "self.paced(y)", "self.drop(y)")
+    ),
+    "x = (x * 2 + 1).tanh()\nx = self.step(x)\nreturn (rescaled(x) * RATE + 1).tanh()",
+    "a = x * 2 + 1\nif not flag:\n    y.mul_(2)\nb = self.other(y)\nreturn (a * b + 1).tanh()",
+    "a = x * 2 + 1\nassert flag\nb = self.other(y[:, : 8 * flag])\nreturn (a * b + 1).tanh()",
+    "z = y\na = x * 2 + 1\nif not flag:\n    match x:\n        case z:\n            pass\n"
+    "a = a.tanh()\nreturn self.step(a) + z",
     "a = (x * y).tanh()\ny = self.other(y)\nb = a * y + 1\nreturn self.step(b)",
 ]
 
@@ -182,6 +209,15 @@ def test_moving_a_chain_reorders_no_effect(tmp_path, body):
     chains = [each.chain for each in chains_in(path)]
     assert chains
     require_same_behaviour(path, chains)
+
+
+def test_a_patch_stays_out_of_a_string_and_of_a_file_that_is_there(tmp_path):
+    path = write(tmp_path, "return (x * 2 + y).tanh()")
+    path.write_text(path.read_text().replace("class Layer", 'PROMPT = """\n# Title"""\nclass Layer'))
+    path.with_name("_fused_layer.py").touch()
+    [found] = chains_in(path)
+    assert found.chain.name == "_layer_2"
+    require_same_behaviour(path, [found.chain])
 
 
 def random_body(draw):

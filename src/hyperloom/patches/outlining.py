@@ -25,7 +25,9 @@ def fused_diff(chain: Chain, root: Path, kernels: str) -> str:
     lines, newline = lines_of(text), "\r\n" if "\r\n" in text else "\n"
     result = unused_name("fused", set(chain.parameters))
     added = [
-        f"from {'.' if chain.package else ''}{module} import {ENTRY} as {module}\n\n\n",
+        f"try:\n    from {'.' if chain.package else ''}{module} import {ENTRY} as {module}\n",
+        "except ImportError:  # There is no Triton, or this file is loaded in another way.\n",
+        f"    {module} = lambda *_: None\n\n\n",
         wrapped(f"def {chain.name}(", chain.parameters, "):"),
         wrapped(f"    {result} = {module}(", chain.parameters, ")"),
         f"    if {result} is not None:\n        return {result}\n{chain.body}\n\n",
@@ -64,11 +66,13 @@ def _one_line(chain: Chain) -> str:
 
 def _start_of_its_definition(text: str, line: int) -> int:
     """Among the lines: above the top-level statement, its decorators and its comments."""
-    owner = next(node for node in parse(text).body if (node.end_lineno or 0) >= line)
+    body = parse(text).body
+    owner = next(node for node in body if (node.end_lineno or 0) >= line)
     start = min(node.lineno for node in (owner, *getattr(owner, "decorator_list", ()))) - 1
     lines = lines_of(text)
     # The first two lines may say how to run or to decode the file.
-    while start > 2 and lines[start - 1].startswith("#"):
+    first = max([2, *(node.end_lineno or 0 for node in body[: body.index(owner)])])
+    while start > first and lines[start - 1].startswith("#"):
         start -= 1
     return start
 

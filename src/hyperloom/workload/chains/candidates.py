@@ -12,8 +12,9 @@ from hyperloom.workload.chains.uses import Use
 LONGEST_RUN = 40
 STAYS = (
     *(ast.Await, ast.Break, ast.Continue, ast.Delete, ast.NamedExpr, ast.Return, ast.Yield, ast.YieldFrom),
-    *(ast.Import, ast.ImportFrom, ast.Try, ast.With, *flow.LOOPS, *flow.INNER_SCOPES),
+    *(ast.Import, ast.ImportFrom, ast.Match, ast.Try, ast.With, *flow.LOOPS, *flow.INNER_SCOPES),
 )
+READS_STATE = (ast.Attribute, ast.Call, ast.Starred, ast.Subscript, ast.stmt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +129,7 @@ class Candidates:
         for hole in new:
             earlier = [*run[:-1], *_evaluated_before(run[-1], hole, holes)]
             passed = list(walk_around(earlier, holes))
-            reads_state = any(isinstance(each, ast.Attribute | ast.Subscript | ast.stmt) for each in passed)
+            reads_state = any(isinstance(each, READS_STATE) for each in passed)
             if not reads_state and not self._reading.uses(earlier, holes):
                 continue
             read = [ast.unparse(each) for each in passed if isinstance(each, ast.Attribute | ast.Subscript)]
@@ -136,6 +137,11 @@ class Candidates:
             if (
                 flow.reads(hole) & assigned
                 or not self._reading.is_harmless(hole)
+                or any(map(self._reading.may_act, passed))
+                or (
+                    any(map(self._reading.runs_python, ast.walk(hole)))
+                    and self._reading.reads_shared_state(passed)
+                )
                 or any(each.seen.is_in_place for each in self._reading.uses(earlier, holes))
                 or any(text.startswith((f"{name}.", f"{name}[")) for text in read for name in touched)
             ):

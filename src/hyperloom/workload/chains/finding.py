@@ -65,6 +65,7 @@ def find_chains(
         function, work = function_of(each.place), each.candidate.work
         own_work = [use for use in work if owners[use] is each]
         taken = [kernel.fusable.chain.name for kernel in chains if kernel.fusable]
+        taken += [file.stem.removeprefix("_fused") for file in Path(each.place.path).parent.glob("_fused_*")]
         fusable = Fusable(
             chain=moved(
                 each.candidate,
@@ -116,10 +117,16 @@ def _candidates(place: Place, placed: Sequence[tuple[Use, int]]) -> Iterator[_Fo
         ):
             return
         closure = {name for each in around[:-1] for name in flow.parameters_of(each) | bound_anywhere(each)}
+        declared = (each for each in ast.walk(module) if isinstance(each, ast.Global | ast.Nonlocal))
+        rebound = {name for each in declared for name in each.names}
         for candidate in Candidates(
             function, Reading(function, placed), closure | _constants(module, function)
         ):
-            if has_its_own_lines(candidate, text):
+            # A call that stays outside may assign to such a name, before or after the chain reads it.
+            is_at_risk = (candidate.holes or candidate.staying) and any(
+                flow.reads(each) & rebound for each in candidate.statements
+            )
+            if has_its_own_lines(candidate, text) and not is_at_risk:
                 yield _Found(candidate, place, text, names_taken(function))
 
 

@@ -94,11 +94,48 @@ class Reading:
             own = self._own.get(node, [])
             if not own and self.is_opaque(node):
                 return False
+            if isinstance(node, ast.Attribute) and node.attr == "forward":  # Perhaps this very module's.
+                return False
             for use, depth in own:
                 callee = use.stack[depth + 1].function if depth + 1 < len(use.stack) else "forward"
                 if use.seen.is_in_place or callee.rpartition(".")[2] != "forward":
                     return False
         return True
+
+    def may_act(self, node: ast.AST) -> bool:
+        """Whether, on a call that was not seen, it may raise, write, or draw random numbers."""
+        if isinstance(node, ast.Call) and node not in self._own and node not in self._known_by_line:
+            name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+            return name == "dropout" or name not in MAY_RUN_NO_OPERATOR.split()
+        is_written = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+        return is_written or isinstance(node, ast.Assert | ast.AugAssign | ast.Raise)
+
+    def runs_python(self, node: ast.AST) -> bool:
+        """Other than torch's."""
+        return any(depth + 1 < len(use.stack) for use, depth in self._own.get(node, ()))
+
+    def reads_shared_state(self, nodes: Sequence[ast.AST]) -> bool:
+        """Such as a cache's length, which a submodule may change. It cannot reach `self`'s own attributes."""
+        callees = [each.func for each in nodes if isinstance(each, ast.Call)]
+        for node in (each for each in nodes if each not in callees):
+            match node:
+                case _ if node in self._own:
+                    if self.runs_python(node):
+                        return True
+                case (
+                    ast.Attribute(value=ast.Name(id="self"))
+                    | ast.Attribute(attr="device" | "dtype" | "ndim" | "shape")
+                    | ast.Subscript(value=ast.Attribute(attr="shape"))
+                ):
+                    pass
+                case (
+                    ast.Attribute()
+                    | ast.Subscript()
+                    | ast.Starred()
+                    | ast.Call(func=ast.Name() | ast.Attribute(attr="get"))
+                ):
+                    return True
+        return False
 
     def written_in_place(self, nodes: Iterable[ast.AST], holes: Sequence[ast.AST]) -> Iterator[ast.AST]:
         """By this function itself."""
