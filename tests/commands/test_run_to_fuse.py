@@ -65,6 +65,14 @@ call("another attribute", change=lambda block: setattr(block.norm, "eps", 1.0))
 call("another class", change=lambda block: setattr(block, "norm", torch.nn.Tanh()))
 call("a hook", change=lambda block: block.norm.register_forward_hook(lambda *given: -given[-1]))
 call("its own forward", change=lambda block: setattr(block.norm, "forward", torch.tanh))
+with torch.device("cpu"):
+    call("a default device")
+with torch.overrides.BaseTorchFunctionMode():
+    call("a mode")
+block, x = layers.Block(512).bfloat16().requires_grad_(False), torch.ones(3, 7, 512).bfloat16()
+launches.clear()
+block(x, torch._neg_view(x[:, 0].clone()))
+seen["negated lazily"] = len(launches)
 call("another global", change=lambda block: setattr(options, "OFFSET", True))
 print(json.dumps(seen))
 """
@@ -122,7 +130,11 @@ def test_the_applied_patch_serves_its_domain_and_nothing_else(untimed):
     project, shipped = untimed.project, (WORKLOADS / "eager/layers.py").read_text()
     assert project.hyperloom("apply", "--unmeasured", untimed.folder).returncode == 0
     launches = json.loads(project.python(project.write("user.py", USER)))
-    assert {name for name, count in launches.items() if count} == {"other sizes", "one token"}
+    assert {name for name, count in launches.items() if count} == {
+        "other sizes",
+        "one token",
+        "a default device",
+    }
     assert project.hyperloom("revert", untimed.folder).returncode == 0
     assert (project.root / "eager/layers.py").read_text() == shipped
     assert not list(project.root.glob("eager/_fused*"))
