@@ -12,6 +12,9 @@ from hyperloom.records.base import Record
 Seconds = Annotated[float, Field(gt=0, le=1e7)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
+OWN_BACKENDS = ("tune", "fuse")
+"""These need no model."""
+
 
 def _user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hyperloom"
@@ -57,7 +60,7 @@ class Settings(Record):
     """None means the GPU that is present, or else MI355X."""
     python: str | None = None
     """The interpreter that has torch. None means the one that the command names, or else our own."""
-    backends: Annotated[tuple[str, ...], Field(min_length=1)] = ("tune", "fuse")
+    backends: Annotated[tuple[str, ...], Field(min_length=1)] = OWN_BACKENDS
     budget_s: Seconds | None = None
     """For the search, over all kernels and backends. None gives each backend its usual time."""
     noise_floor: Fraction = 0.02

@@ -40,6 +40,7 @@ def test_the_demo_leaves_checked_unmeasured_patches_that_apply(project, tmp_path
     assert "no speed-up is claimed" in (folder / "report.md").read_text()
 
     shutil.copytree(CHECKOUT / "configs", tmp_path / "configs")
+    assert [each["checked"] for each in kernels.values() if each["kind"] == "chain"] == [True]
     for kernel in kernels.values():
         inside = tmp_path / Path(kernel["patch_root"]).relative_to(CHECKOUT)
         subprocess.run(["git", "apply", folder / kernel["patch"]], cwd=inside, check=True)
@@ -48,7 +49,12 @@ def test_the_demo_leaves_checked_unmeasured_patches_that_apply(project, tmp_path
     saver = checkpointer(sqlite3.connect(folder / "checkpoints.sqlite", check_same_thread=False))
     saved = saver.get({"configurable": {"thread_id": folder.name}})["channel_values"]
     assert saved["run"].model_dump(mode="json") == json.loads((folder / "run.json").read_text())
-    assert all(branch.baseline.cases[0].case.launch.grid for branch in saved["branches"])
+    assert [bool(each.baseline.cases[0].case.launch.grid) for each in saved["branches"]] == [
+        True,
+        True,
+        True,
+        False,
+    ]
 
 
 def test_a_report_supplies_the_hot_list_and_the_workload_shows_the_source(project):

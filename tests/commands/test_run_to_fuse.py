@@ -172,3 +172,13 @@ def test_a_workload_with_nothing_to_do_is_told_what_would_help(project):
     """)
     done = project.hyperloom("run", "--", *program)
     assert done.returncode == 2 and "under `torch.no_grad()`" in done.stderr
+
+
+def test_a_workload_that_refuses_the_watch_is_still_tuned(project):
+    program = project.program("""
+        assert not torch._C._len_torch_dispatch_stack(), "this does not work under a TorchDispatchMode"
+        scale(torch.randn(200))
+    """)
+    kernels, folder = project.run("--validate", 0, "--budget", "1s", "--", *program)
+    assert "decision" in kernels["scale_kernel"]
+    assert "No chain is sought" in (folder / "report.md").read_text()

@@ -5,6 +5,7 @@ This rule reads the source, definition by definition. `coverage` then looks at t
 
 import ast
 import contextlib
+import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -36,6 +37,7 @@ def objections(variant: Variant, recordings: Sequence[Recording], is_copied: boo
     for file in files:
         if file.path.suffix == ".py" and file.path in before and _statements(file.text, file.path):
             found += _unreached(file, before[file.path], reached)
+            found += _beside_the_methods(file, before[file.path], cases)
             if not is_copied:
                 found += _felt_elsewhere(file, before[file.path], files, cases, reached)
     built = _built_from(cases)
@@ -82,6 +84,23 @@ def _unreached(file: Patched, before: str, reached: Collection[str]) -> Iterator
             yield _changes_unreached(f"{_title(statement)} in {name}")
 
 
+def _beside_the_methods(file: Patched, before: str, cases: Sequence[Case]) -> Iterator[str]:
+    """The judge calls a method without its class, its decorators or its defaults."""
+    callees = {case.callee for case in cases if case.callee.owner and Path(case.callee.path) == file.path}
+
+    def rest(text: str, owner: str) -> list[str]:
+        judged = {each.name for each in callees if each.owner == owner}
+        classes = [copy.deepcopy(node) for node in parse(text).body if getattr(node, "name", None) == owner]
+        for member in (member for node in classes for member in getattr(node, "body", ())):
+            if getattr(member, "name", None) in judged:
+                member.body = []
+        return list(map(ast.dump, classes))
+
+    for owner in sorted({each.owner for each in callees}):
+        if rest(before, owner) != rest(file.text, owner):
+            yield _changes_unreached(f"another part of `{owner}` in {file.path.name}")
+
+
 def _felt_elsewhere(
     file: Patched, before: str, files: Sequence[Patched], cases: Sequence[Case], reached: Collection[str]
 ) -> Iterator[str]:
@@ -91,7 +110,7 @@ def _felt_elsewhere(
         {n for each in _statements(text, file.path).values() for n in each.names}
         for text in (before, file.text)
     )
-    callees = {case.callee.name for case in cases}
+    callees = {case.callee.owner or case.callee.name for case in cases}
     changed = {name for each in (*gone, *added) for name in each.names} & old - callees
     # A new body that passes under the old launch has kept its contract with other launchers too.
     if not any(each.binds & callees for other in files for each in _changed_in(other)):
@@ -194,7 +213,7 @@ def _reached_names(files: Sequence[Patched], cases: Iterable[Case]) -> set[str]:
     names, paths = set[str](), {file.path for file in python}
     for case in cases:
         defined = (case.launch.kernel, *case.launch.helpers)
-        names.update([case.callee.name], (each.function for each in defined))
+        names.update([case.callee.owner or case.callee.name], (each.function for each in defined))
         paths.update([Path(case.callee.path)], (Path(each.path) for each in defined))
     texts = [(file.text, file.path) for file in python]
     texts += [

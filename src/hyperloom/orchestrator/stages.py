@@ -28,7 +28,7 @@ from hyperloom.records.judging import OFFERED, Decision, Verdict
 from hyperloom.records.run import Dispatched, Run, Skipped
 from hyperloom.records.triage import Kernel, Profile, Triage
 from hyperloom.runtime.wire import Definition
-from hyperloom.settings import Settings
+from hyperloom.settings import OWN_BACKENDS, Settings
 from hyperloom.store.run_folder import RunFolder, kernel_folder
 from hyperloom.targets import choose_target
 from hyperloom.text import counted
@@ -99,7 +99,9 @@ class Stages:
             missed = {each.function: "the run has no workload to call it" for each in wanted}
             return Capture(recordings={}, missed=missed, host=None, warnings=())
         self.progress.stage(SUBJECT, f"recording calls to {counted(len(wanted), 'kernel')}")
-        captured = capture(self.workload, wanted, self.settings, self.folder)
+        # Written code ships as a copy of a function at the top of its file, which a method is not.
+        records_objects = bool(self.given) or set(self.settings.backends) <= set(OWN_BACKENDS)
+        captured = capture(self.workload, wanted, self.settings, self.folder, records_objects)
         cases = sum(len(each.cases) for each in captured.recordings.values())
         self.progress.done(SUBJECT, f"recorded {counted(cases, 'case')}")
         return captured

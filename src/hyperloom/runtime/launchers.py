@@ -10,20 +10,23 @@ from hyperloom.runtime.wire import Site, TensorType
 
 def can_be_called_again(frame: FrameType) -> bool:
     """True for a top-level function that gets its tensors as arguments."""
+    code = frame.f_code
+    if code.co_name not in frame.f_globals:
+        return False
+    owner = frame.f_globals[code.co_name]
+    is_method = getattr(code, "co_qualname", code.co_name) != code.co_name or inspect.isclass(owner)
+    return not is_method and needs_only_its_arguments(frame)
+
+
+def needs_only_its_arguments(frame: FrameType) -> bool:
     import torch
 
     code = frame.f_code
     resumable = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_NESTED
-    if (
-        code.co_flags & resumable
-        or code.co_name not in frame.f_globals
-        or not code.co_filename.endswith(".py")
-    ):
+    if code.co_flags & resumable or not code.co_filename.endswith(".py"):
         return False
-    owner = frame.f_globals[code.co_name]
-    is_method = getattr(code, "co_qualname", code.co_name) != code.co_name or inspect.isclass(owner)
     used = [frame.f_globals.get(name) for name in code.co_names]
-    return not is_method and not any(isinstance(value, torch.Tensor | torch.nn.Module) for value in used)
+    return not any(isinstance(value, torch.Tensor | torch.nn.Module) for value in used)
 
 
 def launcher_around(frame: FrameType | None) -> FrameType | None:

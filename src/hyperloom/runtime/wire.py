@@ -22,6 +22,8 @@ CLASS, IS_CALLED, LACKS, IMPORTED = "__class__", "__is_called__", "__lacks__", "
 """In a chain's arguments, an object is a dict of its attributes and the first three of these keys: its
 class's file, module and name; whether it is called as an `nn.Module`; and the attributes that were sought in
 vain. A function or a module has only the last, with its module and name."""
+ATTRIBUTES, SAVED_TENSORS = "__attributes__", "saved_tensors"
+"""In a launcher's arguments, an object is a dict with the first key. That holds what is read, by its path."""
 T = TypeVar("T")
 
 
@@ -162,6 +164,8 @@ class Site:
     line: int
     integers: dict[str, int]
     tensors: dict[str, TensorType]
+    owner: str = ""
+    """The class, if the function is a method that was recorded whole."""
 
 
 @dataclass(frozen=True)
@@ -255,11 +259,13 @@ class Callee:
     path: str
     name: str
     chain: Chain | None = None
+    owner: str = ""
+    """The class of a method."""
 
     @classmethod
     def of(cls, kind: CalleeKind, site: Site, launch: Launch) -> "Callee":
         if kind in ("triton", "python"):
-            return cls(kind, site.path, site.function)
+            return cls(kind, site.path, site.function, owner=site.owner)
         return cls(kind, launch.kernel.path, (launch.entry or launch.kernel).function)
 
     @property
@@ -316,6 +322,8 @@ class Plan:
     """Whether a profile is to note each torch operator, with the Python that ran it."""
     chains: tuple[Chain, ...] = ()
     """To be recorded."""
+    records_objects: bool = False
+    """Whether methods, and functions that take objects, are recorded whole and not at their launches."""
     watches_models: bool = False
     """Whether to seed torch, and to time and sample the outermost calls of `nn.Module`s."""
 

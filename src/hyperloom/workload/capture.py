@@ -43,7 +43,13 @@ class Capture(Record):
         return next((path for path, known in self.sources.items() if digest(Path(path)) != known), None)
 
 
-def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, folder: RunFolder) -> Capture:
+def capture(
+    workload: Workload,
+    wanted: Sequence[Wanted],
+    settings: Settings,
+    folder: RunFolder,
+    records_objects: bool = True,
+) -> Capture:
     def record(
         command: Sequence[str], execution: Execution, log: str, chains: Sequence[Chain] = ()
     ) -> Observed:
@@ -57,6 +63,7 @@ def capture(workload: Workload, wanted: Sequence[Wanted], settings: Settings, fo
             settings.capture_cap_mb << 20,
             natives=natives,
             chains=tuple(chains),
+            records_objects=records_objects,
         )
         return observe(workload, command, plan, folder.logs / log, settings, folder.blobs, with_calls(chains))
 

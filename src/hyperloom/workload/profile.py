@@ -1,6 +1,8 @@
 """The first run of a workload: where its GPU time goes."""
 
+import dataclasses
 import os
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -11,11 +13,12 @@ from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.chains.finding import find_chains
 from hyperloom.workload.chains.uses import Costs, Use, uses_of
-from hyperloom.workload.process import WorkloadError, observe
+from hyperloom.workload.process import Observed, WorkloadError, observe
 from hyperloom.workload.reach import NONE_REACHED
 from hyperloom.workload.workload import Workload
 
 ATEN_KERNEL = "at::native::"
+WATCH_FAULT = rb"(?i)dispatch_?mode|__torch_dispatch__"
 NOTABLE_SET_UP = 0.01
 NO_CHAINS = (
     "Chains are statements inside a function that run at least twice, under `torch.no_grad()` and outside "
@@ -35,7 +38,7 @@ def profile_workload(
     # An engine replays graphs of compiled code, and its eager operators are those of its warm-up.
     finds_chains &= not conditions.eager_flags and not workload.only_makes_inputs
     plan = Plan("profile", workload.execution, conditions.target, watches_operators=finds_chains)
-    observed = observe(workload, workload.command, plan, log, settings)
+    observed = _observed(workload, plan, log, settings)
     uses: list[Use] = []
     launched: list[tuple[Activity, Use | None]] = []
     for process in observed.processes:
@@ -75,6 +78,21 @@ def profile_workload(
     if finds_chains and not chains and not any(each.observed for each in kernels) and not libraries:
         warnings.append(f"It has no chain to fuse. {NO_CHAINS}")
     return Profile(kernels=tuple(kernels), warnings=(*observed.warnings, *warnings), libraries=libraries)
+
+
+def _observed(workload: Workload, plan: Plan, log: Path, settings: Settings) -> Observed:
+    """Some code refuses to run while its operators are watched. Its kernels can still be tuned."""
+    try:
+        return observe(workload, workload.command, plan, log, settings)
+    except WorkloadError as error:
+        if not plan.watches_operators or not re.search(WATCH_FAULT, log.read_bytes()):
+            raise
+        kept = log.replace(log.with_name("profile-operators.log"))
+        note = f"No chain is sought: with its operators watched, the workload {error.what}. See {kept.name}."
+    plain = observe(
+        workload, workload.command, dataclasses.replace(plan, watches_operators=False), log, settings
+    )
+    return plain.model_copy(update={"warnings": (*plain.warnings, note)})
 
 
 def _chains(

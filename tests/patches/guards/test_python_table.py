@@ -29,7 +29,7 @@ def tensor(dtype, *shape):
 
 
 def patterns_of(*arguments):
-    case = SimpleNamespace(arguments=flatten((arguments, {}))[0])
+    case = SimpleNamespace(callee=SimpleNamespace(chain=None), arguments=flatten((arguments, {}))[0])
     return {str(place): each for place, each in enumerate(call_of(case, False).items[0].items)}
 
 

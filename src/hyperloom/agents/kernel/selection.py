@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Variant
 from hyperloom.records.triage import Kernel
-from hyperloom.settings import Settings
+from hyperloom.settings import OWN_BACKENDS, Settings
 
 MOST_CHAINS = 24
 
@@ -41,7 +41,7 @@ def select(kernels: Sequence[Kernel], settings: Settings, may_be_observed: bool 
             left_out[position] = kernel.build_missing
         elif settings.backends == ("fuse",):
             left_out[position] = "fuse takes only chains of torch operators; add tune to --backend"
-        elif kernel.kind == "flydsl" and set(settings.backends) <= {"tune", "fuse"}:
+        elif kernel.kind == "flydsl" and set(settings.backends) <= set(OWN_BACKENDS):
             left_out[position] = (
                 "the tuner knows no knob of a FlyDSL kernel; add agent, forge or geak to --backend"
             )

@@ -1,5 +1,7 @@
 """A call's arguments as patterns, whose sizes can be read and set by their place."""
 
+import ast
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,7 +10,8 @@ from typing import Any
 from hyperloom.parsing.launch_site import Function, function_at, parse
 from hyperloom.patches.diff import PatchError, read_text
 from hyperloom.records.domain import Domain, Pattern, Size
-from hyperloom.runtime.wire import Case, Scalar
+from hyperloom.runtime.loading.syntax import saved_tensors_of
+from hyperloom.runtime.wire import ATTRIBUTES, SAVED_TENSORS, Case, Scalar
 
 Slot = tuple[int, int | None]
 """A leaf's place, and an axis. The strides follow the axes, and an integer has none."""
@@ -17,11 +20,13 @@ INDICES = ("int32", "int64")
 
 def call_of(case: Case, on_gpu: bool, arguments: Any = None) -> Pattern:
     """Of the recorded arguments, or of others in their place. Without a GPU, all count as on it."""
-    recorded = _pattern(case.arguments, lambda storage: not on_gpu or case.storages[storage].on_gpu)
+    # Only a chain's guard tells a tuple from a list.
+    pattern = functools.partial(_pattern, with_types=bool(case.callee.chain))
+    recorded = pattern(case.arguments, lambda storage: not on_gpu or case.storages[storage].on_gpu)
     if arguments is None:
         return recorded
     places = iter([leaf.on_gpu for leaf in leaves(recorded) if leaf.kind == "tensor"])
-    return _pattern(arguments, lambda storage: next(places))
+    return pattern(arguments, lambda storage: next(places))
 
 
 def exact_domain(case: Case, on_gpu: bool) -> Domain:
@@ -41,9 +46,10 @@ def by_parameter(case: Case, call: Pattern) -> dict[str, Pattern]:
         given |= dict(zip(launch.parameters, positional, strict=False)) | keywords
         derived = {name for each in launch.wrappers if each.kind == "heuristics" for name in each.supplies}
         return {name: given.get(name, _plain(None)) for name in launch.parameters if name not in derived}
-    signature = function_of(case).args
+    function = function_of(case)
+    signature = function.args
     names = [each.arg for each in (*signature.posonlyargs, *signature.args)]
-    found = dict(zip(names, positional, strict=False))
+    found = dict(part for pair in zip(names, positional, strict=False) for part in _read_of(*pair, function))
     if signature.vararg:
         found[signature.vararg.arg] = Pattern(kind="sequence", items=tuple(positional[len(names) :]))
     found |= {each.arg: keywords[each.arg] for each in signature.kwonlyargs}
@@ -51,6 +57,19 @@ def by_parameter(case: Case, call: Pattern) -> dict[str, Pattern]:
         rest = [pair for pair in call.items[1].items if pair.items[0].value not in found]
         found[signature.kwarg.arg] = Pattern(kind="dict", items=tuple(rest))
     return found
+
+
+def _read_of(name: str, argument: Pattern, function: Function) -> Iterator[tuple[str, Pattern]]:
+    """The argument, or the attributes of an object, each under the Python with which a guard asks for it."""
+    if argument.kind != "dict" or [pair.items[0].value for pair in argument.items] != [ATTRIBUTES]:
+        yield name, argument
+        return
+    for key, value in (pair.items for pair in argument.items[0].items[1].items):
+        text = name
+        for attribute in str(key.value).split("."):
+            text = f'getattr({text}, "{attribute}", None)'
+        unpacking = saved_tensors_of(function) if key.value == SAVED_TENSORS else None
+        yield ast.unparse(unpacking.targets[0]) if unpacking else text, value
 
 
 def function_of(case: Case) -> Function:
@@ -171,9 +190,9 @@ def _plain(value: Scalar) -> Pattern:
     )
 
 
-def _pattern(node: Any, is_on_gpu: Callable[[int], bool]) -> Pattern:
+def _pattern(node: Any, is_on_gpu: Callable[[int], bool], with_types: bool = False) -> Pattern:
     if isinstance(node, list | tuple):
-        return Pattern(kind="sequence", items=tuple(_pattern(item, is_on_gpu) for item in node))
+        return Pattern(kind="sequence", items=tuple(_pattern(item, is_on_gpu, with_types) for item in node))
     if not isinstance(node, dict):
         return _plain(node)
     [(kind, content)] = node.items()
@@ -187,9 +206,11 @@ def _pattern(node: Any, is_on_gpu: Callable[[int], bool]) -> Pattern:
             on_gpu=is_on_gpu(storage),
         )
     if kind == "dict":
-        return _pattern(content, is_on_gpu).model_copy(update={"kind": "dict"})
+        return _pattern(content, is_on_gpu, with_types).model_copy(update={"kind": "dict"})
     if kind in ("tuple", "size"):
-        return _pattern(content, is_on_gpu).model_copy(update={"value": kind})
+        return _pattern(content, is_on_gpu, with_types).model_copy(
+            update={"value": kind if with_types else None}
+        )
     if kind in ("float", "dtype"):
         return Pattern(kind=kind, value=content)
     if kind == "constexpr":

@@ -1,5 +1,6 @@
 """A guard as Python: a table of calls, and the look-up in it."""
 
+import ast
 import json
 from collections.abc import Iterable
 
@@ -74,7 +75,7 @@ def guard_name(owner: str, text: str) -> str:
     return name
 
 
-def write_above(editor: Editor, function: Function, guard: Guard, is_timed: bool) -> None:
+def write_above(editor: Editor, function: Function | ast.ClassDef, guard: Guard, is_timed: bool) -> None:
     origin = "Tuned for {}." if is_timed else "Compiled for {}, and never timed."
     comment = [
         f"# {origin.format(guard.target.name)} Other GPUs, and calls that are not listed, run as before.",

@@ -155,6 +155,22 @@ class Slice:
             return self._own_getattr(name)
         raise AttributeError(f"{self.path} does not define `{name}`")
 
+    def method(self, owner: str, name: str) -> Any:
+        """As a plain function, so that its class need not be built. Every argument must be given."""
+        classes = (each.node for each in self.outline.statements if isinstance(each.node, ast.ClassDef))
+        members = (node for each in classes if each.name == owner for node in each.body)
+        found = [node for node in members if isinstance(node, ast.FunctionDef) and node.name == name]
+        if not found:
+            raise AttributeError(f"{self.path} does not define `{owner}.{name}`")
+        node, made = copy.deepcopy(found[-1]), dict[str, Any]()
+        node.decorator_list, node.args.defaults = [], []
+        node.args.kw_defaults = [None] * len(node.args.kw_defaults)
+        for needed in sorted(Statement(node, frozenset(), frozenset()).reads):
+            self._define(needed)
+        flags = __future__.annotations.compiler_flag
+        exec(compile(ast.Module([node], []), self.shadow, "exec", flags, True), vars(self.module), made)
+        return made[name]
+
     @functools.cached_property
     def _own_getattr(self) -> Any:
         """The file's module-level `__getattr__`, which must not displace ours."""

@@ -27,6 +27,26 @@ def parse_text(text: str, filename: str = "<unknown>") -> ast.Module:
         return ast.parse(text.removeprefix("\ufeff"), filename)  # noqa: TID251
 
 
+def statements_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
+    return function.body[ast.get_docstring(function) is not None :]
+
+
+def saved_tensors_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.Assign | None:
+    """The `x, y = ctx.saved_tensors` with which a `backward` starts."""
+    match statements_of(function):
+        case [
+            ast.Assign(targets=[target], value=ast.Attribute(ast.Name(), "saved_tensors")) as first,
+            after,
+            *_,
+        ]:
+            is_plain = not any(isinstance(each, ast.Attribute | ast.Subscript) for each in ast.walk(target))
+            names = [each.id for each in ast.walk(target) if isinstance(each, ast.Name)]
+            return (
+                first if is_plain and len(set(names)) == len(names) and after.lineno > first.lineno else None
+            )
+    return None
+
+
 def parse_expression(text: str) -> ast.expr:
     match parse_text(f"({text})").body:
         case [ast.Expr(value)]:

@@ -12,8 +12,9 @@ from typing import Any
 
 import torch
 
+from hyperloom.runtime.attributes import definition_of, described_arguments, is_method
 from hyperloom.runtime.blobs import Keeper
-from hyperloom.runtime.launchers import arguments_of, can_be_called_again, site_of
+from hyperloom.runtime.launchers import arguments_of, can_be_called_again, needs_only_its_arguments, site_of
 from hyperloom.runtime.launches import Call
 from hyperloom.runtime.probe.cases import CallGroup, CaseCollector, Key, Snapshot
 from hyperloom.runtime.probe.lookups import FUNCTIONS, Lookups
@@ -64,11 +65,15 @@ class Recorder(Observer):
             self._lookups.on_call(frame, self._entries)
         if self._kernels.isdisjoint(code.co_names) or code in self._not_launchers:
             return None
-        if not can_be_called_again(frame):
+        takes_objects = self.plan.records_objects
+        if not can_be_called_again(frame) and not (
+            takes_objects and needs_only_its_arguments(frame) and is_method(code)
+        ):
             self._not_launchers.add(code)
             return None
         try:
-            self._entries[frame] = self._begin("triton", code, arguments_of(frame))
+            arguments = described_arguments(frame) if takes_objects else arguments_of(frame)
+            self._entries[frame] = self._begin("triton", code, arguments)
         except UnstorableError:
             return None
         frame.f_trace_lines = False
@@ -108,11 +113,11 @@ class Recorder(Observer):
             self._launches[name] += 1
         if entry and entry.in_graph:
             entry.calls[name] += 1
-            entry.launches.setdefault(name, (site_of(caller), describe()))
+            entry.launches.setdefault(name, (_site(caller, entry), describe()))
         elif entry and entry.group:
             entry.group.calls[name] += 1
             if entry.snapshot and name not in entry.launches:
-                entry.launches[name] = site_of(caller), describe()
+                entry.launches[name] = _site(caller, entry), describe()
                 entry.group.replace(entry.snapshot, *entry.launches[name])
 
     def _begin(self, kind: CalleeKind, origin: Hashable, arguments: Any, grid: Any = None) -> Pending:
@@ -170,6 +175,11 @@ class Recorder(Observer):
         }
         cases = tuple(map(self._lookups.added_to, self._collector.write(self._folder)))
         return dataclasses.replace(super().findings(host), cases=cases, tallies=tallies)
+
+
+def _site(caller: FrameType, entry: Pending) -> Site:
+    found = definition_of(caller.f_code) if entry.key.kind == "triton" else None
+    return dataclasses.replace(site_of(caller), owner=found[0] if found else "")
 
 
 def _copied_by_graph(span: Span) -> Span:

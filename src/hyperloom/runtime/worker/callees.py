@@ -4,12 +4,13 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from hyperloom.runtime.attributes import with_stand_ins
 from hyperloom.runtime.fusion.objects import with_objects
 from hyperloom.runtime.loading.loader import Loader, module_at
 from hyperloom.runtime.native.functions import Loaded, load_entry
 from hyperloom.runtime.requests import Overlay, Setup
 from hyperloom.runtime.values import rebuild
-from hyperloom.runtime.wire import Case, Chain
+from hyperloom.runtime.wire import Callee, Case, Chain
 
 
 def load_callee(case: Case, overlay: Overlay, setup: Setup, copy: int = 0) -> Loaded:
@@ -21,8 +22,8 @@ def load_callee(case: Case, overlay: Overlay, setup: Setup, copy: int = 0) -> Lo
         return load_entry(entry, overlay, Path(setup.builds), copy)
     if callee.chain:
         return Loaded(_load_chain(callee.chain, files, setup.scratch, copy), ())
-    bare = callee.name if callee.is_function else ""
-    return Loaded(_load(callee.path, callee.name, files, setup.scratch, bare, copy), tuple(overlay.values()))
+    function = _load(callee, files, setup.scratch, copy)
+    return Loaded(with_stand_ins(function) if callee.kind == "triton" else function, tuple(overlay.values()))
 
 
 def import_classes(case: Case) -> None:
@@ -40,8 +41,8 @@ def _load_chain(chain: Chain, files: tuple[tuple[str, str], ...], scratch: str, 
 
 
 @functools.lru_cache(maxsize=32)
-def _load(
-    path: str, name: str, files: tuple[tuple[str, str], ...], scratch: str, bare: str, copy: int
-) -> Any:
+def _load(callee: Callee, files: tuple[tuple[str, str], ...], scratch: str, copy: int) -> Any:
     """Cached, so that state which a variant keeps from one case meets the next."""
-    return getattr(Loader(dict(files), Path(scratch), bare).module(Path(path)), name)
+    bare = callee.name if callee.is_function and not callee.owner else ""
+    file = Loader(dict(files), Path(scratch), bare).slice(Path(callee.path))
+    return file.method(callee.owner, callee.name) if callee.owner else getattr(file.module, callee.name)

@@ -34,6 +34,7 @@ from hyperloom.patches.editor import WIDTH, Editor
 from hyperloom.patches.guards.guarding import takes_heuristics
 from hyperloom.patches.guards.python_table import call_to, guard_name, stem_of, write_above
 from hyperloom.records.domain import Guard, GuardRow
+from hyperloom.runtime.loading.syntax import saved_tensors_of, statements_of
 from hyperloom.runtime.wire import Case, Scalar, Target
 
 COPY = "kernel"
@@ -142,7 +143,11 @@ class InLauncher:
             target=self.target,
             rows=_rows(configs, is_timed),
         )
-        write_above(editor, site.function, guard, is_timed)
+        classes = (node for node in parse(self.text).body if isinstance(node, ast.ClassDef))
+        owner = next(
+            (each for each in classes if each.lineno < site.function.lineno <= (each.end_lineno or 0)), None
+        )
+        write_above(editor, owner or site.function, guard, is_timed)
         rewritten = unused_name(f"{stem}_copy", names_taken(site.function)) if copies.names else None
         self._look_up(editor, guard, tuned, rewritten, copies)
         launch, names = choices[0].cases[0].launch, set[str]().union(*values)
@@ -173,7 +178,7 @@ class InLauncher:
         """At the top, where the arguments are still as they were given."""
         site, function = self.site, self.site.function
         found = f"{tuned}_found" if site.is_in_loop else tuned
-        first = function.body[0 if ast.get_docstring(function) is None else 1]
+        first = statements_of(function)[1 if saved_tensors_of(function) else 0]
         call = call_to(guard.name, guard.rows[0].domain.arguments, is_launch=False)
         lines, room = [f"{found} = {call}"], WIDTH - 2 * len(editor.step.expandtabs(4))
         if len(lines[0]) > room:
@@ -233,7 +238,7 @@ class InLauncher:
         site, passed = self.site, self.site.arguments.get(knob.name)
         if isinstance(passed, ast.Name) and passed.id in names_in(site.function, ast.Store) and knob.uses:
             sharing = [each for each in self.knobs if same(site.arguments.get(each.name, site.call), passed)]
-            if len(sharing) == 1 and not site.is_in_loop:
+            if len(sharing) == 1 and not site.is_in_loop and not _is_kept_on_an_object(passed.id, site):
                 line = site.steps[knob.uses[0][0]].statement.lineno
                 editor.insert_above(line, [f'{passed.id} = {tuned}.{take}("{knob.name}", {passed.id})'])
                 return
@@ -276,6 +281,14 @@ class OnKernel:
         editor.insert_above(source.kernel.decorator_list[-1].lineno, decorator, past_comments=False)
         editor.require_import("triton")
         return make_diff(root, source.path, source.text, editor.result()), guard
+
+
+def _is_kept_on_an_object(name: str, site: LaunchSite) -> bool:
+    """As by `ctx.BLOCK = BLOCK`, for other code that must go on seeing the shipped value."""
+    assignments = (each for each in ast.walk(site.function) if isinstance(each, ast.Assign))
+    return any(
+        isinstance(each.targets[0], ast.Attribute) and name in names_in(each.value) for each in assignments
+    )
 
 
 def _tidied(text: str, tuned: str) -> str:
