@@ -48,7 +48,7 @@ def test_arguments_are_kept_as_before_the_call_with_strides_offsets_and_aliasing
     assert rows.tolist() == [5, 1]
 
 
-def test_a_method_in_a_child_process_is_recorded_as_a_launch_with_its_grid(recorded):
+def test_a_method_with_a_property_in_a_child_process_is_recorded_as_a_launch_with_its_grid(recorded):
     [case] = recorded.cases("negate_kernel")
     assert (case.callee.kind, case.launch.grid) == ("launch", (2,))
     assert "cannot be called on its own" in recorded.capture.recordings["negate_kernel"].notes[0]

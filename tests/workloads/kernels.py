@@ -42,7 +42,12 @@ def negate_kernel(x_ptr, out_ptr, size, BLOCK: tl.constexpr):
 
 class Server:
     def __init__(self, size):
-        self.size = size
+        self._size = size
+
+    @property
+    def size(self):
+        """So `negate` cannot be called on its own."""
+        return self._size
 
     def negate(self, x):
         out = torch.empty_like(x)
