@@ -36,7 +36,8 @@ def stop_profiler(profiler: Any) -> list[Event]:
     on_device, launches = [], dict[int, int]()
     for event in profiler.kineto_results.events():
         if event.device_type() != torch.autograd.DeviceType.CUDA:
-            launches.setdefault(event.correlation_id(), event.start_ns())
+            if "Graph" not in event.name():  # No operator runs when a graph is replayed.
+                launches.setdefault(event.correlation_id(), event.start_ns())
         elif not event.is_user_annotation():
             on_device.append(event)
     return sorted(
@@ -98,11 +99,15 @@ class WorkloadActivity:
         self._stop.set()
         self._thread.join()
         trials = observer.autotuning_ns if observer else []
+        tritons = {
+            name for name in {each.name for each in self._events} if observer and observer.definition(name)
+        }
         calls, time_ns = Counter[tuple[str, int | None]](), Counter[tuple[str, int | None]]()
         for event in self._events:
             before = bisect.bisect(trials, event.start_ns, key=lambda trial: trial[0])
             if not before or event.start_ns > trials[before - 1][1]:
-                key = event.name, log.use_at(event.launch_ns) if log else None
+                is_sought = event.name not in tritons
+                key = event.name, log.use_at(event.launch_ns, event.name) if log and is_sought else None
                 calls[key] += 1
                 time_ns[key] += event.duration_ns
         activities = tuple(

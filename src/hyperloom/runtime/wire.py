@@ -24,6 +24,8 @@ class's file, module and name; whether it is called as an `nn.Module`; and the a
 vain. A function or a module has only the last, with its module and name."""
 ATTRIBUTES, SAVED_TENSORS = "__attributes__", "saved_tensors"
 """In a launcher's arguments, an object is a dict with the first key. That holds what is read, by its path."""
+ATEN_KERNEL = "at::native::"
+"""In the names of the kernels that torch's own operators launch."""
 T = TypeVar("T")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hyperloom.records.triage import Frame, HotKernel, LoadedLibrary, Profile, Source
 from hyperloom.runtime.native.includes import graph_of
-from hyperloom.runtime.wire import Activity, Definition, Findings, Plan
+from hyperloom.runtime.wire import ATEN_KERNEL, Activity, Definition, Findings, Plan
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.chains.finding import find_chains
@@ -17,7 +17,6 @@ from hyperloom.workload.process import Observed, WorkloadError, observe
 from hyperloom.workload.reach import NONE_REACHED
 from hyperloom.workload.workload import Workload
 
-ATEN_KERNEL = "at::native::"
 WATCH_FAULT = rb"(?i)dispatch_?mode|__torch_dispatch__"
 NOTABLE_SET_UP = 0.01
 NO_CHAINS = (

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from hyperloom.runtime.fusion.operators import is_view, obstacle, rule_of
 from hyperloom.runtime.fusion.watching import Watch
-from hyperloom.runtime.wire import Operators, OperatorUse, Place
+from hyperloom.runtime.wire import ATEN_KERNEL, Operators, OperatorUse, Place
 
 MOST_USES = 50_000
 CLOCK_SLACK_NS = 10_000
@@ -84,7 +84,7 @@ class OperatorLog(Watch):
         finally:
             self._is_paused = False
 
-    def use_at(self, launch_ns: int) -> int | None:
+    def use_at(self, launch_ns: int, kernel: str) -> int | None:
         """The use whose operator was running when the host launched a kernel."""
         after = bisect.bisect(self._starts, launch_ns)
         near = [
@@ -92,7 +92,9 @@ class OperatorLog(Watch):
             for each in (after - 1, after)
             if 0 <= each < len(self._numbers)
         ]
-        return min(near)[1] if near and min(near)[0] <= CLOCK_SLACK_NS else None
+        # Another library's kernel that is launched just beside an operator is not that operator's.
+        slack_ns = CLOCK_SLACK_NS if ATEN_KERNEL in kernel else 0
+        return min(near)[1] if near and min(near)[0] <= slack_ns else None
 
     def operators(self) -> Operators:
         uses = [
