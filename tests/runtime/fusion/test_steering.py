@@ -23,6 +23,7 @@ CHAIN = Chain("_chain", "", "", 1, 1, "", ("x", "length"), "")
         ("x.shape[1] == x.shape[2]", {"tokens": (9, 1000)}),
         ("12 < length < 300", {"tokens": (13, 299)}),
         ("4096 < x.numel() // 2", {"batch tokens": (1, 1024)}),
+        ("len(x) == 512 or len(x.shape) > 3", {"batch": (1, 511)}),
         ("length % 16", {"tokens": (20, 20)}),
         ("length in {64, 128}", {"tokens": (20, 20)}),
         ("length * 0.5 > 70", {"tokens": (20, 20)}),

@@ -122,7 +122,7 @@ class _Experiment:
         for place in (place for place, axis in variables if axis is None):
             made[place] = steering.marked(made[place])
         try:
-            with torch.no_grad(), steering:
+            with torch.no_grad(), steering.watching():
                 self.call(with_leaves(self.arguments, iter(made)))
         except Exception:  # The recorded call's way may not suit the primes.
             steering.pin(tuple(recorded))

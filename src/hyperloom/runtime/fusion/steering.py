@@ -4,10 +4,12 @@ The judge compares values at some sizes. It would miss a branch between those, a
 reads an attribute which was never recorded. So the chain runs with sizes that note what is asked of them.
 """
 
+import builtins
+import contextlib
 import math
 import operator
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -34,6 +36,21 @@ class Steering(TorchFunctionMode):  # type: ignore[misc]
         result = function(*args, **(kwargs or {}))
         is_measure = isinstance(result, torch.Size) or any(function is each for each in MEASURES)
         return self.marked(result) if is_measure else result
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """`len` would make a plain integer of what a tensor answers."""
+        plain = builtins.len
+
+        def marking(value: Any) -> Any:
+            return self.marked(plain(value)) if isinstance(value, torch.Tensor) else plain(value)
+
+        builtins.len = marking
+        try:
+            with self:
+                yield
+        finally:
+            builtins.len = plain
 
     def marked(self, value: Any) -> Any:
         if isinstance(value, tuple):
