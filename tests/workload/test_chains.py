@@ -17,6 +17,8 @@ from hyperloom.workload.chains.finding import find_chains
 from hyperloom.workload.chains.uses import Costs, uses_of
 
 HEAD = """\
+from contextlib import suppress
+
 import torch
 from torch import nn
 
@@ -199,6 +201,8 @@ TRAPS = [
     "a = x * 2 + 1\nassert flag\nb = self.other(y[:, : 8 * flag])\nreturn (a * b + 1).tanh()",
     "z = y\na = x * 2 + 1\nif not flag:\n    match x:\n        case z:\n            pass\n"
     "a = a.tanh()\nreturn self.step(a) + z",
+    "with suppress(RuntimeError):\n    x = x.exp() + 1\n    x = x * y[:, : 2 + 6 * flag] + 1\n"
+    "with torch.no_grad():\n    return (x * 2 + 1).tanh()",
     "a = (x * y).tanh()\ny = self.other(y)\nb = a * y + 1\nreturn self.step(b)",
 ]
 

@@ -1,6 +1,7 @@
 """Which of a function's names are sure to have a value at a statement, and which are needed after it."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from hyperloom.parsing.launch_site import Function, names_in
 SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
 LOOPS = (ast.For, ast.While)
 INNER_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp)
+LETS_ERRORS_PASS = re.compile(r"\btorch\.|autocast|inference_mode|no_grad|nullcontext|nvtx|record_function")
+"""Any other context manager may act as a `try`."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ def blocks_of(function: Function) -> Iterator[Block]:
                 yield from walk(statement.body, bound, later)
                 yield from walk(statement.orelse, bound, later)
             elif isinstance(statement, ast.With):
-                yield from walk(statement.body, bound, later)
+                if all(LETS_ERRORS_PASS.search(ast.unparse(each)) for each in statement.items):
+                    yield from walk(statement.body, bound, later)
             elif isinstance(statement, LOOPS):
                 targets = names_in(statement.target, ast.Store) if isinstance(statement, ast.For) else set()
                 again = live_before([statement], later)
