@@ -105,7 +105,7 @@ def test_a_chain_is_fused_across_a_submodule(untimed):
 
 def test_a_range_ends_before_the_size_at_which_the_shipped_code_branches(untimed):
     [domain] = named(untimed.kernels, "clipped")["domain"]
-    assert domain["sizes"]["tokens"]["low"] == 1 and 20 < domain["sizes"]["tokens"]["high"] <= 100
+    assert (domain["sizes"]["tokens"]["low"], domain["sizes"]["tokens"]["high"]) == (1, 100)
 
 
 def test_code_with_an_effect_is_left_alone(untimed):

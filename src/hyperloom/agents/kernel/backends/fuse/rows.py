@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from hyperloom.judge.domains.chains import bounded
 from hyperloom.judge.domains.patterns import by_parameter, call_of, leaves, with_sizes
 from hyperloom.records.domain import Domain, Size, SizeRange
 from hyperloom.runtime.fusion import graph
@@ -58,7 +59,8 @@ class Row:
             for name in sorted(recorded)
         }
         products = [Size(variables=names, within=span) for names, span in spans.items() if len(names) > 1]
-        return Domain(arguments=by_parameter(self.case, call), sizes=ranges, products=tuple(products))
+        widest = Domain(arguments=by_parameter(self.case, call), sizes=ranges, products=tuple(products))
+        return bounded(widest, self.form.bounds)
 
     def _limits(self) -> dict[tuple[str, ...], int]:
         """For each product of variables that is the size of some tensor, or the span of one in memory."""
