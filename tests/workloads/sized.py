@@ -143,7 +143,10 @@ def caller_kernel(x_ptr):
 
 class Layer:
     def forward(self, x):
-        shared_kernel[(1,)](x)
+        shared_kernel[self.grid()](x)
+
+    def grid(self):
+        return (1,)
 
 
 def paged_call(sequences, pool=40, seed=0):
