@@ -8,6 +8,7 @@ from pathlib import Path
 from hyperloom.parsing.launch_site import parse, unused_name
 from hyperloom.patches.diff import Edit, diff_of_edits, edited, lines_of, make_diff, read_text
 from hyperloom.patches.editor import WIDTH
+from hyperloom.runtime.loading.syntax import first_line_of
 from hyperloom.runtime.wire import Chain
 
 ENTRY = "fused"
@@ -68,7 +69,7 @@ def _start_of_its_definition(text: str, line: int) -> int:
     """Among the lines: above the top-level statement, its decorators and its comments."""
     body = parse(text).body
     owner = next(node for node in body if (node.end_lineno or 0) >= line)
-    start = min(node.lineno for node in (owner, *getattr(owner, "decorator_list", ()))) - 1
+    start = first_line_of(owner) - 1
     lines = lines_of(text)
     # The first two lines may say how to run or to decode the file.
     first = max([2, *(node.end_lineno or 0 for node in body[: body.index(owner)])])

@@ -99,14 +99,13 @@ class WorkloadActivity:
         self._stop.set()
         self._thread.join()
         trials = observer.autotuning_ns if observer else []
-        tritons = {
-            name for name in {each.name for each in self._events} if observer and observer.definition(name)
-        }
+        names = {each.name for each in self._events}
+        definitions = {name: observer.definition(name) if observer else None for name in names}
         calls, time_ns = Counter[tuple[str, int | None]](), Counter[tuple[str, int | None]]()
         for event in self._events:
             before = bisect.bisect(trials, event.start_ns, key=lambda trial: trial[0])
             if not before or event.start_ns > trials[before - 1][1]:
-                is_sought = event.name not in tritons
+                is_sought = not definitions[event.name]
                 key = event.name, log.use_at(event.launch_ns, event.name) if log and is_sought else None
                 calls[key] += 1
                 time_ns[key] += event.duration_ns
@@ -115,7 +114,7 @@ class WorkloadActivity:
                 name,
                 count,
                 time_ns[name, use] / 1000,
-                observer.definition(name) if observer else None,
+                definitions[name],
                 observer.launcher_files(name) if observer else (),
                 use,
             )

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from hyperloom.runtime.launchers import arguments_of
-from hyperloom.runtime.loading.syntax import parse_text, saved_tensors_of
+from hyperloom.runtime.loading.syntax import first_line_of, parse_text, saved_tensors_of
 from hyperloom.runtime.values import UnstorableError, is_plain_object
 from hyperloom.runtime.wire import ATTRIBUTES, SAVED_TENSORS
 
@@ -24,7 +24,7 @@ CONTEXT_METHODS = ("save_for_backward", "mark_dirty", "mark_non_differentiable",
 
 
 @functools.cache
-def definition_of(code: CodeType) -> tuple[str, ast.FunctionDef] | None:
+def syntax_of(code: CodeType) -> tuple[str, ast.FunctionDef] | None:
     """For a function at the top of its file, or of a class that is, with that class's name."""
     try:
         with tokenize.open(code.co_filename) as file:
@@ -34,14 +34,14 @@ def definition_of(code: CodeType) -> tuple[str, ast.FunctionDef] | None:
     for top in module.body:
         owner, members = (top.name, top.body) if isinstance(top, ast.ClassDef) else ("", [top])
         for node in (each for each in members if isinstance(each, ast.FunctionDef)):
-            if min([node.lineno, *(each.lineno for each in node.decorator_list)]) == code.co_firstlineno:
+            if first_line_of(node) == code.co_firstlineno:
                 return owner, node
     return None
 
 
 def is_method(code: CodeType) -> bool:
     """One that would run the same outside its class."""
-    owner = (definition_of(code) or ("",))[0]
+    owner = (syntax_of(code) or ("",))[0]
     private = f"_{owner.lstrip('_')}__"
     return (
         bool(owner) and not code.co_freevars and not any(name.startswith(private) for name in code.co_names)
@@ -53,7 +53,7 @@ def described_arguments(frame: FrameType) -> tuple[tuple[Any, ...], dict[str, An
     code = frame.f_code
 
     def described(name: str, value: Any) -> Any:
-        found = definition_of(code) if _is_object(value) else None
+        found = syntax_of(code) if _is_object(value) else None
         return {ATTRIBUTES: dict(_attributes(found[1], name, value))} if found else value
 
     named = [described(*pair) for pair in zip(code.co_varnames[: code.co_argcount], args, strict=False)]

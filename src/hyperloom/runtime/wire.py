@@ -151,6 +151,18 @@ class Launch:
     operators: tuple[str, ...] = ()
     """What a chain ran."""
 
+    @classmethod
+    def outside_triton(
+        cls,
+        kernel: Definition,
+        parameters: tuple[str, ...],
+        tensors: dict[str, TensorType],
+        scalars: dict[str, Scalar],
+        entry: Entry | None = None,
+        operators: tuple[str, ...] = (),
+    ) -> "Launch":
+        return cls(kernel, (), parameters, tensors, scalars, {}, {}, (), {}, False, (), entry, operators)
+
     @property
     def widths(self) -> tuple[int, ...]:
         """These belong to a layer of the model, whatever the number of tokens."""

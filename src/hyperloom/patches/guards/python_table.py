@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from hyperloom.parsing.launch_site import Function
 from hyperloom.patches.editor import WIDTH, Editor
 from hyperloom.records.domain import Guard, GuardRow, Pattern
+from hyperloom.runtime.loading.syntax import first_line_of
 from hyperloom.runtime.wire import Scalar, Target
 
 LOOK_UP = """\
@@ -83,8 +84,7 @@ def write_above(editor: Editor, function: Function | ast.ClassDef, guard: Guard,
         "# A tensor is (dtype, *shape), and is contiguous unless it has strides.",
     ]
     functions = look_up(guard.name, guard.target).replace("    ", editor.step).splitlines()
-    first = min(node.lineno for node in (function, *function.decorator_list))
-    editor.insert_above(first, [*comment, *table(guard).splitlines(), *functions, "", ""])
+    editor.insert_above(first_line_of(function), [*comment, *table(guard).splitlines(), *functions, "", ""])
     editor.require_import("torch")
 
 

@@ -27,6 +27,11 @@ def parse_text(text: str, filename: str = "<unknown>") -> ast.Module:
         return ast.parse(text.removeprefix("\ufeff"), filename)  # noqa: TID251
 
 
+def first_line_of(statement: ast.stmt) -> int:
+    """With its decorators, as a code object counts it."""
+    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+
+
 def statements_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
     return function.body[ast.get_docstring(function) is not None :]
 

@@ -168,17 +168,10 @@ def _launch(chain: Chain, described: Any, listing: Listing, purity: Purity) -> L
         for name, value in zip(chain.parameters, described, strict=True)
         for number, tensor in enumerate(tensors_in(value))
     }
-    return Launch(
+    return Launch.outside_triton(
         kernel=Definition(chain.name, chain.path, chain.first_line),
-        grid=(),
         parameters=chain.parameters,
         tensors=tensors,
         scalars=purity.globals,
-        constexprs={},
-        options={},
-        wrappers=(),
-        autotuned={},
-        has_grid_function=False,
-        helpers=(),
         operators=tuple(listing.steps),
     )

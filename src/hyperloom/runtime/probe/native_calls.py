@@ -107,17 +107,10 @@ class NativeRecorder(Recorder):
 def _launch(kernel: Definition, arguments: Any, entry: Entry | None) -> Launch:
     args, kwargs = arguments
     named = {f"argument {number}": each for number, each in enumerate(args, 1)} | kwargs
-    return Launch(
+    return Launch.outside_triton(
         kernel=kernel,
-        grid=(),
         parameters=tuple(named),
         tensors={name: tensor_type(each) for name, value in named.items() for each in tensors_in(value)},
         scalars={name: each for name, each in named.items() if type(each) in (bool, int, float, str)},
-        constexprs={},
-        options={},
-        wrappers=(),
-        autotuned={},
-        has_grid_function=False,
-        helpers=(),
         entry=entry,
     )

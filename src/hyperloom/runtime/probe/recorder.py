@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from hyperloom.runtime.attributes import definition_of, described_arguments, is_method
+from hyperloom.runtime.attributes import described_arguments, is_method, syntax_of
 from hyperloom.runtime.blobs import Keeper
 from hyperloom.runtime.launchers import arguments_of, can_be_called_again, needs_only_its_arguments, site_of
 from hyperloom.runtime.launches import Call
@@ -178,7 +178,7 @@ class Recorder(Observer):
 
 
 def _site(caller: FrameType, entry: Pending) -> Site:
-    found = definition_of(caller.f_code) if entry.key.kind == "triton" else None
+    found = syntax_of(caller.f_code) if entry.key.kind == "triton" else None
     return dataclasses.replace(site_of(caller), owner=found[0] if found else "")
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from hyperloom.parsing.launch_site import Function, names_in, names_taken, parse
 from hyperloom.patches.diff import read_text
 from hyperloom.records.triage import Fusable, HotKernel
+from hyperloom.runtime.loading.syntax import first_line_of
 from hyperloom.runtime.wire import Place
 from hyperloom.workload.chains import flow
 from hyperloom.workload.chains.candidates import Candidate, Candidates, bound_anywhere
@@ -108,10 +109,11 @@ def _candidates(place: Place, placed: Sequence[tuple[Use, int]]) -> Iterator[_Fo
         around = [
             each
             for each in ast.walk(module)
-            if isinstance(each, Function) and _first_line(each) <= place.first_line <= (each.end_lineno or 0)
+            if isinstance(each, Function)
+            and first_line_of(each) <= place.first_line <= (each.end_lineno or 0)
         ]
         function = around[-1] if around else None
-        if not function or (_first_line(function), function.name) != (
+        if not function or (first_line_of(function), function.name) != (
             place.first_line,
             place.function.split(".")[-1],
         ):
@@ -138,10 +140,6 @@ def _constants(module: ast.Module, function: Function) -> set[str]:
     assigned = {name for each in assignments for name in names_in(each, ast.Store)}
     callees = (each.func for each in ast.walk(function) if isinstance(each, ast.Call))
     return assigned - {each.id for each in callees if isinstance(each, ast.Name)}
-
-
-def _first_line(function: Function) -> int:
-    return min(each.lineno for each in (function, *function.decorator_list))
 
 
 def _best(options: Sequence[_Found], costs: Costs) -> list[_Found]:

@@ -111,8 +111,7 @@ class _Fuser:
         return Row(base.case, form, self._is_measured)
 
     def _served(self, row: Row) -> list[BaseCase]:
-        domain = row.domain
-        return [each for each in self._bases.values() if serves(domain, each.case)]
+        return [each for each in self._bases.values() if serves(row.domain, each.case)]
 
     def _rank(self, row: Row, tile: Tile, base: BaseCase, to_beat: float) -> Attempt:
         return self._judge.rank(self.variant([(row, tile)]), [base], self._is_measured, to_beat)

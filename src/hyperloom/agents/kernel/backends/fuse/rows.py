@@ -1,5 +1,6 @@
 """The calls that one fused kernel is meant to serve. The judge tests that claim."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -25,7 +26,7 @@ class Row:
     least_share: float = 0
     """Of the recorded call's size, below which the shipped operators are launched sooner."""
 
-    @property
+    @functools.cached_property
     def recorded(self) -> dict[str, int]:
         call, found = call_of(self.case, self.is_measured), dict[str, int]()
         for each in self.form.sizes:
@@ -33,7 +34,7 @@ class Row:
                 found |= {name: max(length.factor, found.get(name, 1)) for name in each.size.variables}
         return found
 
-    @property
+    @functools.cached_property
     def domain(self) -> Domain:
         loose = {
             (self.form.inputs[name], axis) for name, axes in self.form.broadcast.items() for axis in axes
