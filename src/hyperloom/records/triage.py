@@ -105,6 +105,15 @@ class HotKernel(Record):
     """The device's name for it, where `name` gives its operator and the function that ran that."""
 
 
+class Device(Record):
+    """A GPU, as far as an input describes it."""
+
+    name: str = ""
+    arch: str | None = None
+    compute_units: int | None = None
+    memory_bytes: int | None = None
+
+
 class LoadedLibrary(Record):
     """Compiled C++ that a running workload was seen to load."""
 
@@ -118,6 +127,7 @@ class Profile(Record):
     warnings: tuple[str, ...] = ()
     vendor: Vendor | None = None
     libraries: tuple[LoadedLibrary, ...] = ()
+    device: Device | None = None
 
 
 class Kernel(HotKernel):

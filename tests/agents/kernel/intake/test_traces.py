@@ -114,6 +114,70 @@ def test_a_folder_sums_its_ranks_and_names_what_it_skips(write, new_trace, tmp_p
         assert cause in " ".join(profile.warnings)
 
 
+def two_ranks(new_trace):
+    """Each gives the other's first id to its second launch."""
+    ranks = [new_trace(rank=0), new_trace(rank=1)]
+    ranks[0].launch("a", **site("first")).launch("b", **site("second"))
+    ranks[1].launch("b", gap=3, **site("second")).launch("a", **site("first"))
+    return ranks
+
+
+def merged(ranks, pid):
+    return ranks[0].document | {
+        "traceEvents": [{**event, "pid": pid(rank.rank)} for rank in ranks for event in rank.events]
+    }
+
+
+def test_merged_ranks_keep_their_launchers_and_count_once_beside_their_own_files(write, new_trace, tmp_path):
+    ranks = two_ranks(new_trace)
+    profile = read_profile(write("merged.json", merged(ranks, "[TP0{}] 1".format)))
+    assert launchers(profile) == {"a": "first", "b": "second"}
+    assert [kernel.other_launchers for kernel in profile.kernels] == [(), ()]
+    for rank in ranks:
+        write(f"TP-{rank.rank}.json", rank.document)
+        assert costs(read_profile(tmp_path)) == costs(profile) == {"a": (2, 20), "b": (2, 20)}
+
+
+def test_ranks_merged_without_labels_give_no_wrong_launcher(write, new_trace):
+    profile = read_profile(write("merged.json", merged(two_ranks(new_trace), int)))
+    assert launchers(profile) == {"a": None, "b": None}
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("place", [0, 40, 150])
+@pytest.mark.parametrize(
+    ("old", "new", "is_lost"),
+    [
+        ("NAME", '{"mode": "fast"}(3): build', False),
+        ("NAME", 'odd " ] quote', False),
+        ("NAME", "C:\\users\\", False),
+        ("987654", '"long"', True),
+        ("987654", "12x", True),
+        ("876543", '"id"', True),
+    ],
+)
+def test_one_damaged_event_is_repaired_or_named(write, new_trace, indent, place, old, new, is_lost):
+    trace = new_trace()
+    for _ in range(75):
+        trace.launch("a")
+    event = {"ph": "X", "cat": "kernel", "name": "NAME", "pid": 1, "ts": 750, "dur": 987654}
+    trace.events.insert(place, event | {"args": {"correlation": 876543}})
+    profile = read_profile(
+        write("t.json", json.dumps(trace.document, indent=indent).replace(old, new).encode())
+    )
+    assert costs(profile) == {"a": (75, 750)} | ({} if is_lost else {new: (1, 987654)})
+    assert any("Skipped 1 damaged event" in warning for warning in profile.warnings) == is_lost
+
+
+@pytest.mark.parametrize(
+    ("device", "vendor"),
+    [({"name": "Tesla V100"}, "nvidia"), ({"name": "", "warpSize": 64}, "amd"), ({}, None)],
+)
+def test_the_device_tells_the_vendor_where_the_header_does_not(write, new_trace, device, vendor):
+    document = {"deviceProperties": [device], "traceEvents": new_trace().run("a").events}
+    assert read_profile(write("t.json", document)).vendor == vendor
+
+
 def test_rocprofv3_keeps_each_processes_ids_apart(write):
     def process(name, nanoseconds):
         start = 1_700_000_000_000_000_001

@@ -112,6 +112,27 @@ def test_python(write, judge, name, expected):
     assert (kernel.source and (kernel.kind, kernel.source.function, kernel.source.line)) == expected
 
 
+@pytest.mark.parametrize("label", ['f"row_sum_{n}"', '"row_sum"', "label_of(n)"])
+def test_a_flydsl_kernel_that_is_renamed_before_its_launch(write, judge, label):
+    write(
+        "src/a.py",
+        f"""
+        import flydsl.compiler as flyc
+        def label_of(n):
+            return f"row_sum_{{n}}"
+        def build(n):
+            LABEL = {label}
+            LABEL += f"_w{{n}}"
+            @flyc.kernel
+            def summing(x): pass
+            def launch(x):
+                summing._func.__name__ = LABEL
+        """,
+    )
+    assert judge("row_sum_8_w8_0").source.function == "summing"
+    assert judge("row_sum_of_another").source is None
+
+
 @pytest.mark.parametrize(
     "path",
     [

@@ -6,7 +6,12 @@ from hyperloom.settings import Settings
 
 BY_NAME = {
     "runtime_api": ["hipLaunchKernel", "hipExtModuleLaunchKernel", "cudaGraphLaunch", "cuLaunchKernelEx"],
-    "memory_op": ["Memcpy DtoH (Device -> Pinned)", "Memset (Device)", "__amd_rocclr_fillBufferAligned.kd"],
+    "memory_op": [
+        "Memcpy DtoH (Device -> Pinned)",
+        "Memset (Device)",
+        "MEMORY_COPY_HOST_TO_DEVICE",
+        "__amd_rocclr_fillBufferAligned.kd",
+    ],
     "inductor_generated": [
         "triton_poi_fused_add_0",
         "triton_tem_fused_mm_1",

@@ -19,12 +19,13 @@ _BAD_GZIP: tuple[Any, ...] = (gzip.BadGzipFile, InflateError)
 MIB = 1 << 20
 MAX_TRACE_BYTES = 32 << 30
 MAX_DOCUMENT_BYTES = 64 * MIB
+_SQLITE = b"SQLite format 3\0"
 _FOREIGN_FORMATS = {
     b"PK\x03\x04": "a zip archive; unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
     b"\xfd7zXZ": "compressed with xz; unpack it first",
     b"BZh9": "compressed with bzip2; unpack it first",
-    b"SQLite format": "an SQLite database; run rocprofv3 with --output-format json",
+    _SQLITE: "a compressed SQLite database; unpack it first",
 }
 
 
@@ -62,6 +63,13 @@ def blocks(path: Path, limit: int = MAX_TRACE_BYTES) -> Generator[bytes, None, N
         raise InputError(f"{path}: corrupt gzip data ({error})") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def is_database(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with os_errors_as_input_errors(), path.open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
 
 
 def read_text(path: Path) -> str:

@@ -1,15 +1,28 @@
 """Tells a file's format from its content."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from hyperloom.agents.kernel.intake.files import blocks
+from hyperloom.agents.kernel.intake.files import blocks, is_database
 from hyperloom.agents.kernel.intake.json_stream import JsonStream
 from hyperloom.errors import InputError
 
-Format = Literal["markdown", "report_json", "torch_trace", "rocprof_trace", "other_json"]
+Format = Literal[
+    "markdown",
+    "report_json",
+    "rocprof_statistics",
+    "torch_trace",
+    "rocprof_trace",
+    "rocprof_csv",
+    "rocprof_database",
+    "other_csv",
+    "other_json",
+]
+REPORTS: tuple[Format, ...] = ("markdown", "report_json", "rocprof_statistics")
+TRACES: tuple[Format, ...] = ("torch_trace", "rocprof_trace", "rocprof_csv", "rocprof_database")
 ROCPROF_ROOT = "rocprofiler-sdk-tool"
 _FORMAT_OF_ARRAY: dict[str, Format] = {
     "": "torch_trace",
@@ -21,13 +34,31 @@ _FORMAT_OF_ARRAY: dict[str, Format] = {
 
 
 def detect_format(path: Path) -> Format:
+    if is_database(path):
+        return "rocprof_database"
     head = next((text for block in blocks(path) if (text := block.lstrip())), b"")
     if not head:
         raise InputError(f"{path}: the file is empty")
     # Markdown can open with a bracket too, but not with one of these after it.
     if not (head.startswith(b"{") or (head.startswith(b"[") and head[1:].lstrip()[:1] in b'[]{"')):
-        return "markdown"
+        return _text_format(head[:4096].decode(errors="replace").splitlines()[0])
     decoders = dict.fromkeys(_FORMAT_OF_ARRAY, msgspec.json.Decoder(list[msgspec.Raw]))
     for key, _ in JsonStream(path, decoders, enter=ROCPROF_ROOT):
         return _FORMAT_OF_ARRAY[key]
     return "other_json"
+
+
+def csv_header(line: str) -> tuple[str, list[str]]:
+    """The delimiter, which a spreadsheet may have changed, and the columns' names in bare lower case."""
+    delimiter = max(",;\t", key=line.count)
+    return delimiter, [re.sub(r"[\W_]", "", title.lower()) for title in line.split(delimiter)]
+
+
+def _text_format(first_line: str) -> Format:
+    columns = set(csv_header(first_line)[1])
+    if {"name", "calls", "totaldurationns"} <= columns:
+        return "rocprof_statistics"
+    if {"starttimestamp", "endtimestamp"} <= columns:
+        # A file of counters repeats each dispatch for every counter.
+        return "rocprof_csv" if "kernelname" in columns and "countername" not in columns else "other_csv"
+    return "markdown"

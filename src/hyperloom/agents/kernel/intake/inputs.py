@@ -4,8 +4,9 @@ from pathlib import Path
 
 from hyperloom.agents.kernel.intake.coverage import overlay_report
 from hyperloom.agents.kernel.intake.files import os_errors_as_input_errors
-from hyperloom.agents.kernel.intake.formats import detect_format
+from hyperloom.agents.kernel.intake.formats import REPORTS, TRACES, detect_format
 from hyperloom.agents.kernel.intake.traces.ranks import read_trace_file, read_trace_folder
+from hyperloom.agents.kernel.intake.traces.rocprof_csv import read_rocprof_statistics
 from hyperloom.errors import InputError
 from hyperloom.records.triage import Profile
 
@@ -20,7 +21,7 @@ def read_profile(path: Path, capture: Path | None = None) -> Profile:
         if report and any(map(_is_trace, path.iterdir())):
             return read_inputs(report, path, capture)
     else:
-        report = path if detect_format(path) in ("markdown", "report_json") else None
+        report = path if detect_format(path) in REPORTS else None
     if report is None:
         return _read_trace(path, capture)
     if capture:
@@ -48,12 +49,14 @@ def read_report(path: Path) -> Profile:
             return read_analysis_md(path)
         case "report_json":
             return read_analysis_json(path)
+        case "rocprof_statistics":
+            return read_rocprof_statistics(path)
     raise InputError(f"{path}: not a report (analysis.md or analysis.json)")
 
 
 def _is_trace(path: Path) -> bool:
     try:
-        return detect_format(path) in ("torch_trace", "rocprof_trace")
+        return detect_format(path) in TRACES
     except InputError:
         return False
 

@@ -1,18 +1,21 @@
 """Reads the big arrays of a JSON document in batches, in bounded memory.
 
 A batch is cut at a guessed `},{` and handed to msgspec, which succeeds only if the guess was a real boundary
-between elements. When it was not, an exact and slower scan finds one.
+between elements. When it was not, an exact and slower scan finds one. Where that fails too, an element is
+damaged, and the elements are taken one by one.
 """
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from hyperloom.agents.kernel.intake.files import MAX_DOCUMENT_BYTES, MIB, blocks
 from hyperloom.errors import InputError
+from hyperloom.text import counted
 
 T = TypeVar("T")
 Decoders = Mapping[str, msgspec.json.Decoder[Any]]
@@ -27,7 +30,15 @@ _NOT_FINITE = re.compile(rb"[-+]?\b(?:nan|NaN|inf|Infinity)\b")
 _STRING_OR_NOT_FINITE = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|' + _NOT_FINITE.pattern, re.DOTALL)
 _COMMA = re.compile(rb"\s*,")
 _CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(1, 32)), b" " * 31)
+_FIRST_KEY = re.compile(rb'\s*\{\s*("\w+")\s*:')
+_NAME = re.compile(rb'("name": ?")([^\n]*?)(",\s*"pid":)')
 _SKIP = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+class _Batch(NamedTuple):
+    elements: list[Any]
+    used: int
+    is_last: bool = False
 
 
 class JsonStream:
@@ -42,6 +53,9 @@ class JsonStream:
         self._buffer = b""
         self._at = 0
         self._outline = bytearray()
+        self._read = 0
+        self._skipped = 0
+        self._first_fault = ""
 
     def __iter__(self) -> Iterator[tuple[str, list[Any]]]:
         depth, key = 0, ""
@@ -51,6 +65,7 @@ class JsonStream:
             elif token == b"[" and key != self._enter:
                 for batch in self._array(self._decoders.get(key, _SKIP)):
                     if key in self._decoders:
+                        self._read += len(batch)
                         yield key, batch
                 self._outline += b"]"
             else:
@@ -59,10 +74,29 @@ class JsonStream:
         if depth > 0:
             raise self._truncated()
         self.outline(msgspec.Raw)
+        if 2 * self._skipped >= self._read + self._skipped > 0:
+            raise InputError(f"{self._path}: {self._first_fault}")
+
+    def skip(self, fault: str, was_read: bool = False) -> None:
+        """Notes a damaged element. The stream fails at its end if half of them are."""
+        self._read -= was_read
+        self._skipped += 1
+        self._first_fault = self._first_fault or fault
+
+    @property
+    def warnings(self) -> list[str]:
+        return (
+            [f"Skipped {counted(self._skipped, 'damaged event')}: {self._first_fault}."]
+            if self._skipped
+            else []
+        )
 
     def outline(self, shape: type[T]) -> T:
         """The rest of the document, with its arrays emptied. Valid once the stream is exhausted."""
-        result: T = self._decode(msgspec.json.Decoder(shape, strict=False), bytes(self._outline))
+        try:
+            result: T = _decode(msgspec.json.Decoder(shape, strict=False), bytes(self._outline))
+        except msgspec.DecodeError as error:
+            raise InputError(f"{self._path}: {describe_json_error(error)}") from None
         return result
 
     def _next_token(self) -> bytes | None:
@@ -82,24 +116,55 @@ class JsonStream:
         while True:
             self._fill(window)
             text = self._buffer[self._at : self._at + window]
-            if (guessed := _guess_batch(text, decoder)) is not None:
-                batch, used = guessed
-            else:
-                end, used, closed = self._exact_cut(text)
-                if not used:
-                    if len(text) < window:
-                        raise self._truncated()
-                    self._check_size(window + 1)
-                    window *= 2
-                    continue
-                batch = self._decode(decoder, b"[%b]" % text[:end])
-                if closed:
-                    self._at += used
-                    yield batch
-                    return
-            self._at += used
-            yield batch
+            cut = _guess_batch(text, decoder) or self._exact_batch(text, decoder)
+            if cut is None:
+                if len(text) < window:
+                    raise self._truncated()
+                self._check_size(window + 1)
+                window *= 2
+                continue
+            self._at += cut.used
+            yield cut.elements
+            if cut.is_last:
+                return
             window = min(window * 4, MIB // 4)
+
+    def _exact_batch(self, text: bytes, decoder: msgspec.json.Decoder[Any]) -> _Batch | None:
+        """None if the text holds no whole element."""
+        end, used, closed = self._exact_cut(text)
+        try:
+            if used:
+                return _Batch(_decode(decoder, b"[%b]" % text[:end]), used, closed)
+        except msgspec.DecodeError as error:
+            if batch := self._one_by_one(text, decoder):
+                return batch
+            if not _FIRST_KEY.match(text):
+                raise InputError(f"{self._path}: {describe_json_error(error)}") from None
+            return _Batch(self._element(text[:end], decoder), used, closed)
+        return self._one_by_one(text, decoder)
+
+    def _one_by_one(self, text: bytes, decoder: msgspec.json.Decoder[Any]) -> _Batch | None:
+        """Trusts no quote or bracket: an element starts wherever the first one's first key does."""
+        if not (first := _FIRST_KEY.match(text)):
+            return None
+        *whole, rest = re.split(rb",(?=\s*\{\s*%b\s*:)" % first[1], text)
+        if whole:
+            elements = [element for piece in whole for element in self._element(piece, decoder)]
+            return _Batch(elements, len(text) - len(rest))
+        if (repaired := _with_name_escaped(text)) == text:
+            return None
+        self._buffer, self._at = repaired + self._buffer[self._at + len(text) :], 0
+        return _Batch([], 0)
+
+    def _element(self, text: bytes, decoder: msgspec.json.Decoder[Any]) -> list[Any]:
+        """Empty if it is beyond repair."""
+        try:
+            return list(_decode(decoder, b"[%b]" % text))
+        except (msgspec.DecodeError, RecursionError) as error:
+            if (repaired := _with_name_escaped(text)) != text:
+                return self._element(repaired, decoder)
+            self.skip(describe_json_error(error))
+            return []
 
     def _exact_cut(self, text: bytes) -> tuple[int, int, bool]:
         """Where the last whole element ends, where the next starts, and whether the array closed."""
@@ -117,16 +182,6 @@ class JsonStream:
             if depth == 0 and (comma := _COMMA.match(text, match.end())):
                 end, used = comma.span()
         return end, used, False
-
-    def _decode(self, decoder: msgspec.json.Decoder[Any], text: bytes) -> Any:
-        # The profiler copies names into its JSON unchecked, stray bytes and all, and divides by zero.
-        if _NOT_FINITE.search(text):
-            text = _STRING_OR_NOT_FINITE.sub(lambda match: match[1] or b"null", text)
-        repaired = text.translate(_CONTROLS_TO_SPACES).decode(errors="replace").encode()
-        try:
-            return decoder.decode(repaired)
-        except msgspec.DecodeError as error:
-            raise InputError(f"{self._path}: {describe_json_error(error)}") from None
 
     def _fill(self, wanted: int) -> bool:
         """Buffers `wanted` unread bytes if the file has them. False if nothing was added."""
@@ -151,17 +206,36 @@ class JsonStream:
         return InputError(f"{self._path}: truncated: the JSON ends before it is complete")
 
 
-def describe_json_error(error: msgspec.DecodeError) -> str:
+def describe_json_error(error: Exception) -> str:
     # Positions count from the start of a batch, so they would mislead.
     cause = re.sub(r"^JSON is malformed: | \(byte \d+\)|\$\[\d+\]\.?", "", str(error))
     problem = "unexpected value" if isinstance(error, msgspec.ValidationError) else "malformed JSON"
     return f"{problem}: {cause}"
 
 
-def _guess_batch(text: bytes, decoder: msgspec.json.Decoder[Any]) -> tuple[list[Any], int] | None:
+def _guess_batch(text: bytes, decoder: msgspec.json.Decoder[Any]) -> _Batch | None:
     if not (boundary := _BOUNDARY.match(text)):
         return None
     try:
-        return decoder.decode(b"[%b]" % text[: boundary.start(1)]), boundary.end(1)
+        return _Batch(decoder.decode(b"[%b]" % text[: boundary.start(1)]), boundary.end(1))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
+
+
+def _decode(decoder: msgspec.json.Decoder[Any], text: bytes) -> Any:
+    # The profiler copies names into its JSON unchecked, stray bytes and all, and divides by zero.
+    if _NOT_FINITE.search(text):
+        text = _STRING_OR_NOT_FINITE.sub(lambda match: match[1] or b"null", text)
+    return decoder.decode(text.translate(_CONTROLS_TO_SPACES).decode(errors="replace").encode())
+
+
+def _with_name_escaped(event: bytes) -> bytes:
+    """The profiler leaves quotes and backslashes in a name as they are. The `pid` after it shows its end."""
+    if not (match := _NAME.search(event)):
+        return event
+    name = match[2].decode(errors="replace")
+    try:
+        json.loads(f'{{"name": "{name}"}}', strict=False)
+    except (ValueError, RecursionError):
+        return event[: match.start(2)] + json.dumps(name)[1:-1].encode() + event[match.end(2) :]
+    return event

@@ -80,7 +80,7 @@ FAMILIES = (
         "memory_op",
         "A copy or fill by the runtime.",
         "Remove the copy, or overlap it with compute.",
-        name=r"__amd_rocclr_|(Memcpy|Memset|MEMORY_COPY)\b|mem(cpy|set)\d+(_post)?$|Copy(Host|Device)To",
+        name=r"__amd_rocclr_|(Memcpy|Memset)\b|MEMORY_COPY(_[A-Z_]+)?$|mem(cpy|set)\d+(_post)?$|Copy(Host|Device)To",
     ),
     INDUCTOR,
     COLLECTIVE,

@@ -11,7 +11,7 @@ from hyperloom.runtime.loading.syntax import parse_text
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 _MAY_DEFINE = re.compile(r"(?:@|= ?)[\w.]*jit\b|import[^\n]*\bjit as|flydsl|__global__")
-_MAX_INDIRECTION = 4
+_MAX_INDIRECTION = 8
 
 
 def parse_module(text: str) -> ast.Module | None:
@@ -50,7 +50,14 @@ class _ParsedModule:
         self._top_level = [node for node in tree.body if isinstance(node, FunctionNode)]
         self._imports: dict[str, str] = {}
         self._bindings: dict[str, list[ast.Assign | FunctionNode]] = {}
+        self._extended: set[str] = set()
+        self._renames: list[tuple[ast.expr, ast.expr]] = []
         for node in self._nodes:
+            match node:
+                case ast.AugAssign(target=ast.Name(id=name)):
+                    self._extended.add(name)
+                case ast.Assign(targets=[ast.Attribute(ast.Attribute(kernel, "_func"), "__name__")]):
+                    self._renames.append((kernel, node.value))
             if isinstance(node, ast.Import):
                 self._imports.update((alias.asname, alias.name) for alias in node.names if alias.asname)
             elif isinstance(node, ast.ImportFrom):
@@ -82,6 +89,9 @@ class _ParsedModule:
         for keyword in call.keywords if call else ():
             if keyword.arg in ("repr", "name"):
                 stems = list(self._stems(keyword.value, constants, 0)) or [f"{function.name}_*"]
+        for kernel, name in self._renames:
+            if self._binding(kernel) is function:
+                stems += list(self._stems(name, constants, 0)) or [f"{function.name}_*"]
         yield KernelDefinition(
             function.name, function.lineno, kind, stems=tuple(stems), constants=tuple(constants)
         )
@@ -118,6 +128,11 @@ class _ParsedModule:
                 keys = [k.value for k in listed if isinstance(k, ast.Constant) and isinstance(k.value, str)]
                 constants += keys
                 yield from [text] if keys else [text, f"{text}_*"]
+            case ast.Name(id=name) if name in self._extended and depth < _MAX_INDIRECTION:
+                stems = self._stems(self._binding(node), constants, depth + 1)
+                yield from (f"{stem.rstrip('*')}*" for stem in stems)
+            case ast.Call(func=ast.Name() as called):
+                inner = [self._binding(called)]
             case ast.Name():
                 inner = [self._binding(node)]
             case ast.Assign(value=value) | ast.Lambda(body=value):

@@ -16,7 +16,7 @@ from hyperloom.agents.kernel.sources.python_parser import parse_python
 from hyperloom.errors import InputError
 from hyperloom.runtime.native.includes import CPP_SUFFIXES
 
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 """Raise it whenever a parser would give another answer for the same file."""
 MAX_FILES = 500_000
 MAX_SOURCE_BYTES = 16 << 20

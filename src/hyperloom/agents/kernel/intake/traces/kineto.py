@@ -1,9 +1,9 @@
 """torch.profiler's Chrome trace, from ROCm or CUDA."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -17,9 +17,12 @@ from hyperloom.agents.kernel.intake.traces.timeline import (
     Operator,
     Timeline,
 )
-from hyperloom.errors import InputError
+from hyperloom.records.triage import Device, Vendor
 
 _BATCH_SIZE = re.compile(r"^execute_(?:diffusion_)?(\d{1,9})_|\bbs=(\d{1,9})")
+_RANK_LABEL = re.compile(r"^\[[^\]]+\]|rank[ _-]?\d+", re.IGNORECASE)
+_AMD = re.compile(r"\b(AMD|Radeon|Instinct|gfx\d)", re.IGNORECASE)
+_NVIDIA = re.compile(r"\b(NVIDIA|Tesla|GeForce|Quadro)", re.IGNORECASE)
 _EMPTY = msgspec.Raw(b"{}")
 _Id = int | str | None
 
@@ -52,6 +55,15 @@ class _Distributed(msgspec.Struct):
     rank: int | None = None
 
 
+class _Properties(msgspec.Struct, rename="camel"):
+    name: str = ""
+    compute_major: int = 0
+    compute_minor: int = 0
+    num_sms: int | None = None
+    warp_size: int | None = None
+    total_global_mem: int | None = None
+
+
 class _Header(msgspec.Struct):
     distributed: _Distributed | None = msgspec.field(default=None, name="distributedInfo")
     hip_runtime_version: object = None
@@ -59,25 +71,66 @@ class _Header(msgspec.Struct):
 
 
 _EVENTS = msgspec.json.Decoder(list[_Event], strict=False)
+_DEVICES = msgspec.json.Decoder(list[msgspec.Raw])
 _ARGS = msgspec.json.Decoder(_Args | None, strict=False)
 
 
-def read_kineto(path: Path) -> Timeline:
-    stream = JsonStream(path, {"traceEvents": _EVENTS, "": _EVENTS})
-    reader = _Reader()
-    key = ""
+def read_kineto(path: Path) -> list[Timeline]:
+    """One for each rank that was merged into the file, since each numbers its launches for itself."""
+    stream = JsonStream(path, {"traceEvents": _EVENTS, "": _EVENTS, "deviceProperties": _DEVICES})
+    readers: defaultdict[str, _Reader] = defaultdict(_Reader)
+    handlers_of: dict[_Id, dict[str, Any]] = {}
+    gpu, has_header = None, False
+    for key, batch in stream:
+        has_header = bool(key)
+        if key == "deviceProperties":
+            gpu = gpu or _first_gpu(batch)
+            continue
+        for event in batch:
+            if (handlers := handlers_of.get(event.pid)) is None:
+                label = _RANK_LABEL.search(str(event.pid))
+                handlers = handlers_of[event.pid] = readers[label[0] if label else ""].handlers
+            if handler := handlers.get(event.cat):
+                try:
+                    handler(event)
+                except msgspec.DecodeError as error:
+                    stream.skip(f"in an event's args, {describe_json_error(error)}", was_read=True)
+    header = stream.outline(_Header) if has_header else _Header()
+    timelines = []
+    for name, reader in readers.items():
+        timeline = reader.timeline
+        timeline.label = name
+        timeline.rank = header.distributed.rank if header.distributed else None
+        timeline.vendor = _vendor(header, gpu) or timeline.vendor
+        timeline.device = _device(gpu, timeline.vendor) if gpu else None
+        timelines.append(timeline)
+    timelines = [timeline for timeline in timelines if timeline.kernels] or timelines[:1] or [Timeline()]
+    timelines[0].warnings += stream.warnings
+    return timelines
+
+
+def _first_gpu(devices: list[msgspec.Raw]) -> _Properties | None:
     try:
-        for key, events in stream:  # noqa: B007
-            reader.take(events)
-    except msgspec.DecodeError as error:
-        raise InputError(f"{path}: in an event's args, {describe_json_error(error)}") from None
-    timeline = reader.timeline
-    header = stream.outline(_Header) if key else _Header()
-    timeline.rank = header.distributed.rank if header.distributed else None
-    timeline.vendor = (
-        "amd" if header.hip_runtime_version else "nvidia" if header.cuda_runtime_version else None
+        return msgspec.json.decode(devices[0], type=_Properties, strict=False) if devices else None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def _vendor(header: _Header, gpu: _Properties | None) -> Vendor | None:
+    if header.hip_runtime_version or (gpu and (_AMD.search(gpu.name) or gpu.warp_size == 64)):
+        return "amd"
+    return "nvidia" if header.cuda_runtime_version or (gpu and _NVIDIA.search(gpu.name)) else None
+
+
+def _device(gpu: _Properties, vendor: Vendor | None) -> Device:
+    version = f"{gpu.compute_major}{gpu.compute_minor}"
+    arch = {"94": "gfx942", "95": "gfx950"}.get(version) if vendor == "amd" else f"sm_{version}"
+    return Device(
+        name=gpu.name,
+        arch=arch if vendor and gpu.compute_major else None,
+        compute_units=gpu.num_sms,
+        memory_bytes=gpu.total_global_mem,
     )
-    return timeline
 
 
 def _args(event: _Event) -> _Args:
@@ -94,7 +147,7 @@ class _Reader:
         self._threads: Numbering[tuple[_Id, _Id]] = Numbering()
         self._kept_frames: dict[str, bool] = {}
         # The capitalised categories are those of older PyTorch releases.
-        self._handlers = {
+        self.handlers = {
             "python_function": self._frame,
             "cpu_op": self._operator,
             "Operator": self._operator,
@@ -107,12 +160,6 @@ class _Reader:
             "gpu_memset": self._copy,
             "user_annotation": self._annotation,
         }
-
-    def take(self, events: Iterable[_Event]) -> None:
-        handler_of = self._handlers.get
-        for event in events:
-            if handler := handler_of(event.cat or ""):
-                handler(event)
 
     def _frame(self, event: _Event) -> None:
         name = event.name
@@ -146,6 +193,7 @@ class _Reader:
 
     def _api_call(self, event: _Event) -> None:
         name, start = event.name, event.ts or 0.0
+        self.timeline.vendor = "amd" if name.startswith("hip") else self.timeline.vendor
         if "GraphLaunch" in name:
             self.timeline.graph_launches.add(_args(event).link)
         elif "Launch" in name and "HostFunc" not in name:

@@ -11,10 +11,12 @@ from hyperloom.agents.kernel.intake.traces import graphs
 from hyperloom.agents.kernel.intake.traces.health import health_warnings
 from hyperloom.agents.kernel.intake.traces.kineto import read_kineto
 from hyperloom.agents.kernel.intake.traces.rocprof import read_rocprof
+from hyperloom.agents.kernel.intake.traces.rocprof_csv import read_rocprof_csv
+from hyperloom.agents.kernel.intake.traces.rocprof_database import read_rocprof_database
 from hyperloom.agents.kernel.intake.traces.tally import KernelTally, hot_kernel, tally_kernels
 from hyperloom.agents.kernel.intake.traces.timeline import Timeline
 from hyperloom.errors import InputError
-from hyperloom.records.triage import Profile, Vendor
+from hyperloom.records.triage import Device, Profile, Vendor
 from hyperloom.text import counted
 
 _FOLDER_LEVELS = 4
@@ -24,28 +26,40 @@ _NOT_TRACES = (".md", ".txt", ".log", ".csv", ".xlsx", ".png", ".html", ".py", "
 @dataclass(frozen=True)
 class _Rank:
     path: Path
+    label: str
     tallies: dict[str, KernelTally]
     copy_time_us: float
     vendor: Vendor | None
+    device: Device | None
+    number: int | None
     warnings: tuple[str, ...]
-    origin: Hashable
+    gpus: Hashable
     start: float
     end: float
 
+    @property
+    def name(self) -> str:
+        return f"{self.path.name} {self.label}".rstrip()
+
     def is_part_of(self, other: "_Rank") -> bool:
-        inside = other.start <= self.start and self.end <= other.end
-        return self.origin == other.origin and inside and self.tallies.keys() <= other.tallies.keys()
+        if self.path == other.path or not self.tallies.keys() <= other.tallies.keys():
+            return False
+        # rocprofv3 writes one run in several formats, which name its GPUs differently.
+        if self.number is None and (self.start, self.end) == (other.start, other.end):
+            return True
+        is_inside = other.start <= self.start and self.end <= other.end
+        return is_inside and (self.label, self.number, self.gpus) == (other.label, other.number, other.gpus)
 
 
 def read_trace_file(path: Path, capture: Path | None) -> Profile:
-    timeline = _read_timeline(path)
-    rank = _read_rank(path, timeline, capture)
-    warnings = list(rank.warnings)
-    if graphs.is_capture(timeline):
+    timelines = _read_timelines(path)
+    ranks = [_read_rank(path, timeline, capture) for timeline in timelines]
+    warnings = _warnings(ranks) if len(ranks) > 1 else list(ranks[0].warnings)
+    if graphs.is_capture(timelines[0]):
         warnings.insert(
             0, "This trace records graph capture, in which kernels do not run. Give the replay's."
         )
-    return _profile([rank], warnings)
+    return _profile(ranks, warnings)
 
 
 def read_trace_folder(folder: Path, capture: Path | None) -> Profile:
@@ -60,57 +74,93 @@ def read_trace_folder(folder: Path, capture: Path | None) -> Profile:
             f"{folder}: no trace with GPU kernels here" + (f" ({skipped[0]})" if skipped else "")
         )
 
+    kept = sorted(_without_repeats(ranks, skipped), key=lambda rank: rank.name)
+    return _profile(kept, [*(f"Skipped {reason}." for reason in skipped), *_warnings(kept)])
+
+
+def _without_repeats(ranks: Sequence[_Rank], skipped: list[str]) -> list[_Rank]:
+    # A merged rank may hold several files of that rank, such as its prefill and its decode.
+    starts = {rank.start: rank for rank in ranks if not rank.label}
+    ends = {rank.end for rank in ranks if not rank.label}
     kept: list[_Rank] = []
     for rank in sorted(ranks, key=lambda rank: rank.start - rank.end):
-        if whole := next((other for other in kept if rank.is_part_of(other)), None):
-            skipped.append(f"{rank.path}: it repeats events of {whole.path.name}")
+        whole = starts.get(rank.start) if rank.label and rank.end in ends else None
+        if whole := whole or next((other for other in kept if rank.is_part_of(other)), None):
+            skipped.append(f"{rank.path.parent / rank.name}: it repeats events of {whole.name}")
         else:
             kept.append(rank)
-    kept.sort(key=lambda rank: rank.path)
-    warnings = [f"Skipped {reason}." for reason in skipped]
-    if len(kept) > 1:
-        warnings.append(f"Calls and times are summed over {', '.join(rank.path.name for rank in kept)}.")
-    warnings += [f"{rank.path.name}: {warning}" for rank in kept for warning in rank.warnings]
-    return _profile(kept, warnings)
+    return kept
+
+
+def _warnings(ranks: Sequence[_Rank]) -> list[str]:
+    summed = [f"Calls and times are summed over {', '.join(rank.name for rank in ranks)}."]
+    return [
+        *(summed if len(ranks) > 1 else ()),
+        *(f"{rank.name}: {text}" for rank in ranks for text in rank.warnings),
+    ]
 
 
 def _read_ranks(files: Sequence[Path], capture: Path | None, skipped: list[str]) -> Iterator[_Rank]:
     for file in files:
-        if not file.is_file() or file.suffix.lower() in _NOT_TRACES or file.name.startswith("."):
+        if not file.is_file() or file.name.startswith("."):
             continue
         try:
-            timeline = _read_timeline(file)
-            if graphs.is_capture(timeline):
-                skipped.append(f"{file}: it records graph capture, so it serves only to find launchers")
-            else:
-                yield _read_rank(file, timeline, capture)
-            del timeline  # Or two ranks' events would be in memory at once.
+            if file.suffix.lower() not in _NOT_TRACES or _is_kernel_csv(file):
+                yield from _ranks_in(file, capture, skipped)
         except InputError as error:
             skipped.append(str(error))
 
 
-def _read_timeline(path: Path) -> Timeline:
+def _is_kernel_csv(file: Path) -> bool:
+    return file.suffix.lower() == ".csv" and file.stat().st_size > 0 and detect_format(file) == "rocprof_csv"
+
+
+def _ranks_in(file: Path, capture: Path | None, skipped: list[str]) -> list[_Rank]:
+    timelines = _read_timelines(file)
+    if graphs.is_capture(timelines[0]):
+        skipped.append(f"{file}: it records graph capture, so it serves only to find launchers")
+        return []
+    return [_read_rank(file, timeline, capture) for timeline in timelines]
+
+
+def _read_timelines(path: Path) -> list[Timeline]:
     match detect_format(path):
         case "torch_trace":
             return read_kineto(path)
         case "rocprof_trace":
-            return read_rocprof(path)
+            return [read_rocprof(path)]
+        case "rocprof_csv":
+            return [read_rocprof_csv(path)]
+        case "rocprof_database":
+            return [read_rocprof_database(path)]
+        case "other_csv":
+            raise InputError(f"{path}: of rocprofv3's CSV files, give kernel_trace.csv or kernel_stats.csv")
     raise InputError(f"{path}: not a torch.profiler or rocprofv3 trace (no traceEvents or kernel_dispatch)")
 
 
 def _read_rank(path: Path, timeline: Timeline, capture: Path | None) -> _Rank:
     kernels = timeline.kernels
     if not kernels:
-        raise InputError(f"{path}: the trace has no GPU kernel events; record it with ProfilerActivity.CUDA")
+        raise InputError(
+            f"{path}: the trace has no GPU kernel events; "
+            "record it with ProfilerActivity.CUDA, or rocprofv3 --kernel-trace"
+        )
     tallies = tally_kernels(timeline)
-    warnings = (*health_warnings(timeline), *_recover_launchers(path, timeline, tallies, capture))
+    warnings = (
+        *timeline.warnings,
+        *health_warnings(timeline),
+        *_recover_launchers(path, timeline, tallies, capture),
+    )
     return _Rank(
         path=path,
+        label=timeline.label,
         tallies=tallies,
         copy_time_us=timeline.copy_time_us,
         vendor=timeline.vendor,
+        device=timeline.device,
+        number=timeline.rank,
         warnings=warnings,
-        origin=(timeline.rank, frozenset(lane.device for lane in kernels.lanes)),
+        gpus=frozenset(lane.device for lane in kernels.lanes),
         start=min(kernels.start),
         end=max(map(add, kernels.start, kernels.duration)),
     )
@@ -128,7 +178,7 @@ def _recover_launchers(
     files = graphs.capture_files(path, given, timeline)
     for file in [path, *files]:
         try:
-            capture = timeline if file == path else _read_timeline(file)
+            capture = timeline if file == path else _read_timelines(file)[0]
         except InputError as error:
             if file == given:
                 raise
@@ -156,4 +206,6 @@ def _profile(ranks: Sequence[_Rank], warnings: Sequence[str]) -> Profile:
     total_us = sum(tally.time_us for tally in tallies.values()) + sum(rank.copy_time_us for rank in ranks)
     kernels = [hot_kernel(name, tally, total_us) for name, tally in tallies.items()]
     kernels.sort(key=lambda kernel: (-kernel.time_us, kernel.name))
-    return Profile(kernels=tuple(kernels), warnings=tuple(warnings), vendor=ranks[0].vendor)
+    return Profile(
+        kernels=tuple(kernels), warnings=tuple(warnings), vendor=ranks[0].vendor, device=ranks[0].device
+    )

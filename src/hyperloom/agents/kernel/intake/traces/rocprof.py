@@ -49,6 +49,11 @@ _DECODERS: dict[str, msgspec.json.Decoder[object]] = {
 }
 
 
+def kernel_name(symbol: str) -> str:
+    """Without the mark of a kernel descriptor."""
+    return symbol.removesuffix(" [clone .kd]").removesuffix(".kd")
+
+
 def read_rocprof(path: Path) -> Timeline:
     timeline = Timeline(vendor="amd")
     kernels = timeline.kernels
@@ -56,13 +61,14 @@ def read_rocprof(path: Path) -> Timeline:
     # Each process has its own pair of arrays and its own ids, and symbols may follow dispatches.
     arrays_seen = dict.fromkeys(_DECODERS, 0)
     previous = ""
-    for key, batch in JsonStream(path, _DECODERS, enter=ROCPROF_ROOT):
+    stream = JsonStream(path, _DECODERS, enter=ROCPROF_ROOT)
+    for key, batch in stream:
         arrays_seen[key] += key != previous
         previous, process = key, arrays_seen[key]
         for item in batch:
             if isinstance(item, _Symbol):
                 name = item.demangled_kernel_name or item.formatted_kernel_name or item.kernel_name
-                names[f"{process}.{item.kernel_id}"] = name.removesuffix(" [clone .kd]").removesuffix(".kd")
+                names[f"{process}.{item.kernel_id}"] = kernel_name(name)
             elif isinstance(item, _Dispatch):
                 info = item.dispatch_info
                 lane = Lane(info.agent_id.handle, (process, info.queue_id.handle))
@@ -71,6 +77,7 @@ def read_rocprof(path: Path) -> Timeline:
             else:
                 timeline.copy_time_us += max(0.0, item.duration_us)
 
+    timeline.warnings += stream.warnings
     by_name: Numbering[str] = Numbering()
     renumbered = [by_name[names.get(key) or f"(unnamed kernel {key})"] for key in kernels.names]
     kernels.names = by_name

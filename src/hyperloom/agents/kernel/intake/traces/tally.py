@@ -56,13 +56,23 @@ def tally_kernels(timeline: Timeline) -> dict[str, KernelTally]:
             samples[name][slot] = row
 
     links = {kernels.correlation[row] for sample in samples for row in sample}
-    launch_of = {link: row for row, link in enumerate(timeline.launches.correlation) if link in links}
-    sites = sites_of(timeline, launch_of.values())
+    site_of = _sites_by_link(timeline, links)
     for tally, sample, calls in zip(tallies, samples, eager_calls, strict=True):
         for row in sample:
-            if (launch := launch_of.get(kernels.correlation[row])) is not None:
-                tally.sites.append((sites[launch], kernels.duration[row] * calls / len(sample)))
+            if site := site_of.get(kernels.correlation[row]):
+                tally.sites.append((site, kernels.duration[row] * calls / len(sample)))
     return dict(zip(kernels.names, tallies, strict=True))
+
+
+def _sites_by_link(timeline: Timeline, links: set[int]) -> dict[int, CallSite | None]:
+    """Ranks that were merged without a label share their ids. An id with two sites then has none."""
+    launches = [(row, link) for row, link in enumerate(timeline.launches.correlation) if link in links]
+    sites = sites_of(timeline, (row for row, _ in launches))
+    found: dict[int, CallSite | None] = {}
+    for row, link in launches:
+        if found.setdefault(link, sites[row]) not in (sites[row], None):
+            found[link] = None
+    return found
 
 
 def hot_kernel(name: str, tally: KernelTally, total_us: float) -> HotKernel:

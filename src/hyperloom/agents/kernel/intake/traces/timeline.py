@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from hyperloom.records.triage import Vendor
+from hyperloom.records.triage import Device, Vendor
 
 K = TypeVar("K", bound=Hashable)
 NO_CORRELATION = -1
@@ -109,3 +109,7 @@ class Timeline:
     copy_time_us: float = 0.0
     rank: int | None = None
     vendor: Vendor | None = None
+    device: Device | None = None
+    label: str = ""
+    """The rank's, in a file that several were merged into."""
+    warnings: list[str] = field(default_factory=list)
