@@ -76,6 +76,8 @@ class Settings(Record):
     higher_is_better: bool = False
     accuracy: tuple[str, ...] = ()
     """A command that exits with 0 when the model is still accurate."""
+    pipes_input: bool = False
+    """Whether the workload reads our standard input."""
     workload_timeout_s: Seconds = 3600
     geak_handoff: str | None = None
     """The served model's path, for a hand-off to GEAK v4."""

@@ -85,7 +85,10 @@ def showing_progress() -> Iterator["TerminalProgress"]:
 
 def carry_out(request: "Request", settings: "Settings", as_json: bool) -> "Run":
     from hyperloom.commands.run import optimise
+    from hyperloom.workload.piped import is_piped
 
+    if request.command and request.model is None and is_piped():
+        settings = settings.model_copy(update={"pipes_input": True})
     with showing_progress() as progress:
         run, folder = optimise(request, settings, progress)
     return show(run, folder, as_json)

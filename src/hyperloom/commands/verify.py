@@ -6,6 +6,7 @@ from hyperloom.commands.run import command_of
 from hyperloom.errors import InputError
 from hyperloom.orchestrator.request import Request
 from hyperloom.orchestrator.supplied_patches import given_by_run, given_file
+from hyperloom.patches.foreign import SUFFIXES
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 
@@ -16,6 +17,8 @@ def verification(subject: str, workload: Request, settings: Settings) -> tuple[R
     if not folder:
         if not Path(subject).exists():
             raise InputError(f"{subject} is neither a patch file nor a run under {settings.runs_dir}")
+        if workload.command and Path(workload.command[0]).suffix in SUFFIXES:
+            raise InputError("give a series as its folder, or as one file from `git format-patch --stdout`")
         given = (given_file(Path(subject)),)
         if workload == Request():
             raise InputError(

@@ -9,30 +9,42 @@ from hyperloom.patches.diff import (
     FileDiff,
     Hunk,
     PatchError,
+    diff_of,
     edited,
     edits_of,
     inside,
-    make_diff,
+    lines_of,
     original_lines,
     parse_diff,
 )
 from hyperloom.text import read_saved
 
 LARGEST_PATCH = 16 << 20
+SUFFIXES = (".patch", ".diff")
+# A commit's message may quote a diff, and a cover letter has none of its own.
+MESSAGE = re.compile(r"^From [0-9a-f]{40,64} .*?(?=^diff --git |^From [0-9a-f]{40,64} |\Z)", re.M | re.S)
 UNSUPPORTED = re.compile(
     r"^(rename from|copy from|GIT binary patch|Binary files|deleted file mode)", re.MULTILINE
 )
 
 
 def read_patch(path: Path) -> str:
+    """A diff, or a series of them in one file or in a folder, as `git format-patch` writes it."""
+    files = sorted(file for file in path.iterdir() if file.suffix in SUFFIXES) if path.is_dir() else [path]
+    if not files:
+        raise PatchError("it is a folder without a .patch or .diff file")
     try:
-        text = read_saved(path, LARGEST_PATCH)
+        text = "\n".join(_as_written(read_saved(file, LARGEST_PATCH)) for file in files)
     except ValueError as error:
         raise PatchError(str(error)) from None
-    text = re.sub(r"\r+\n", "\n", re.sub(r"\x1b\[[\d;]*m", "", text))
     if UNSUPPORTED.search(text) or any(file.new_name == NO_FILE for file in parse_diff(text)):
         raise PatchError("it renames, copies or deletes a file, or changes a binary one; take that part out")
     return text
+
+
+def _as_written(text: str) -> str:
+    """Without a terminal's colours, Windows' line ends, or commits' messages."""
+    return MESSAGE.sub("", re.sub(r"\r+\n", "\n", re.sub(r"\x1b\[[\d;]*m", "", text)))
 
 
 def place(diff: str, roots: Sequence[Path], running: Collection[Path]) -> tuple[str, Path]:
@@ -47,10 +59,11 @@ def place(diff: str, roots: Sequence[Path], running: Collection[Path]) -> tuple[
     placings = [
         (root, [root / _name(file, strip) for file in files]) for root in candidates for strip in (1, 0)
     ]
+    created = {file.new_name for file in files if file.old_name == NO_FILE}
     placings = [
         (root, paths)
         for root, paths in placings
-        if all(path.is_file() or file.old_name == NO_FILE for path, file in zip(paths, files, strict=True))
+        if all(path.is_file() or file.new_name in created for path, file in zip(paths, files, strict=True))
     ]
     if not placings:
         names = ", ".join(_name(file, 1) for file in files[:3])
@@ -61,9 +74,15 @@ def place(diff: str, roots: Sequence[Path], running: Collection[Path]) -> tuple[
         return any(path.resolve() in running for path in paths), sum(path.parent.is_dir() for path in paths)
 
     root, paths = max(placings, key=lambda placing: fit(placing[1]))
-    return "".join(
-        _restated(file, inside(root, str(path)), root) for file, path in zip(files, paths, strict=True)
-    ), root
+    texts: dict[Path, str] = {}
+    for file, named in zip(files, paths, strict=True):
+        path = inside(root, str(named))
+        texts[path] = _patched(
+            file, path, lines_of(texts[path]) if path in texts else original_lines(path, file)
+        )
+    if not (restated := diff_of(root, texts)):
+        raise PatchError(f"it changes nothing in {paths[0]}")
+    return restated, root
 
 
 def _name(file: FileDiff, strip: int) -> str:
@@ -79,18 +98,14 @@ def _name(file: FileDiff, strip: int) -> str:
     return name.replace("\0", "").split("/", strip)[-1][:4000]
 
 
-def _restated(file: FileDiff, path: Path, root: Path) -> str:
-    before = original_lines(path, file)
+def _patched(file: FileDiff, path: Path, before: list[str]) -> str:
     newline = "\r\n" if before and before[0].endswith("\r\n") else "\n"
     plain = [line.replace("\r\n", "\n") for line in before]
     hunks = [
         Hunk(_start(hunk, plain, path), tuple(line.replace("\n", newline) for line in hunk.lines))
         for hunk in file.hunks
     ]
-    after = edited(path, before, [edit for hunk in hunks for edit in edits_of(hunk)]).text
-    if after == "".join(before):
-        raise PatchError(f"it changes nothing in {path}")
-    return make_diff(root, path, None if file.old_name == NO_FILE else "".join(before), after)
+    return edited(path, before, [edit for hunk in hunks for edit in edits_of(hunk)]).text
 
 
 def _start(hunk: Hunk, lines: list[str], path: Path) -> int:

@@ -18,6 +18,7 @@ from hyperloom.runtime.probe import endings, exits
 from hyperloom.runtime.requests import Overlay
 from hyperloom.settings import Settings
 from hyperloom.workload.gpu_lock import gpu_lock
+from hyperloom.workload.piped import replayed
 from hyperloom.workload.python import environment
 from hyperloom.workload.reach import Reach
 from hyperloom.workload.supervised import Supervised
@@ -77,9 +78,13 @@ def observe(
         plan = dataclasses.replace(plan, shadows=shadowed, commands=tuple(commands))
         (folder / "plan.json").write_text(wire.dumps(plan))
         variables = _variables(plan, folder)
+        is_fed = settings.pipes_input and tuple(command) != settings.accuracy
         with (
             gpu_lock(*(gpu.uuid for gpu in workload.conditions.gpus)),
-            contextlib.closing(Supervised(command, variables, log, workload.conditions.cwd)) as process,
+            replayed(log.with_name("stdin")) if is_fed else contextlib.nullcontext() as stdin,
+            contextlib.closing(
+                Supervised(command, variables, log, workload.conditions.cwd, stdin=stdin)
+            ) as process,
         ):
             fault = _wait(process, Reach(folder / "plan.json"), settings.workload_timeout_s)
             if not fault:

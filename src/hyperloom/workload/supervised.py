@@ -25,6 +25,7 @@ class Supervised:
         cwd: Path | None = None,
         pass_fds: Sequence[int] = (),
         memory_bytes: int = 0,
+        stdin: int | None = None,
     ) -> None:
         self._control, theirs = socket.socketpair()
         with theirs, log.open("ab") as output:
@@ -32,7 +33,7 @@ class Supervised:
                 [sys.executable, "-I", "-S", SUPERVISOR, str(theirs.fileno()), str(memory_bytes), *command],
                 env=variables,
                 cwd=cwd,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.DEVNULL if stdin is None else stdin,
                 stdout=output,
                 stderr=output,
                 pass_fds=[theirs.fileno(), *pass_fds],
