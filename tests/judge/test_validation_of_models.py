@@ -138,7 +138,8 @@ def scripted(project, monkeypatch):
     def run(wall_us, gpu_us=(600, 500), obstacle=None, set_up_us=(0, 0), is_set_up_patched=False, **settings):
         tasks = []
 
-        def observe(workload, command, plan, log, settings, overlay):
+        def observe(workload, command, plan, log, settings, patched):
+            overlay = [path for group in patched for path in group.texts]
             tasks.append(plan.task)
             calls = ModelCalls("Model", "", 10, (wall_us[bool(overlay)],), obstacle=obstacle)
             found = Findings(Host("", "", (), ()), model_calls=(calls,))

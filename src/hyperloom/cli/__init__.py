@@ -7,7 +7,7 @@ import sys
 import typer
 
 from hyperloom.cli.analyze import analyze
-from hyperloom.cli.apply import apply, revert
+from hyperloom.cli.apply import apply, export, revert
 from hyperloom.cli.doctor import doctor
 from hyperloom.cli.profile import profile
 from hyperloom.cli.replay import replay
@@ -23,6 +23,7 @@ app.command()(run)
 app.command()(verify)
 app.command()(apply)
 app.command()(revert)
+app.command()(export)
 app.command()(profile)
 app.command()(analyze)
 app.command()(replay)

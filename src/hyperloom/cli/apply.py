@@ -1,5 +1,6 @@
-"""`hyperloom apply` and `hyperloom revert`: the only commands that write to the user's sources."""
+"""`hyperloom apply`, `revert` and `export`. Only the first two write to the user's sources."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -32,6 +33,24 @@ def apply(
 
     shipment = apply_run(open_run(run, runs_dir), source_roots or (), dry_run, unmeasured, only or ())
     _print(shipment, "Would patch" if dry_run else "Patched", as_json)
+
+
+def export(
+    run: RunArgument,
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A new or empty folder, or an earlier export.")
+    ],
+    unmeasured: Unmeasured = False,
+    only: Only = None,
+    source_roots: SourceRoots = None,
+    runs_dir: RunsDir = None,
+    as_json: Json = False,
+) -> None:
+    """Write a run's kept patches as one folder, for PYTHONPATH or pip. The sources stay untouched."""
+    from hyperloom.patches.export import export_run
+
+    shipment = export_run(open_run(run, runs_dir), folder, source_roots or (), unmeasured, only or ())
+    _print(shipment, "Exported", as_json)
 
 
 def revert(

@@ -7,7 +7,7 @@ from pathlib import Path
 from hyperloom.judge import outputs, steady_state
 from hyperloom.judge.statistics import mean_interval
 from hyperloom.judge.workload_runs import ACCURACY, UNPROFILED, WORKLOAD, FaultError, Outcome, Role, Runner
-from hyperloom.patches.diff import inside, parse_diff
+from hyperloom.patches.folder import Patch
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Decision, Interval, SteadyState, Validation, Variant, Verdict
 from hyperloom.settings import Settings
@@ -27,11 +27,15 @@ class Candidate(Record):
     share: float
     saved: float
     """The fraction of all GPU time that its kernels' speed-ups predict it saves."""
+    sources: tuple[Path, ...] = ()
+
+    @property
+    def patch(self) -> Patch:
+        return Patch(self.variant.diff, self.variant.root, self.sources)
 
     @property
     def files(self) -> set[str]:
-        names = (file.new_name.partition("/")[2] for file in parse_diff(self.variant.diff))
-        return {str(inside(self.variant.root, name)) for name in names}
+        return set(map(str, self.patch.files))
 
 
 class Validated(Record):
@@ -112,7 +116,7 @@ class Validator:
         """A run under the patches, in which nothing may go wrong that goes well without them."""
         decision: Decision = "wrong" if role == ACCURACY else "failed"
         try:
-            outcome = self._runner.run(role, [patch.variant for patch in patches])
+            outcome = self._runner.run(role, [candidate.patch for candidate in patches])
         except FaultError as error:
             self._original(role)
             raise FaultError(decision, str(error)) from None

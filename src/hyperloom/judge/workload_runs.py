@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from hyperloom.errors import InputError
-from hyperloom.patches.diff import PatchError, compose, overlay_of
+from hyperloom.patches.diff import PatchError
+from hyperloom.patches.folder import Patch, groups_of
 from hyperloom.records.base import Record
-from hyperloom.records.judging import Decision, Variant
+from hyperloom.records.judging import Decision
 from hyperloom.runtime.wire import Activity, ModelCalls, Plan
 from hyperloom.settings import Settings
 from hyperloom.workload.process import Observed, WorkloadError, observe
@@ -67,7 +68,7 @@ class Runner:
         self._runs = 0
         self._is_set_up_patched = False
 
-    def run(self, role: Role, patches: Sequence[Variant]) -> Outcome:
+    def run(self, role: Role, patches: Sequence[Patch]) -> Outcome:
         workload = self._workload
         self._runs += 1
         log = self._logs / f"validate-{self._runs:02}-{role.split()[0]}-{len(patches)}-patches.log"
@@ -83,11 +84,11 @@ class Runner:
         )
         command = self._settings.accuracy if role == ACCURACY else workload.small_command or workload.command
         try:
-            overlay = overlay_of(compose((patch.diff, patch.root) for patch in patches))
+            groups = groups_of(patches)
         except PatchError as error:
             raise FaultError("failed", str(error)) from None
         try:
-            observed = observe(workload, command, plan, log, self._settings, overlay=overlay)
+            observed = observe(workload, command, plan, log, self._settings, patched=groups)
         except WorkloadError as error:
             subject = f"the {role}" if patches else f"the {role}, even unpatched,"
             raise FaultError("failed", f"{subject} {error.what} (logs/{log.name})") from None

@@ -12,6 +12,7 @@ from hyperloom.patches.diff import digest, parse_diff
 from hyperloom.records.judging import Variant, Verdict
 from hyperloom.store.recorded_calls import store_calls
 from hyperloom.text import counted
+from hyperloom.workload.capture import sources_of
 
 AT_BANDWIDTH = 0.8
 
@@ -67,8 +68,13 @@ def adopt(context: RunContext, branch: Branch, confirmation: Confirmation) -> Br
         context.save(branch, name, text)
     names = [file.new_name.partition("/")[2] for file in parse_diff(finalist.diff)]
     base = {name: digest(finalist.root / name) for name in names}
+    sources = {
+        str(path.relative_to(finalist.root)): digest(path)
+        for path in sorted(sources_of(branch.recording.cases))
+        if path.suffix == ".py" and path.is_relative_to(finalist.root)
+    }
     return branch.model_copy(
-        update={"finalist": finalist, "verdict": confirmation.verdict, "patch_base": base}
+        update={"finalist": finalist, "verdict": confirmation.verdict, "patch_base": base, "sources": sources}
     )
 
 

@@ -44,6 +44,7 @@ def candidates(branches: Sequence[Branch], kernels: Sequence[Kernel]) -> list[Ca
                     kernels=tuple(each.function for each, _ in judged),
                     share=sum(share for share, _ in shares),
                     saved=sum(share * (1 - 1 / speedup.estimate) for share, speedup in shares if speedup),
+                    sources=tuple(variant.root / name for branch, _ in judged for name in branch.sources),
                 )
             )
     return found
@@ -108,6 +109,7 @@ def dispatched(
         patch=patch,
         patch_root=branch.finalist.root if branch.finalist else None,
         patch_base=branch.patch_base,
+        sources=branch.sources if patch else {},
         cases=verdict.cases,
         remarks=notes,
         search_s=branch.search_s,

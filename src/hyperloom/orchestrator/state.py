@@ -31,6 +31,7 @@ class Branch(Record):
     notes: tuple[str, ...] = ()
     verdict: Verdict | None = None
     patch_base: dict[str, str | None] = {}
+    sources: dict[str, str | None] = {}
 
     @property
     def folder(self) -> str:

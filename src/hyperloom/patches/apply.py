@@ -1,9 +1,7 @@
 """Applying a run's patches to the user's sources, and taking them out again."""
 
 import contextlib
-import getpass
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from hyperloom.patches.diff import PatchError, compose, digest, inside
 from hyperloom.patches.installation import ApplyJournal, Installation
 from hyperloom.patches.project import common_folder, find_move, journal_here
 from hyperloom.records.base import Record
+from hyperloom.runtime.loading.overlay import compile_caches
 from hyperloom.store.run_folder import RunFolder
 
 
@@ -54,7 +53,7 @@ def apply_run(
             installation.revert(journal)
             if journal.state != "applied":
                 notes.append("An earlier apply or revert was cut off, and has been rolled back.")
-        placed = [(offer, _tree(offer, folder, source_roots)) for offer in choice.offers]
+        placed = [(offer, tree_of(offer, folder, source_roots)) for offer in choice.offers]
         files = compose((offer.diff, tree.root) for offer, tree in placed)
         for file in files:
             if not os.access(next(parent for parent in file.path.parents if parent.exists()), os.W_OK):
@@ -96,7 +95,7 @@ def _refusing(verb: str) -> Iterator[None]:
         ) from None
 
 
-def _tree(offer: Offer, folder: RunFolder, source_roots: Sequence[Path]) -> Tree:
+def tree_of(offer: Offer, folder: RunFolder, source_roots: Sequence[Path]) -> Tree:
     kernel, origin = offer.kernels[0], folder.origin()
     if source_roots:
         root = _unchanged_root(kernel.patch_base, source_roots).resolve()
@@ -132,19 +131,11 @@ def _unchanged_root(base: Mapping[str, str | None], candidates: Sequence[Path]) 
 
 
 def _stale_caches() -> tuple[str, ...]:
-    """Triton's own cache is keyed by the source. These hold code that was traced from the old launchers."""
-    user = f"uid_{os.getuid()}"
-    with contextlib.suppress(KeyError, OSError):
-        user = getpass.getuser()
-    caches = (
-        Path(
-            os.environ.get("TORCHINDUCTOR_CACHE_DIR") or Path(tempfile.gettempdir(), f"torchinductor_{user}")
-        ),
-        Path(os.environ.get("VLLM_CACHE_ROOT") or Path.home() / ".cache/vllm", "torch_compile_cache"),
-    )
+    inductor, vllm, sglang = compile_caches().values()
+    caches = inductor, vllm / "torch_compile_cache", sglang / "inductor", sglang / "torch_compile_cache"
     stale = [
         f"The compile cache {cache} may hold the old launches; delete it if the workload uses torch.compile."
-        for cache in caches
+        for cache in dict.fromkeys(caches)
         if cache.is_dir()
     ]
     return *stale, "Running servers keep the old code until they restart."

@@ -37,6 +37,8 @@ class Dispatched(Kernel):
     """Where `git apply` or `patch -p1` takes the patch."""
     patch_base: dict[str, str | None]
     """The SHA-256 of each file that the patch was judged against. None for one that it creates."""
+    sources: dict[str, str | None] = {}
+    """Likewise for the Python files under that root that define its launcher and kernels."""
     cases: tuple[CaseResult, ...]
     remarks: tuple[str, ...]
     search_s: float = 0

@@ -26,6 +26,8 @@ ATTRIBUTES, SAVED_TENSORS = "__attributes__", "saved_tensors"
 """In a launcher's arguments, an object is a dict with the first key. That holds what is read, by its path."""
 ATEN_KERNEL = "at::native::"
 """In the names of the kernels that torch's own operators launch."""
+PATCH_LOG = "patched"
+"""In the probe's folder, a line for each patched file that a process has loaded."""
 T = TypeVar("T")
 
 
@@ -323,7 +325,7 @@ class Plan:
     kernels: tuple[str, ...] = ()
     cap_bytes: int = 0
     shadows: dict[str, str] = field(default_factory=dict)
-    """For each patched path, a file that holds its new text."""
+    """For each patched path, a file that holds its new text. C++ is built from these."""
     natives: tuple[Definition, ...] = ()
     """Those of the kernels that are not Triton's."""
     commands: tuple[Library, ...] = ()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hyperloom.patches.diff import digest
+from hyperloom.patches.folder import Group
 from hyperloom.patches.outlining import with_calls
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Recording
@@ -65,7 +66,8 @@ def capture(
             chains=tuple(chains),
             records_objects=records_objects,
         )
-        return observe(workload, command, plan, folder.logs / log, settings, folder.blobs, with_calls(chains))
+        moved = [Group(with_calls(chains))]
+        return observe(workload, command, plan, folder.logs / log, settings, folder.blobs, moved)
 
     command = (*workload.command, *workload.conditions.eager_flags)
     chains = [each.chain for each in wanted if each.chain]

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from hyperloom.errors import InputError, StoppedError, is_disk_full
 from hyperloom.keys import hide_keys, keys_in
+from hyperloom.patches.folder import Group, write_folder
 from hyperloom.records.base import Record
 from hyperloom.runtime import wire
+from hyperloom.runtime.loading.overlay import LOG_VARIABLE
 from hyperloom.runtime.probe import endings, exits
-from hyperloom.runtime.requests import Overlay
 from hyperloom.settings import Settings
 from hyperloom.workload.gpu_lock import gpu_lock
 from hyperloom.workload.piped import replayed
@@ -57,18 +58,19 @@ def observe(
     log: Path,
     settings: Settings,
     blobs: Path | None = None,
-    overlay: Overlay | None = None,
+    patched: Sequence[Group] = (),
 ) -> Observed:
-    """The command gets the user's whole environment."""
+    """The command gets the user's whole environment, and the patches as `export` writes them."""
     with (
         _naming_a_full_disk(log.parent),
         tempfile.TemporaryDirectory(prefix="probe-", dir=log.parent) as name,
     ):
         folder = Path(name).absolute()
         log.unlink(missing_ok=True)  # After a resume, it holds the output of the try that was cut off.
-        shadows = {path: folder / f"{number}.py" for number, path in enumerate(overlay or {})}
+        texts = {path: text for group in patched for path, text in group.texts.items()}
+        shadows = {path: folder / f"{number}.txt" for number, path in enumerate(texts)}
         for path, shadow in shadows.items():
-            shadow.write_bytes((overlay or {})[path].encode())
+            shadow.write_bytes(texts[path].encode())
         commands = [
             wire.Library("command", str(library), list(build.command), tree=str(build.root.resolve()))
             for build in settings.builds
@@ -79,6 +81,12 @@ def observe(
         (folder / "plan.json").write_text(wire.dumps(plan))
         variables = _variables(plan, folder)
         is_fed = settings.pipes_input and tuple(command) != settings.accuracy
+        (folder / wire.PATCH_LOG).touch()
+        if texts:
+            write_folder(folder / "export", patched)
+            first, *others = variables["PYTHONPATH"].split(os.pathsep)
+            variables["PYTHONPATH"] = os.pathsep.join([first, str(folder / "export"), *others])
+            variables[LOG_VARIABLE] = str(folder / wire.PATCH_LOG)
         with (
             gpu_lock(*(gpu.uuid for gpu in workload.conditions.gpus)),
             replayed(log.with_name("stdin")) if is_fed else contextlib.nullcontext() as stdin,
@@ -109,7 +117,7 @@ def observe(
             processes=tuple(processes),
             warnings=tuple(dict.fromkeys(warnings)),
             overlaid=frozenset(
-                path for path, shadow in shadows.items() if shadow.with_suffix(".loaded").exists()
+                os.fsdecode((folder / wire.PATCH_LOG).read_bytes()).split("\n") & texts.keys()
             ),
             faults=tuple(faults),
             was_reached=endings.was_reached(folder),

@@ -23,10 +23,17 @@ def run_shadowed_sitecustomize() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-if sys.version_info >= (3, 10):  # noqa: UP036 (a workload may call an older system Python)
-    expose_runtime()
-    if "HYPERLOOM_PROBE" in os.environ:
-        from hyperloom.runtime.probe.install import install
+def start() -> None:
+    # A parent that has used the GPU hands this on, and a child's profiler then sees no kernel.
+    os.environ.pop("ROCPROFILER_REGISTER_LIBRARY", None)
+    if sys.version_info >= (3, 10):  # noqa: UP036 (a workload may call an older system Python)
+        expose_runtime()
+        if "HYPERLOOM_PROBE" in os.environ:
+            from hyperloom.runtime.probe.install import install
 
-        install(Path(os.environ["HYPERLOOM_PROBE"]))
-run_shadowed_sitecustomize()
+            install(Path(os.environ["HYPERLOOM_PROBE"]))
+    run_shadowed_sitecustomize()
+
+
+if "hyperloom" not in sys.modules:  # The shadowed one may run this one in turn.
+    start()

@@ -12,18 +12,27 @@ from typing import Any
 SUFFIX = ".json"
 
 
-def redirect(shadow_of: Callable[[str, FrameType], str | None]) -> None:
-    """`shadow_of` gets a real path and the frame that asks for it, and names a file to use instead."""
+def json_name(path: Any) -> str | None:
+    name = str(path) if isinstance(path, str | Path) else ""
+    return name if name.endswith(SUFFIX) and "\0" not in name else None
+
+
+def redirect(
+    shadow_of: Callable[[str, FrameType], str | None], name_of: Callable[[Any], str | None] = json_name
+) -> None:
+    """`shadow_of` gets a path and the frame that reads it, and names a file to use instead."""
 
     def redirected(function: Callable[..., Any]) -> Any:
         @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            name = json_name(args[0]) if args else None
-            if name and (shadow := shadow_of(os.path.realpath(name), asker(sys._getframe()))):
+        def call_redirected(*args: Any, **kwargs: Any) -> Any:
+            name = name_of(args[0]) if args else None
+            mode = str(args[1] if len(args) > 1 else kwargs.get("mode", "r"))
+            is_read = "r" in mode and "+" not in mode
+            if name and is_read and (shadow := shadow_of(name, asker(sys._getframe()))):
                 args = (Path(shadow), *args[1:])
             return function(*args, **kwargs)
 
-        return call
+        return call_redirected
 
     for owner, names in ((os.path, ("exists", "isfile")), (Path, ("exists", "is_file", "open"))):
         for name in names:
@@ -32,14 +41,11 @@ def redirect(shadow_of: Callable[[str, FrameType], str | None]) -> None:
     builtins.open = staticmethod(redirected(builtins.open))
 
 
-def json_name(path: Any) -> str | None:
-    name = str(path) if isinstance(path, str | Path) else ""
-    return name if name.endswith(SUFFIX) and "\0" not in name else None
-
-
 def asker(frame: FrameType) -> FrameType:
-    """The nearest frame that is neither the standard library's nor this file's."""
-    while frame.f_back and (package_of(frame) in sys.stdlib_module_names or frame.f_globals is globals()):
+    """The nearest frame that is neither the standard library's, nor of this file or an exported copy."""
+    while frame.f_back and (
+        package_of(frame) in sys.stdlib_module_names or frame.f_code.co_name == "call_redirected"
+    ):
         frame = frame.f_back
     return frame
 

@@ -52,7 +52,9 @@ def shadow_of(path: Path, text: str, scratch: Path) -> Path:
 @functools.cache
 def _redirect_config_files() -> None:
     """Only a loader's private modules see its files. A shared module would cache them for the original."""
-    config_files.redirect(lambda path, frame: frame.f_globals.get("__config_shadows__", {}).get(path))
+    config_files.redirect(
+        lambda path, frame: frame.f_globals.get("__config_shadows__", {}).get(os.path.realpath(path))
+    )
 
 
 class Unavailable:

@@ -14,7 +14,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from hyperloom.runtime import wire
-from hyperloom.runtime.loading import overlay
 from hyperloom.runtime.loading.garbage import quickly
 from hyperloom.runtime.native.interception import Interceptor
 from hyperloom.runtime.native.routes import ROUTES
@@ -34,10 +33,9 @@ def install(plan_file: Path) -> None:
     Endings(plan_file.parent)
 
     def on_patched(path: str) -> None:
-        Path(plan.shadows[path]).with_suffix(".loaded").touch()
+        with (plan_file.parent / wire.PATCH_LOG).open("ab", buffering=0) as file:
+            file.write(os.fsencode(path) + b"\n")
 
-    if plan.shadows:
-        overlay.install(plan.shadows, on_patched)
     sees_launches = plan.task != "run" or plan.execution != "gpu"
     probe = Probe(plan, plan_file.parent) if sees_launches or plan.watches_models else None
     interceptor = Interceptor(plan, probe.watcher if probe and sees_launches else None, on_patched)

@@ -20,6 +20,7 @@ from hyperloom.agents.kernel.backends.tune import tune
 from hyperloom.agents.kernel.backends.tune.config_files.tables import Nearest, aiter_keying
 from hyperloom.judge.scope import objections
 from hyperloom.patches.diff import PatchError, apply_diff, compose, make_diff
+from hyperloom.patches.folder import Group
 from hyperloom.patches.foreign import place
 from hyperloom.records.judging import Attempt, BaseCase, Baseline, Variant
 from hyperloom.runtime.wire import Plan
@@ -218,7 +219,9 @@ def test_a_whole_workload_reads_changed_and_new_files(recorded):
     command, log = [sys.executable, "-c", code, *overlay], recorded.folder.logs / "whole.log"
     workload = Workload(command=command, conditions=recorded.conditions)
     plan = Plan("run", "interpret", recorded.conditions.target)
-    assert observe(workload, command, plan, log, recorded.settings, overlay=overlay).overlaid == set(overlay)
+    assert observe(workload, command, plan, log, recorded.settings, patched=[Group(overlay)]).overlaid == set(
+        overlay
+    )
     assert log.read_text() == "True {'7': 32}\nTrue {'7': 24}\n"
 
 
