@@ -125,8 +125,13 @@ class Recorded:
         return self.capture.recordings[function].cases
 
     def form(self, function, target=None):
-        cases = self.cases(function)
-        return form_for(cases, KernelSource.of(cases[0].launch), target or self.conditions.target)
+        return self.form_of(self.cases(function), target)
+
+    def form_of(self, cases, target=None):
+        def read(case, expressions):
+            return self.judge(case.launch.kernel.function).settings_of(case, expressions)
+
+        return form_for(cases, KernelSource.of(cases[0].launch), target or self.conditions.target, read)
 
     def tuned(self, function, target=None, **changes):
         """The tuner's patch for the shipped config with these changes."""

@@ -1,8 +1,13 @@
 """Launchers on which a tuned config passes one call, and would break another."""
 
+from types import SimpleNamespace
+
 import torch
 import triton
 from triton import language as tl
+
+IS_PLAIN = False
+TABLES = {}
 
 
 @triton.jit
@@ -158,3 +163,56 @@ def with_a_drawn_flag(x, signs):
     negate = signs.pop()
     helped_kernel[(1,)](x, out, 50, 32, step, 8, negate, num_warps=warps)
     return out
+
+
+@triton.jit
+def pairs_kernel(x_ptr, stride, size, PAIRS: tl.constexpr, BLOCK: tl.constexpr, VALUE: tl.constexpr):
+    offsets = tl.program_id(0) * 2 * PAIRS + tl.arange(0, BLOCK)
+    tl.store(x_ptr + offsets * stride, VALUE, offsets < size)
+
+
+def block_for(x, value):
+    return 16 if value else 8
+
+
+def derived_before_a_setting(x, value=1):
+    block = block_for(x, value)
+    pairs = block // 2
+    grid = (triton.cdiv(len(x), 2 * pairs),)
+    if IS_PLAIN:
+        fill_kernel[grid](x, len(x), BLOCK=16)
+    else:
+        pairs_kernel[grid](x, 1, len(x), pairs, block, value)
+
+
+def derived_before_a_table(x, key=0):
+    grid = (triton.cdiv(len(x), 16),)
+    if not TABLES.get(key):
+        fill_kernel[grid](x, len(x), BLOCK=16)
+
+
+def derived_before_a_value(x):
+    grid = (triton.cdiv(len(x), 16),)
+    if x[0] < 100:
+        fill_kernel[grid](x, len(x), BLOCK=16)
+
+
+def by_default(x, block=16):
+    fill_kernel[(triton.cdiv(len(x), block),)](x, len(x), block)
+
+
+def by_options(x):
+    options = SimpleNamespace(block=16)
+    half = options.block // 2
+    pairs_kernel[(triton.cdiv(len(x), options.block),)](x, *x.stride(), len(x), half, options.block, VALUE=1)
+
+
+def geometry(size):
+    block = min(size, 16)
+    return block, triton.cdiv(size, block)
+
+
+def in_two_passes(x):
+    block, programs = geometry(len(x))
+    pairs_kernel[(programs,)](x, 1, len(x), block // 2, block, 2)
+    fill_kernel[(programs,)](x, len(x) // 2, block)

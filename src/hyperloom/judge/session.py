@@ -34,7 +34,17 @@ from hyperloom.records.judging import (
     Variant,
     Verdict,
 )
-from hyperloom.runtime.requests import ChainForm, Compile, Compiled, Failure, Overlay, TraceChain, Trial
+from hyperloom.runtime.requests import (
+    ChainForm,
+    Compile,
+    Compiled,
+    Failure,
+    Overlay,
+    ReadSettings,
+    SettingsRead,
+    TraceChain,
+    Trial,
+)
 from hyperloom.runtime.wire import Case
 from hyperloom.settings import Settings
 from hyperloom.store.recorded_calls import open_calls
@@ -108,6 +118,16 @@ class Session:
                 return worker.ask(TraceChain(case, may_broadcast), ChainForm, self._running_limit())
 
         return self._workers.surviving(trace)
+
+    def settings_of(self, case: Case, expressions: tuple[str, ...]) -> SettingsRead:
+        """As variants meet them."""
+
+        def read() -> SettingsRead:
+            with contextlib.suppress(WorkerError), self._workers.runner() as worker:
+                return worker.ask(ReadSettings(case, expressions), SettingsRead, self._running_limit())
+            return SettingsRead({}, expressions)
+
+        return self._workers.surviving(read)
 
     def host_times(self, variant: Variant, base: BaseCase) -> tuple[float, ...]:
         """What a call of a chain costs the host, as it ships and fused. Like a rank, it proves nothing."""

@@ -2,8 +2,9 @@
 
 import ast
 import functools
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from hyperloom.runtime.loading.syntax import parse_text
@@ -54,13 +55,32 @@ def launches_in(node: ast.AST) -> Iterator[tuple[ast.Call, ast.Subscript]]:
 
 
 def arguments_of(call: ast.Call, parameters: Sequence[str]) -> dict[str, ast.expr]:
-    """By parameter. What comes through `*` or `**` is missing."""
-    arguments = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
-    for name, argument in zip(parameters, call.args, strict=False):
-        if isinstance(argument, ast.Starred):
-            break
-        arguments[name] = argument
-    return arguments
+    """By parameter. What comes through `*` or `**`, or after a `*`, is missing."""
+    named = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    return named | dict(zip(parameters, _up_to_a_star(call.args), strict=False))
+
+
+def _after_a_star(call: ast.Call, parameters: Sequence[str], optional: Set[str]) -> dict[str, ast.expr]:
+    """Counted back from the first parameter that has a keyword, if none before that may be left out."""
+    named = {keyword.arg for keyword in call.keywords}
+    before = list(itertools.takewhile(lambda name: name not in named, parameters))
+    is_open_ended = None in named and len(before) == len(parameters)
+    if is_open_ended or optional & set(before) or len(list(_up_to_a_star(call.args))) == len(call.args):
+        return {}
+    return dict(zip(reversed(before), _up_to_a_star(reversed(call.args)), strict=False))
+
+
+def _up_to_a_star(arguments: Iterable[ast.expr]) -> Iterator[ast.expr]:
+    return itertools.takewhile(lambda argument: not isinstance(argument, ast.Starred), arguments)
+
+
+def defaults_of(function: Function) -> dict[str, ast.expr]:
+    given = function.args
+    pairs = [
+        *zip(reversed([*given.posonlyargs, *given.args]), reversed(given.defaults), strict=False),
+        *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+    ]
+    return {parameter.arg: default for parameter, default in pairs if default}
 
 
 def function_at(tree: ast.AST, name: str, line: int) -> Function | None:
@@ -128,6 +148,17 @@ class LaunchSite:
             return is_enclosing or any(map(_may_leave, step.parts))
 
         return max((index + 1 for index, step in enumerate(self.steps[:-1]) if may_skip(step)), default=0)
+
+    @functools.cached_property
+    def handed_back(self) -> set[ast.expr]:
+        """What the launcher returns or keeps on an object, as by `ctx.BLOCK = BLOCK`, just as it is."""
+        found = set[ast.expr]()
+        for node in self.function.body:
+            for statement in _own_statements(node):
+                match statement:
+                    case ast.Return(ast.expr() as value) | ast.Assign([ast.Attribute()], value):
+                        found.update(value.elts if isinstance(value, ast.Tuple) else [value])
+        return found
 
     def escapes(self, uses: Sequence[tuple[int, ast.expr]]) -> bool:
         """Whether a change to these expressions reaches another launch, or code that a call may not run."""
@@ -198,6 +229,14 @@ class LaunchSite:
         return not waits and not names_in(node, ast.Store) and not names_in(node) & later
 
 
+def _own_statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Not those of an inner function."""
+    if not isinstance(node, Function | ast.expr):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from _own_statements(child)
+
+
 def _may_leave(node: ast.AST) -> bool:
     if isinstance(node, Function | ast.Lambda):
         return False
@@ -206,14 +245,18 @@ def _may_leave(node: ast.AST) -> bool:
     )
 
 
-def find_launch(tree: ast.Module, function: str, line: int, parameters: Sequence[str]) -> LaunchSite | None:
+def find_launch(
+    tree: ast.Module, function: str, line: int, parameters: Sequence[str], optional: Set[str] | None = None
+) -> LaunchSite | None:
+    """`optional` are the parameters that a launch may leave out, if that is known."""
     launcher = function_at(tree, function, line)
     found = launches_in(launcher) if launcher else ()
     here = [(call, index) for call, index in found if call.lineno <= line <= (call.end_lineno or 0)]
     if not launcher or len(here) != 1:
         return None
     [(call, index)] = here
-    arguments = arguments_of(call, parameters)
+    arguments = _after_a_star(call, parameters, set(parameters) if optional is None else optional)
+    arguments |= arguments_of(call, parameters)
     return LaunchSite(
         launcher, call, _unwrapped(index.value), index.slice, tuple(_steps(launcher.body, call)), arguments
     )

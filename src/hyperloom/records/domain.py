@@ -110,6 +110,8 @@ class Guard(Record):
     """Of written code, the backend's own diff, before it was made a guarded copy."""
     chain: Chain | None = None
     """The statements that it stands before, if it is a fused kernel's."""
+    settings: tuple[str, ...] = ()
+    """The globals and switches that the launcher tests beside the table."""
 
     @property
     def domains(self) -> tuple[Domain, ...]:

@@ -178,6 +178,21 @@ class Sketched:
 
 
 @dataclass(frozen=True)
+class ReadSettings:
+    """Asks for the values of expressions, in the module of a case's launcher."""
+
+    case: Case
+    expressions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SettingsRead:
+    values: dict[str, Scalar]
+    """Code is left out. What is no scalar is given by `repr(...)`."""
+    untestable: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class TraceChain:
     case: Case
     may_broadcast: bool

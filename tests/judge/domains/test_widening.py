@@ -7,8 +7,6 @@ import shutil
 import pytest
 from places import WORKLOADS
 
-from hyperloom.agents.kernel.backends.tune.emit.forms import form_for
-from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
 from hyperloom.judge.domains.patterns import admits, by_parameter, call_of
 from hyperloom.patches.diff import apply_diff
 from hyperloom.runtime.values import flatten
@@ -58,7 +56,7 @@ def sized():
 
 def confirmed(recorded, kernel, place=0, **changes):
     case = recorded.cases(f"{kernel}_kernel")[place]
-    form = form_for([case], KernelSource.of(case.launch), recorded.conditions.target)
+    form = recorded.form_of([case])
     verdict = recorded.judge(f"{kernel}_kernel").confirm(recorded.tuned_on(case, form, **changes))
     assert verdict.decision == "unmeasured", verdict.detail
     [domain] = verdict.domain
@@ -89,7 +87,7 @@ def test_a_scalar_that_shapes_the_work_is_pinned_and_a_scale_for_each_group_foll
 def test_a_setting_that_the_kernel_is_given_is_pinned(recorded):
     verdict, _, _ = confirmed(recorded, "grouped", 1, BLOCK=32)
     [file] = apply_diff(verdict.variant.diff, verdict.variant.root)
-    assert "group must be as recorded" in verdict.remarks[0]
+    assert "`group` must be as recorded" in verdict.remarks[0]
     assert 'if grouped_config and group != grouped_config.pop("if group"):' in file.text
     assert "never timed" in file.text and "Tuned" not in file.text
 

@@ -19,8 +19,8 @@ STEPS_ASIDE = (
 def describe_guard(guard: Guard) -> list[str]:
     rows = list(dict.fromkeys(map(_row, guard.domains)))
     listed = "; ".join(rows[:MOST_ROWS]) + (f"; and {len(rows) - MOST_ROWS} more" if rows[MOST_ROWS:] else "")
-    pinned = sorted({name for row in guard.rows for name in row.pins})
-    also = f" The kernel's {', '.join(pinned)} must be as recorded too." if pinned else ""
+    pinned = sorted({name for row in guard.rows for name in row.pins} | set(guard.settings))
+    also = f" {', '.join(f'`{name}`' for name in pinned)} must be as recorded too." if pinned else ""
     if guard.chain:
         return [
             f"It serves {listed}. Strides, scalars, and the classes and attributes of objects must be as "

@@ -24,6 +24,7 @@ from hyperloom.runtime.worker.compare import UncomparableError
 from hyperloom.runtime.worker.coverage import Coverage
 from hyperloom.runtime.worker.integrity import MisconductError, watching
 from hyperloom.runtime.worker.launch_log import LaunchLog
+from hyperloom.runtime.worker.module_settings import read_settings
 from hyperloom.runtime.worker.pointers import updated_bytes, wide_products
 from hyperloom.runtime.worker.proton import ProtonError, trace
 from hyperloom.runtime.worker.resources import build_of, ttir_of
@@ -60,6 +61,8 @@ class Server:
         if isinstance(request, requests.AskRoom):
             free, total = torch.cuda.mem_get_info()
             return requests.Room(free / total)
+        if isinstance(request, requests.ReadSettings):
+            return read_settings(request)
         entry = request.case.launch.entry
         if isinstance(request, requests.Preload):
             if not entry:

@@ -58,7 +58,12 @@ def prepare(settings: Settings) -> list[Backend]:
 
     def prepared(name: str) -> Backend:
         if name == "tune":
-            return Backend(name, lambda bundle: tune(bundle.task, bundle.judge.rank), share or TUNE_S, False)
+            return Backend(
+                name,
+                lambda bundle: tune(bundle.task, bundle.judge.rank, bundle.judge.settings_of),
+                share or TUNE_S,
+                False,
+            )
         if name == "fuse":
             return Backend(name, lambda bundle: fuse(bundle.task, bundle.judge), share or TUNE_S, False)
         if name in WRITERS:

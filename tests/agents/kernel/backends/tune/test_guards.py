@@ -8,26 +8,32 @@ import pytest
 from places import WORKLOADS
 
 from hyperloom.agents.kernel.backends.tune import tune
-from hyperloom.agents.kernel.backends.tune.emit.forms import form_for
-from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
+from hyperloom.patches.diff import apply_diff
+from hyperloom.runtime.requests import Check, Checked, Trial
 
 PROGRAM = """
     from treacherous import *
     optional(torch.randn(6, 20), torch.randn(20), "negate")
     floored(torch.randn(16, 5))
-    for launcher in (plainly, with_a_sibling, with_a_follower, rounded_down, hooked):
+    for launcher in (plainly, with_a_sibling, rounded_down, hooked):
         launcher(torch.randn(64))
+    with_a_follower(torch.randn(128), torch.randn(128))
     with_an_early_return(torch.randn(64), torch.randn(64))
     tested_early(torch.randn(3, 128), 97, {"STEP": 16})
     tested_on_another_size(torch.randn(3, 128), 96, {"STEP": 16})
     before_a_return(torch.randn(64))
     helped(torch.randn(64), 50, 32)
     with_a_drawn_flag(torch.randn(64), [False])
+    for launcher in (derived_before_a_setting, derived_before_a_table, derived_before_a_value):
+        launcher(torch.randn(64))
+    for launcher in (by_default, by_options, in_two_passes):
+        launcher(torch.randn(64))
 """
 KERNELS = (
     "optional_kernel",
-    "floored_kernel",
+    "pairs_kernel",
     "fill_kernel",
+    "floored_kernel",
     "hooked_kernel",
     "row_sums_kernel",
     "helped_kernel",
@@ -43,8 +49,10 @@ def recorded(new_project):
 
 
 def form_of(recorded, launcher):
-    [case] = [case for kernel in KERNELS for case in recorded.cases(kernel) if case.site.function == launcher]
-    return form_for([case], KernelSource.of(case.launch), recorded.conditions.target), case
+    case = next(
+        case for kernel in KERNELS for case in recorded.cases(kernel) if case.site.function == launcher
+    )
+    return recorded.form_of([case]), case
 
 
 def is_checked(recorded, launcher, **changes):
@@ -57,12 +65,37 @@ def tiles(recorded, launcher):
     return [knob.name for knob in form_of(recorded, launcher)[0].knobs if knob.is_tile]
 
 
-@pytest.mark.parametrize(
-    "launcher",
-    ["optional", "with_a_sibling", "with_a_follower", "with_an_early_return", "tested_on_another_size"],
-)
-def test_a_tile_is_fixed_if_it_must_cover_its_data_or_others_depend_on_it(recorded, launcher):
+@pytest.mark.parametrize("launcher", ["optional", "derived_before_a_table", "derived_before_a_value"])
+def test_a_tile_is_fixed_if_it_must_cover_its_data_or_no_guard_can_tell_where_it_goes(recorded, launcher):
     assert tiles(recorded, "plainly") == ["BLOCK"] and tiles(recorded, launcher) == []
+
+
+@pytest.mark.parametrize(
+    "launcher", ["with_a_sibling", "with_an_early_return", "by_default", "by_options", "in_two_passes"]
+)
+def test_a_tile_is_changed_where_it_is_defined(recorded, launcher):
+    assert is_checked(recorded, launcher, BLOCK=8)
+
+
+def test_the_judge_finds_that_a_follower_cannot_take_another_tile(recorded):
+    form, case = form_of(recorded, "with_a_follower")
+    verdict = recorded.judge("fill_kernel").confirm(recorded.tuned_on(case, form, BLOCK=32))
+    assert verdict.decision == "wrong"
+
+
+def test_an_early_choice_steps_aside_when_a_setting_has_changed(recorded):
+    form, case = form_of(recorded, "derived_before_a_setting")
+    verdict = recorded.judge("pairs_kernel").confirm(recorded.tuned_on(case, form, BLOCK=32))
+    assert verdict.checked and "`IS_PLAIN` must be as recorded" in verdict.remarks[0]
+    [file] = apply_diff(verdict.variant.diff, verdict.variant.root)
+
+    def launched(text):
+        with recorded.workers.runner() as worker:
+            [launch] = worker.ask(Check(case, {str(file.path): text}, Trial()), Checked, 60).launches
+        return launch.grid[0], launch.constexprs.get("PAIRS")
+
+    assert launched(file.text) == (2, 16)
+    assert launched(file.text.replace("IS_PLAIN = False", "IS_PLAIN = True")) == (4, None)
 
 
 @pytest.mark.parametrize(
@@ -81,10 +114,12 @@ def test_no_size_is_served_where_the_last_tile_would_be_lost_or_overrun(recorded
     assert (domain.sizes["n"].values if domain.sizes else range(64, 65)) == sizes
 
 
-def test_a_tile_that_the_launcher_has_tested_stays_among_the_divisors(recorded):
-    form, _ = form_of(recorded, "tested_early")
-    assert [knob.values for knob in form.knobs if knob.is_tile] == [(1, 2, 4, 8, 16, 32)]
-    assert is_checked(recorded, "tested_early", STEP=32)
+def test_a_flag_that_the_launcher_derives_from_a_tile_follows_it(recorded):
+    assert is_checked(recorded, "tested_early", STEP=64)
+    form, case = form_of(recorded, "tested_on_another_size")
+    assert (
+        recorded.judge("row_sums_kernel").confirm(recorded.tuned_on(case, form, STEP=64)).decision == "wrong"
+    )
 
 
 def test_a_launch_past_a_return_does_not_fix_the_tile(recorded):

@@ -12,6 +12,7 @@ from hyperloom.agents.kernel.backends.budget import RAN_OUT, Claim
 from hyperloom.agents.kernel.backends.tune.config_files.delivery import as_config_files
 from hyperloom.agents.kernel.backends.tune.cpp.tuner import tune_cpp
 from hyperloom.agents.kernel.backends.tune.emit.forms import Form, GuardedConfig, form_for
+from hyperloom.agents.kernel.backends.tune.emit.globals_read import ReadSettings
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import GRID, DeclinedError
 from hyperloom.agents.kernel.backends.tune.search.group import Group, explore
 from hyperloom.agents.kernel.backends.tune.search.leaders import Leaders
@@ -24,6 +25,7 @@ from hyperloom.errors import InputError
 from hyperloom.patches.diff import patch_root
 from hyperloom.records.judging import Attempt, BaseCase, Variant
 from hyperloom.records.tuning import Finding, Recalled
+from hyperloom.runtime.requests import SettingsRead
 from hyperloom.store.tuning_memory import recall
 from hyperloom.text import counted
 
@@ -46,7 +48,9 @@ class Best:
     """None where nothing was timed."""
 
 
-def tune(task: Task, screen: Screen) -> Proposal:
+def tune(
+    task: Task, screen: Screen, read: ReadSettings = lambda case, expressions: SettingsRead({}, expressions)
+) -> Proposal:
     cases = _from_busiest_line(task.baseline.cases)
     if cases[0].case.launch.entry:
         return tune_cpp(task, screen)
@@ -57,7 +61,7 @@ def tune(task: Task, screen: Screen) -> Proposal:
         return Proposal(finalist=None, notes=(note,))
     try:
         source = KernelSource.of(cases[0].case.launch)
-        form = form_for([each.case for each in cases], source, task.target)
+        form = form_for([each.case for each in cases], source, task.target, read)
         problems = Problems(task, form, source, cases[0].case) if form else None
     except (OSError, UnicodeDecodeError, SyntaxError) as error:
         return Proposal(finalist=None, notes=(f"Its source cannot be read: {error}",))

@@ -9,24 +9,28 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from hyperloom.agents.kernel.backends.tune.emit.choice import Choice, widest_choice
 from hyperloom.agents.kernel.backends.tune.emit.copies import Copies, can_copy, import_of
-from hyperloom.agents.kernel.backends.tune.emit.pins import Pin, identity_test, pins_at
+from hyperloom.agents.kernel.backends.tune.emit.globals_read import ReadSettings, differs
+from hyperloom.agents.kernel.backends.tune.emit.passing import pass_on
+from hyperloom.agents.kernel.backends.tune.emit.pins import identity_test
 from hyperloom.agents.kernel.backends.tune.emit.relaunch import Relaunch
 from hyperloom.agents.kernel.backends.tune.rewrites import rewrites_for
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Regrid, Rewrite, Subject
 from hyperloom.agents.kernel.backends.tune.space.epilogue import can_split
 from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
-from hyperloom.agents.kernel.backends.tune.space.knobs import Config, Knob, in_use, option_knobs, tile_knobs
+from hyperloom.agents.kernel.backends.tune.space.knobs import Config, Knob, in_use, option_knobs
+from hyperloom.agents.kernel.backends.tune.space.tiles import tile_knobs
 from hyperloom.agents.kernel.backends.tune.space.usage import usage_of
 from hyperloom.judge.domains.patterns import exact_domain
 from hyperloom.parsing.launch_site import (
     LaunchSite,
+    defaults_of,
     find_launch,
     launches_in,
     names_in,
     names_taken,
     parse,
-    same,
     unused_name,
 )
 from hyperloom.patches.diff import make_diff, read_text
@@ -60,39 +64,24 @@ class Form(Protocol):
         """A diff whose guard admits just these cases. The judge widens it."""
 
 
-def form_for(cases: Sequence[Case], source: KernelSource, target: Target) -> Form | None:
+def form_for(cases: Sequence[Case], source: KernelSource, target: Target, read: ReadSettings) -> Form | None:
     """The form that frees the most knobs. All the cases come from one line of one launcher."""
     case, launch, usage = cases[0], cases[0].launch, usage_of(source.kernel, source.helpers)
     options = [knob for knob in option_knobs(usage, target) if knob.name not in launch.parameters]
     if case.callee.is_function:
         text = read_text(Path(case.site.path))
-        if site := find_launch(parse(text), case.site.function, case.site.line, launch.parameters):
+        optional = set(defaults_of(source.kernel)).union(*(each.supplies for each in launch.wrappers))
+        if site := find_launch(parse(text), case.site.function, case.site.line, launch.parameters, optional):
             may_split = all(can_split(source.kernel, each.launch, target) for each in cases)
             tiles = [
                 knob
-                for knob in tile_knobs(site, [each.launch for each in cases], usage, may_split)
+                for knob in tile_knobs(site, parse(text), launch, usage, may_split)
                 if all(each.launch.constexprs.get(knob.name) in knob.values for each in cases)
             ]
-            # The choice precedes a knob's first use, and follows all that its guard reads.
-            starts = sorted({len(site.steps), *(step for knob in tiles for step, _ in knob.uses)})
-            choices = [
-                [knob for knob in tiles if all(step >= start for step, _ in knob.uses)] for start in starts
-            ]
-            for knobs in (each + options for each in [*choices, []]):
-                steps = [step for knob in knobs for step, _ in knob.uses]
-                position = min(steps, default=len(site.steps) - 1)
-                pins = pins_at(site, parse(text), cases, knobs, position)
-                starting = [site.function.body[0], *(site.steps[each].statement for each in [*steps, -1])]
-                if (
-                    pins is not None
-                    and position >= site.point_of_no_return
-                    and all(map(Editor(text).starts_its_line, starting))
-                    and (
-                        site.is_settled(site.kernel, position)
-                        or not identity_test(site, launch.kernel.function)
-                    )
-                ):
-                    return InLauncher(Path(case.site.path), text, source, knobs, site, pins, position, target)
+            if choice := widest_choice(site, text, cases, tiles, read):
+                return InLauncher(
+                    Path(case.site.path), text, source, choice.tiles + options, site, choice, target
+                )
     is_decorated = source.kernel.decorator_list and not source.kernel.col_offset
     if case.callee.kind != "launch" or not is_decorated or not takes_heuristics(case):
         return None
@@ -113,8 +102,7 @@ class InLauncher:
     source: KernelSource
     knobs: list[Knob]
     site: LaunchSite
-    pins: list[Pin]
-    position: int
+    choice: Choice
     target: Target
     _rewrites: dict[str, list[Rewrite]] = field(default_factory=dict)
 
@@ -133,7 +121,10 @@ class InLauncher:
         tuned = unused_name(f"{stem}_config", names_taken(site.function))
         values = [self._values(choice) for choice in choices]
         configs = [
-            (case, own | self._copy_of(choice, copies) | {pin.key: pin.value(case) for pin in self.pins})
+            (
+                case,
+                own | self._copy_of(choice, copies) | {pin.key: pin.value(case) for pin in self.choice.pins},
+            )
             for choice, own in zip(choices, values, strict=True)
             for case in choice.cases
         ]
@@ -142,6 +133,7 @@ class InLauncher:
             path=self.path,
             target=self.target,
             rows=_rows(configs, is_timed),
+            settings=tuple(self.choice.settings),
         )
         classes = (node for node in parse(self.text).body if isinstance(node, ast.ClassDef))
         owner = next(
@@ -151,7 +143,7 @@ class InLauncher:
         rewritten = unused_name(f"{stem}_copy", names_taken(site.function)) if copies.names else None
         self._look_up(editor, guard, tuned, rewritten, copies)
         launch, names = choices[0].cases[0].launch, set[str]().union(*values)
-        self._pass_on(names, editor, tuned)
+        pass_on(site, self.knobs, names, editor, tuned)
         regrids: dict[str, Regrid] = {
             each.knob.name: each.regrid for choice in choices for each in self._used(choice) if each.regrid
         }
@@ -187,7 +179,8 @@ class InLauncher:
             lines = [f"{opening}(", *(editor.step + line for line in wrapped), ")"]
         editor.insert_above(first.lineno, lines)
         lines = [f"{tuned} = dict({found})"] if site.is_in_loop else []
-        tests = [pin.differs(tuned) for pin in self.pins]
+        tests = [pin.differs(tuned) for pin in self.choice.pins]
+        tests += [differs(*setting) for setting in self.choice.settings.items()]
         tests += filter(None, [identity_test(site, self.source.kernel.name)])
         if len(tests) == 1:
             lines += [f"if {tuned} and {tests[0]}:", f"{editor.step}{tuned} = {{}}"]
@@ -197,7 +190,7 @@ class InLauncher:
         if rewritten:
             named = ", ".join(f"{json.dumps(name)}: {name}" for name in copies.names)
             lines.append(f"{rewritten} = {{{named}}}.get({tuned}.pop({json.dumps(COPY)}, None))")
-        editor.insert_above(site.steps[self.position].statement.lineno, lines)
+        editor.insert_above(site.steps[self.choice.position].statement.lineno, lines)
 
     def _subject(self, case: Case) -> Subject:
         source, tiles = self.source, frozenset(knob.name for knob in self.knobs if knob.is_tile)
@@ -211,41 +204,18 @@ class InLauncher:
         passed = [*self.knobs, *(each.knob for each in self._used(choice) if each.is_passed)]
         # With the autotuner bypassed, the rest of its choice has to be spelled out as well.
         autotuned = {name: each for name, each in launch.autotuned.items() if (name, each) != ("num_ctas", 1)}
-        return {**autotuned, **in_use(choice.config, passed, launch)}
+        values = {**autotuned, **in_use(choice.config, passed, launch)}
+        # The patch for another kernel of this launcher may have a better value for a tile that they share.
+        shared = {knob.name for knob in self.knobs if knob.is_shared} - autotuned.keys()
+        return {
+            name: value
+            for name, value in values.items()
+            if name not in shared or value != launch.constexprs[name]
+        }
 
     def _copy_of(self, choice: GuardedConfig, copies: Copies) -> dict[str, Scalar]:
         used = self._used(choice)
         return {COPY: copies.name_for(self._subject(choice.cases[0]), used)} if used else {}
-
-    def _pass_on(self, names: set[str], editor: Editor, tuned: str) -> None:
-        site = self.site
-        hidden = sorted(names - site.arguments.keys())
-        is_read_again = site.is_in_loop or (
-            site.may_have_grid_function and any(knob.uses for knob in self.knobs)
-        )
-        rest, take = tuned, "pop" if hidden and not is_read_again else "get"
-        if is_read_again and (spelled := sorted(names & site.arguments.keys())):
-            rest = f"{{k: v for k, v in {tuned}.items() if k not in {json.dumps(spelled)}}}"
-        for knob in (knob for knob in self.knobs if knob.name in names):
-            self._thread(knob, editor, tuned, take)
-        if hidden and site.splats:
-            editor.wrap(site.splats[-1], "{**", f", **{rest}}}")
-        elif hidden:
-            editor.add_argument(site.call, f"**{rest}")
-
-    def _thread(self, knob: Knob, editor: Editor, tuned: str, take: str) -> None:
-        """Makes the launch, and all that the launcher derives from the knob, read the tuned value."""
-        site, passed = self.site, self.site.arguments.get(knob.name)
-        if isinstance(passed, ast.Name) and passed.id in names_in(site.function, ast.Store) and knob.uses:
-            sharing = [each for each in self.knobs if same(site.arguments.get(each.name, site.call), passed)]
-            if len(sharing) == 1 and not site.is_in_loop and not _is_kept_on_an_object(passed.id, site):
-                line = site.steps[knob.uses[0][0]].statement.lineno
-                editor.insert_above(line, [f'{passed.id} = {tuned}.{take}("{knob.name}", {passed.id})'])
-                return
-        for _, node in knob.uses:
-            editor.wrap(node, f'{tuned}.get("{knob.name}", ', ")")
-        if passed:
-            editor.wrap(passed, f'{tuned}.{take}("{knob.name}", ', ")")
 
 
 @dataclass(frozen=True)
@@ -281,14 +251,6 @@ class OnKernel:
         editor.insert_above(source.kernel.decorator_list[-1].lineno, decorator, past_comments=False)
         editor.require_import("triton")
         return make_diff(root, source.path, source.text, editor.result()), guard
-
-
-def _is_kept_on_an_object(name: str, site: LaunchSite) -> bool:
-    """As by `ctx.BLOCK = BLOCK`, for other code that must go on seeing the shipped value."""
-    assignments = (each for each in ast.walk(site.function) if isinstance(each, ast.Assign))
-    return any(
-        isinstance(each.targets[0], ast.Attribute) and name in names_in(each.value) for each in assignments
-    )
 
 
 def _tidied(text: str, tuned: str) -> str:

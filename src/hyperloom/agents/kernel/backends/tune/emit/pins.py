@@ -18,7 +18,8 @@ from hyperloom.runtime.wire import Case, Scalar
 
 PURE_MODULES = frozenset({"math", "tl", "torch", "triton"})
 TORCH_SETTING = re.compile(r"torch\.(backends|get_|is_\w+_enabled|are_)")
-READING_VALUES = frozenset({"item", "tolist", "max", "min", "sum", "any", "all", "pop"})
+TAKING_VALUES = frozenset({"item", "tolist", "pop"})
+READING_VALUES = TAKING_VALUES | {"max", "min", "sum", "any", "all"}
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def pins_at(
             is_set = not is_size and _reads_settings(
                 nodes, site.function, module, follows_helpers=is_constexpr
             )
-            is_decided = not is_set and not _reads_values(nodes, cases[0])
+            is_decided = not is_set and not reads_values(nodes, cases[0])
             if is_decided or (not is_splat and any(node in tuned for node in nodes)):
                 continue
             if not (subject := foreseen(site, passed, position)):
@@ -99,10 +100,10 @@ def _may_hold(splat: ast.expr, name: str, site: LaunchSite) -> bool:
     return not any(isinstance(node, ast.Dict) for node in ast.walk(defined)) or name in ast.unparse(defined)
 
 
-def _reads_values(nodes: Sequence[ast.AST], case: Case) -> bool:
+def reads_values(nodes: Sequence[ast.AST], case: Case, methods: frozenset[str] = READING_VALUES) -> bool:
     def is_reading(node: ast.AST) -> bool:
         match node:
-            case ast.Call(ast.Attribute(attr=method)) if method in READING_VALUES:
+            case ast.Call(ast.Attribute(attr=method)) if method in methods:
                 return True
             case ast.Call(
                 ast.Name("int" | "bool" | "float"), [ast.Subscript(ast.Name(name)) | ast.Name(name)]
@@ -126,7 +127,7 @@ def _reads_settings(
         | parameters
         | PURE_MODULES
         | set(dir(builtins))
-        | _private_literals(module)
+        | private_literals(module)
     )
     helpers = {node.name: node for node in module.body if isinstance(node, Function)}
     given = [
@@ -145,7 +146,7 @@ def _reads_settings(
     return False
 
 
-def _private_literals(module: ast.Module) -> set[str]:
+def private_literals(module: ast.Module) -> set[str]:
     assigned = [
         name for node in module.body if not hasattr(node, "name") for name in names_in(node, ast.Store)
     ]
