@@ -93,7 +93,7 @@ def test_the_judge_survives_a_hang_and_an_illegal_access(project):
     with contextlib.closing(project.record(text, "scale_kernel", gpu=True, patience_s=3)) as recorded:
         judge = recorded.judge("scale_kernel")
         wild, hung, good = (
-            judge.rank(project.variant(old, new), judge.baseline.cases)
+            judge.rank([project.variant(old, new)], judge.baseline.cases)[0]
             for old, new in [
                 (store, store.replace("offsets", "offsets.to(tl.int64) * 999999")),
                 (store, spin + store),

@@ -7,6 +7,7 @@ import statistics
 from types import SimpleNamespace
 
 import pytest
+from places import CHECKOUT
 from scripted_gpu import ScriptedGpu
 
 from hyperloom.commands.run import optimise
@@ -57,7 +58,9 @@ def runs(new_project):
         tunings = TuningDatabase.under(project.root / "runs").everything()
         return SimpleNamespace(result=result, folder=folder, kernel=kernel, gpu=gpu, tunings=tunings)
 
-    return SimpleNamespace(project=project, first=run(budget_s=1e4), second=run(validation_pairs=0))
+    return SimpleNamespace(
+        project=project, first=run(budget_s=1e4), second=run(validation_pairs=0, budget_s=1e-3)
+    )
 
 
 def test_the_scripted_gain_is_kept(runs):
@@ -92,11 +95,11 @@ def test_the_winner_is_remembered(runs):
     assert tuning.speedup == pytest.approx(SHIPPED_US / BEST_US, rel=0.005)
 
 
-def test_a_second_run_times_the_remembered_config_alone_and_keeps_the_same_patch(runs):
+def test_a_second_run_with_no_budget_starts_from_the_remembered_config_and_keeps_the_same_patch(runs):
     first, second = runs.first, runs.second
     tried = [config_of(launch) for request, [launch] in second.gpu.timed if request.arms[-1]]
-    assert len(first.kernel["attempts"]) > 5 and len(second.kernel["attempts"]) == 1
-    assert tried == [BEST, BEST] and second.kernel["decision"] == "keep"
+    assert tried[0] == tried[-1] == BEST and second.kernel["decision"] == "keep"
+    assert 1 < len(second.kernel["attempts"]) < 6 and "the budget ran out" in str(second.kernel["remarks"])
     assert second.folder.read(second.kernel["patch"]) == first.folder.read(first.kernel["patch"])
 
 
@@ -187,3 +190,14 @@ def test_no_session_opens_on_a_damaged_file(copy, name, damage):
 def test_no_session_opens_on_calls_of_a_later_format(copy):
     copy.write("01-scale_kernel/cases.json", '{"schema_version": 99}')
     assert refusal_to_open(copy) == f"{copy.path} was written by a newer Hyperloom; upgrade to open it"
+
+
+def test_the_benchmark_records_a_space_of_configs_from_the_stored_run(runs, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(CHECKOUT / "benchmarks")
+    from searching.table import Table, record
+
+    ScriptedGpu(time_us).install(monkeypatch)
+    record(runs.first.folder.path, runs.first.kernel["name"], {"num_warps": (2, 8)}, tmp_path / "table.json")
+    rows = Table.model_validate_json((tmp_path / "table.json").read_text()).rows
+    timed = {row.values: row.speedup for row in rows if row.speedup}
+    assert timed == pytest.approx({(2,): 1.5, (8,): 0.75}, rel=0.03)

@@ -147,8 +147,8 @@ def test_a_guard_that_is_false_on_the_cases_proves_nothing_unless_forced(recorde
 def test_the_judge_survives_a_variant_that_hangs_or_crashes(recorded, code, reason):
     judge = recorded.judge("scale_kernel")
     recorded.settings = recorded.settings.model_copy(update={"patience_s": 3})
-    attempt = recorded.judge("scale_kernel").rank(
-        recorded.project.variant("BLOCK = 64", code), judge.baseline.cases
+    [attempt] = recorded.judge("scale_kernel").rank(
+        [recorded.project.variant("BLOCK = 64", code)], judge.baseline.cases
     )
     recorded.settings = recorded.settings.model_copy(update={"patience_s": 60})
     assert attempt.rank is None and reason in attempt.detail
@@ -162,7 +162,7 @@ def test_the_judge_survives_a_variant_that_hangs_or_crashes(recorded, code, reas
 def test_a_variant_that_does_not_fit_the_target_is_dropped(recorded, launch, reason):
     judge = recorded.judge("square_kernel")
     variant = recorded.project.variant("SIDE=16, num_warps=4", launch, file="odd.py")
-    attempt = judge.rank(variant, judge.baseline.cases)
+    [attempt] = judge.rank([variant], judge.baseline.cases)
     assert attempt.outcome == "dropped" and reason in attempt.detail
 
 

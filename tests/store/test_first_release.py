@@ -9,6 +9,7 @@ import sqlite3
 
 import pytest
 from places import STORED
+from scripted_gpu import one_by_one
 
 from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.budget import Budget
@@ -53,7 +54,8 @@ def search(recorded, database, depth, decision="keep"):
     [case] = [each for each in recorded.cases("gemm_kernel") if each.launch.scalars["K"] == depth]
     tried = []
 
-    def screen(variant, cases, thorough=False, to_beat=0):
+    @one_by_one
+    def screen(variant, cases):
         pairs = (each.split("=") for each in variant.summary.split(", "))
         tried.append({name: int(value) for name, value in pairs})
         ratio = 2 if tried[-1] == WINNERS[depth] else 1.2 if tried[-1] in WINNERS.values() else 0.9
@@ -75,10 +77,10 @@ def search(recorded, database, depth, decision="keep"):
 
 
 @pytest.mark.parametrize("depth", WINNERS)
-def test_a_stored_winner_is_timed_again_in_place_of_a_search(recorded, database, depth):
-    assert search(recorded, database, depth) == [WINNERS[depth]]
+def test_a_stored_winner_is_where_the_search_starts(recorded, database, depth):
+    assert search(recorded, database, depth)[0] == WINNERS[depth]
     assert (database.everything()[-1].winner, database.everything()[-1].speedup) == (WINNERS[depth], 2)
-    assert search(recorded, database, depth) == [WINNERS[depth]]
+    assert search(recorded, database, depth)[0] == WINNERS[depth]
 
 
 def test_the_winner_of_another_width_is_a_start_and_not_an_answer(recorded, database):

@@ -127,3 +127,8 @@ def _on_the_gpu(findings):
         return dataclasses.replace(case, storages=storages)
 
     return dataclasses.replace(findings, cases=tuple(map(moved, findings.cases)))
+
+
+def one_by_one(screen):
+    """A judge's `rank`, from a function that gives one variant's attempt."""
+    return lambda variants, cases, thorough=False, to_beat=0: [screen(variant, cases) for variant in variants]

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -53,7 +54,8 @@ from hyperloom.store.run_folder import RunFolder
 SLOWER_THAN_ORIGINAL = 8
 """A step may take this many times as long as it took the original, on top of the patience setting."""
 STALLED = 0.2
-HOPELESS = 0.7
+BYTES_TIMED_TOGETHER = 8 << 30
+TO_BE_TIMED = Screening(outcome="checked")
 TOLERABLE_SPILLS = 128
 """The fastest config often spills a few registers. None that spills many is worth timing."""
 Save = Callable[[str, str], object]
@@ -74,6 +76,7 @@ class Session:
     ) -> None:
         self.recording, self.baseline, self._workers, self._settings = recording, baseline, workers, settings
         self.journal, self._on_attempt = journal, on_attempt
+        self._compiling: dict[str, threading.Lock] = {}
         self._prover = Prover(recording, baseline, workers, self._running_limit)
         self._timer = Timer(
             baseline.method or "graph", lambda seconds: self._running_limit() + self._limit(seconds)
@@ -100,15 +103,22 @@ class Session:
         return [each.whole for each in list(self.journal.entries)]
 
     def rank(
-        self, variant: Variant, cases: Sequence[BaseCase], thorough: bool = False, to_beat: float = 0
-    ) -> Attempt:
-        """On these cases as recorded, and cut short if it is far from `to_beat`. Thread-safe."""
+        self,
+        variants: Sequence[Variant],
+        cases: Sequence[BaseCase],
+        thorough: bool = False,
+        to_beat: float = 0,
+    ) -> list[Attempt]:
+        """Side by side against one original, on these cases as recorded. Thread-safe.
+
+        A variant that is far from `to_beat` on the first case meets no other.
+        """
         manner = [each.case.name for each in cases], thorough
-        return self._attempt(variant, manner, lambda: self._rank(variant, cases, thorough, to_beat))
+        return self._attempts(variants, manner, lambda new: self._rank(new, cases, thorough, to_beat))
 
     def check(self, draft: Variant, objection: str | None = None) -> Attempt:
         """On all that its guarded copy will have to pass, but for the held-back calls. Thread-safe."""
-        return self._attempt(draft, None, lambda: self._check(draft, objection))
+        return self._attempts([draft], None, lambda _: [_screened(lambda: self._check(draft, objection))])[0]
 
     def form_of(self, case: Case, may_broadcast: bool) -> ChainForm:
         """A chain's graph, traced on the device that ran it."""
@@ -168,46 +178,66 @@ class Session:
             return _refusal(error)
         return None
 
-    def _attempt(self, variant: Variant, manner: object, look: Callable[[], Screening]) -> Attempt:
+    def _attempts(
+        self, variants: Sequence[Variant], manner: object, look: Callable[[list[Variant]], list[Screening]]
+    ) -> list[Attempt]:
         """`manner` is None for a `check`."""
-        question = self.journal.question(variant, manner)
-        if known := self.journal.recall(question):
-            return known
-        patch = self.journal.begin(variant)
-        try:
-            found = self._workers.surviving(look)
-        except WrongError as error:
-            found = Screening(outcome="wrong", detail=str(error))
-        except (UnfitError, UnprovedError) as error:
-            found = Screening(outcome="dropped", detail=str(error))
-        except (WorkerError, PatchError) as error:
-            found = Screening(outcome="failed", detail=str(error))
-        attempt = Attempt(backend=variant.backend, summary=variant.summary, patch=patch, **dict(found))
-        self.journal.finish(question, attempt, manner is None)
-        self._on_attempt(attempt)
-        return attempt
+        questions = [self.journal.question(variant, manner) for variant in variants]
+        attempts = {question: known for question in questions if (known := self.journal.recall(question))}
+        new = {
+            question: variant
+            for question, variant in zip(questions, variants, strict=True)
+            if question not in attempts
+        }
+        patches = list(map(self.journal.begin, new.values()))
+        screenings = self._workers.surviving(lambda: look(list(new.values()))) if new else []
+        for (question, variant), patch, found in zip(new.items(), patches, screenings, strict=True):
+            attempts[question] = Attempt(
+                backend=variant.backend, summary=variant.summary, patch=patch, **dict(found)
+            )
+            self.journal.finish(question, attempts[question], manner is None)
+            self._on_attempt(attempts[question])
+        return [attempts[question] for question in questions]
 
-    def _rank(self, variant: Variant, cases: Sequence[BaseCase], thorough: bool, to_beat: float) -> Screening:
-        overlay = Proof(variant).overlay
-        compiled = self._compile(overlay, cases, is_hasty=not thorough and self._workers.measured)
+    def _rank(
+        self, variants: Sequence[Variant], cases: Sequence[BaseCase], thorough: bool, to_beat: float
+    ) -> list[Screening]:
+        found = self._prover.examiner.in_parallel(
+            lambda variant: _screened(lambda: self._ready(variant, cases, thorough)), variants
+        )
+        ready = [place for place, screening in enumerate(found) if screening is TO_BE_TIMED]
+        # Each side of a timing keeps results of its own on the GPU.
+        together = max(1, BYTES_TIMED_TOGETHER // (1 + max(base.case.size for base in cases)))
+        batches = [ready[start : start + together] for start in range(0, len(ready), together)]
+        for batch in batches:
+            overlays = [Proof(variants[place]).overlay for place in batch]
+            try:
+                with self._workers.runner() as worker:
+                    ratios = self._timer.ratios(
+                        worker, cases, overlays, THOROUGH if thorough else QUICK, to_beat
+                    )
+            except (WrongError, WorkerError) as error:
+                if len(batch) == 1:
+                    found[batch[0]] = _failure(error)
+                else:  # One of them has spoiled it for all.
+                    batches += [[place] for place in batch]
+                continue
+            for place, ratio in zip(batch, ratios, strict=True):
+                found[place] = Screening(outcome="timed", speedup=ratio, rank=ratio)
+        return found
+
+    def _ready(self, variant: Variant, cases: Sequence[BaseCase], thorough: bool) -> Screening:
+        # Shapes mostly share a binary, so one compiles it while the others wait for the cache.
+        with self._compiling.setdefault(variant.summary, threading.Lock()):
+            compiled = self._compile(
+                Proof(variant).overlay, cases, is_hasty=not thorough and self._workers.measured
+            )
         names = [each.case.name for each in cases]
         if not self._workers.measured:
             proof = self._finished(self._prover.values_only(variant, names)) if thorough else None
             return self._untimed(compiled, proof)
-        proof = self._prover.indices_only(variant, names, thorough)
-        with self._workers.runner() as worker:
-            self._prover.finish(proof, worker)
-            timed = []
-            for count, base in enumerate(cases, 1):
-                timed.append(
-                    self._timer.time(worker, base, ({}, overlay), THOROUGH if thorough else QUICK).samples_us
-                )
-                ratio = speedup(
-                    [each.case.calls for each in cases[:count]], *zip(*timed, strict=True)
-                ).estimate
-                if ratio < HOPELESS * to_beat:
-                    break
-        return Screening(outcome="timed", speedup=ratio, rank=ratio)
+        self._finished(self._prover.indices_only(variant, names, thorough))
+        return TO_BE_TIMED
 
     def _check(self, draft: Variant, objection: str | None) -> Screening:
         if objection := objection or next(
@@ -384,6 +414,20 @@ class Session:
 def _is_served(variant: Variant, case: Case) -> bool:
     guard = variant.guard
     return not guard or not guard.chain or any(chains.serves(domain, case) for domain in guard.domains)
+
+
+def _screened(look: Callable[[], Screening]) -> Screening:
+    try:
+        return look()
+    except (WrongError, UnfitError, UnprovedError, WorkerError, PatchError) as error:
+        return _failure(error)
+
+
+def _failure(error: Exception) -> Screening:
+    if isinstance(error, WrongError):
+        return Screening(outcome="wrong", detail=str(error))
+    is_dropped = isinstance(error, UnfitError | UnprovedError)
+    return Screening(outcome="dropped" if is_dropped else "failed", detail=str(error))
 
 
 def _refusal(error: Exception) -> Verdict:

@@ -15,7 +15,9 @@ Blocks = Sequence[Sequence[float]]
 
 
 def shuffled_blocks(arms: int, count: int) -> tuple[tuple[int, ...], ...]:
-    """Every order of the arms equally often, so that none gains by going first."""
+    """Every order of a few arms equally often, so that none gains by going first."""
+    if math.factorial(arms) > count:
+        return tuple(tuple(random.sample(range(arms), arms)) for _ in range(count))
     blocks = list(itertools.islice(itertools.cycle(itertools.permutations(range(arms))), count))
     random.shuffle(blocks)
     return tuple(blocks)

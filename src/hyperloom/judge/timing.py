@@ -8,12 +8,14 @@ from hyperloom.judge.baseline import shapes_of
 from hyperloom.judge.decision import Evidence
 from hyperloom.judge.pool.process import Worker, WorkerError
 from hyperloom.judge.refusals import WrongError
-from hyperloom.judge.statistics import shuffled_blocks
+from hyperloom.judge.statistics import Blocks, shuffled_blocks, speedup
 from hyperloom.records.judging import BaseCase
 from hyperloom.runtime.requests import Failure, Measure, Measured, Method, Overlay
 
 QUICK, THOROUGH, CONFIRMING = (2, 3), (10, 3), (30, 3)
 """Blocks, and repeats in each. Fixed beforehand: sampling until a result looks good would find one."""
+HOPELESS = 0.7
+"""Of the best speed-up so far."""
 SHORT_CALL_US, SHORT_CALL_GRAPHS = 50, 10
 """Two graphs of one call differ by up to 0.3 us, which is more than the floor of a short one."""
 
@@ -45,6 +47,28 @@ class Timer:
         if measured.mismatch:
             raise WrongError(f"on {shapes_of(base.case)}, {measured.mismatch}")
         return measured
+
+    def ratios(
+        self,
+        worker: Worker,
+        cases: Sequence[BaseCase],
+        overlays: Sequence[Overlay],
+        effort: tuple[int, int],
+        to_beat: float,
+    ) -> list[float]:
+        """Each overlay's speed-up on these cases, or on the first of them that show it to be hopeless."""
+        ratios, pairs = [0.0] * len(overlays), [list[tuple[Blocks, Blocks]]() for _ in overlays]
+        hopeful = list(range(len(overlays)))
+        for count, base in enumerate(cases, 1):
+            arms = (overlays[place] for place in hopeful)
+            original, *others = self.time(worker, base, ({}, *arms), effort).samples_us
+            calls = [each.case.calls for each in cases[:count]]
+            for place, samples in zip(hopeful, others, strict=True):
+                pairs[place].append((original, samples))
+                ratios[place] = speedup(calls, *zip(*pairs[place], strict=True)).estimate
+            if not (hopeful := [place for place in hopeful if ratios[place] >= HOPELESS * to_beat]):
+                break
+        return ratios
 
     def samples(self, evidence: Sequence[Evidence]) -> str:
         """The text of `samples.json`."""

@@ -45,6 +45,7 @@ class TritonTuning(Record):
     is_complete: bool
     """Whether the search ended by itself, and not with its budget."""
     measured_at: str
+    searches: int = 1
 
 
 class RocmlirRow(Record):

@@ -91,6 +91,7 @@ def _revised(
         nearest_miss=None if has_won else finding.best,
         is_complete=finding.is_complete,
         measured_at=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        searches=1 + (finding.started_from.searches if finding.started_from else 0),
     )
     if stored is None or stored == finding.started_from:
         return new

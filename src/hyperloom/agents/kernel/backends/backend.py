@@ -40,5 +40,9 @@ class Proposal(Record):
 
 class Screen(Protocol):
     def __call__(
-        self, variant: Variant, cases: Sequence[BaseCase], thorough: bool = False, to_beat: float = 0
-    ) -> Attempt: ...
+        self,
+        variants: Sequence[Variant],
+        cases: Sequence[BaseCase],
+        thorough: bool = False,
+        to_beat: float = 0,
+    ) -> list[Attempt]: ...

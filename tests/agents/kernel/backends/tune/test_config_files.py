@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from places import WORKLOADS
+from scripted_gpu import one_by_one
 
 from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.budget import Budget
@@ -73,7 +74,8 @@ def case_of(recorded, launcher, rows=40, width=32):
 def propose(recorded, cases, winner="BLOCK_M=32", method="graph", file_speedup=2, roots=()):
     """A search with scripted timings, in which only the winner gains."""
 
-    def screen(variant, cases, thorough=False, to_beat=0):
+    @one_by_one
+    def screen(variant, cases):
         ratio = 2 if winner in variant.summary else 0.5
         ratio = file_speedup if ".json" in variant.diff else ratio
         return Attempt(backend="tune", summary="", patch="", outcome="timed", speedup=ratio, rank=ratio)
@@ -286,7 +288,8 @@ def test_a_real_block_fp8_gemm_reads_its_new_file(project, source, file, launche
 
 
 def test_a_winner_with_a_rewrite_comes_with_the_best_config_that_has_none(recorded, tmp_path):
-    def screen(variant, cases, thorough=False, to_beat=0):
+    @one_by_one
+    def screen(variant, cases):
         ratio = (2 if "BYPASS_L1" in variant.summary else 1) * (1.5 if "BLOCK_M=32" in variant.summary else 1)
         return Attempt(backend="tune", summary="", patch="", outcome="timed", speedup=ratio, rank=ratio)
 

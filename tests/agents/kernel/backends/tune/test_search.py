@@ -1,11 +1,13 @@
 import math
+import random
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from hyperloom.agents.kernel.backends.budget import Budget, Claim
-from hyperloom.agents.kernel.backends.tune.search.group import explore
+from hyperloom.agents.kernel.backends.tune.search.generations import explore
 from hyperloom.agents.kernel.backends.tune.search.local import Search
 from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
 from hyperloom.records.judging import Attempt
@@ -14,21 +16,25 @@ POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 TILE, WARPS = Knob("tile", POWERS, load=1), Knob("warps", POWERS[:5], load=-1)
 
 
-def run(knobs, shipped, speedup, width=1, deadline=math.inf, **options):
-    """Returns the best config, and all that were tried."""
-    search, tried = (
-        Search(tuple(zip((knob.name for knob in knobs), shipped, strict=True)), knobs, **options),
-        [],
-    )
+def run(knobs, shipped, speedup, width=1, deadline=math.inf, wait=lambda: None, **options):
+    """Returns the best config, and all that were tried, by the order in which they were asked for."""
+    search = Search(tuple(zip((knob.name for knob in knobs), shipped, strict=True)), knobs, **options)
+    tried, tell = [], search.tell
 
-    def attempt(config):
-        tried.append(dict(config))
-        rank = speedup(**dict(config))
-        return Attempt(backend="", summary="", patch="", outcome="timed" if rank else "dropped", rank=rank)
+    def rank(search, configs, to_beat):
+        wait()
+        ranks = [speedup(**dict(config)) for config in configs]
+        named = {"backend": "", "summary": "", "patch": ""}
+        return [Attempt(**named, outcome="timed" if rank else "dropped", rank=rank) for rank in ranks]
 
-    with ThreadPoolExecutor(width) as pool:
-        assert explore(search, attempt, Budget(deadline, width), 1, pool) == (deadline > 0)
-    return dict(next(iter(search.leaders), ())), tried
+    def note(config, *result):
+        tried.append(config)
+        tell(config, *result)
+
+    search.tell = note
+    assert bool(explore({search: 1}, rank, Budget(deadline, width))) == (deadline < math.inf)
+    assert max(Counter(tried).values(), default=1) <= 2
+    return dict(next(iter(search.leaders), ())), list(map(dict, dict.fromkeys(tried)))
 
 
 def test_it_crosses_a_ridge_that_single_moves_cannot():
@@ -36,7 +42,7 @@ def test_it_crosses_a_ridge_that_single_moves_cannot():
     assert best == {"tile": 256, "warps": 16}
 
 
-def test_it_finds_a_far_peak_in_a_small_part_of_the_space_and_tries_nothing_twice():
+def test_it_finds_a_far_peak_in_a_small_part_of_the_space():
     peak, knobs = (128, 2, 256, 1, 64, 16), [Knob(name, POWERS) for name in "abcdef"]
 
     def speedup(**values):
@@ -45,7 +51,7 @@ def test_it_finds_a_far_peak_in_a_small_part_of_the_space_and_tries_nothing_twic
 
     for width in (1, 8):
         best, tried = run(knobs, [16] * 6, speedup, width)
-        assert tuple(best.values()) == peak and len(tried) == len(set(map(str, tried))) < 250
+        assert tuple(best.values()) == peak and len(tried) < 350
 
 
 def test_a_rewrite_is_used_only_if_it_earns_its_lines_and_never_with_its_rival():
@@ -73,15 +79,54 @@ def test_nothing_heavier_than_a_config_that_did_not_fit_is_compiled():
 def test_it_stops_at_the_roofline_and_with_the_budget():
     assert len(run([TILE, WARPS], (16, 4), lambda **_: 1)[1]) >= 20
     # The shipped config's four neighbours, and seven more beside the three that lead with it.
-    assert len(run([TILE, WARPS], (16, 4), lambda **_: 1, is_enough=lambda speedup: True)[1]) == 11
+    assert len(run([TILE, WARPS], (16, 4), lambda **_: 1, copy_share=1)[1]) == 11
     assert run([TILE, WARPS], (16, 4), lambda **_: 1, deadline=0) == ({}, [])
+
+
+def test_a_kernel_whose_turn_comes_too_late_gets_one_batch():
+    assert len(run([TILE, WARPS], (16, 4), lambda **_: 1, width=9, deadline=1)[1]) == 3
+
+
+def test_what_is_tried_does_not_depend_on_which_compile_ends_first():
+    def speedup(tile, warps):
+        return 2 ** -abs(math.log2(tile / 128)) + 2 ** -abs(math.log2(warps / 8))
+
+    def wait():
+        time.sleep(random.random() / 200)
+
+    first, *others = (run([TILE, WARPS], (2, 1), speedup, width=9, wait=wait) for _ in range(3))
+    assert others == [first, first]
+
+
+def test_a_lucky_timing_does_not_hold_the_lead():
+    luck = iter([1.3])
+
+    def speedup(tile, warps):
+        return next(luck, 0.9) if (tile, warps) == (32, 4) else 1.15 if (tile, warps) == (8, 4) else 0.9
+
+    assert run([TILE, WARPS], (16, 4), speedup)[0] == {"tile": 8, "warps": 4}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_it_starts_again_with_a_rewrite_that_pays_only_far_from_the_best_config_without_it(seed):
+    knobs = [
+        *(Knob(name, POWERS) for name in "abcd"),
+        Knob("plain", (0, 1), first=1, family="dot", requires=(("a", 2),)),
+    ]
+
+    def speedup(plain, **tiles):
+        peak, height = ((2, 128, 128, 1), 3.7) if plain else ((32, 8, 8, 32), 2.1)
+        return height / 1.2 ** sum(abs(math.log2(a / b)) for a, b in zip(tiles.values(), peak, strict=True))
+
+    best, _ = run(knobs, (16, 16, 16, 16, 0), speedup, width=17, seed=seed)
+    assert best == {"a": 2, "b": 128, "c": 128, "d": 1, "plain": 1}
 
 
 def test_at_the_roofline_it_follows_gains_that_count_only_together():
     def speedup(tile, warps):
         return {16: 1, 32: 1.004, 64: 1.008, 128: 1.03}.get(tile, 0.9) * (1 if warps == 4 else 0.9)
 
-    best, _ = run([TILE, WARPS], (16, 4), speedup, is_enough=lambda speedup: True)
+    best, _ = run([TILE, WARPS], (16, 4), speedup, copy_share=1)
     assert best == {"tile": 128, "warps": 4}
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from places import WORKLOADS
+from scripted_gpu import one_by_one
 
 from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.budget import Budget
@@ -59,7 +60,8 @@ class Runs:
         }
 
     def search(self, cases=((40, ""),), peak=PEAK, broken=None, affordable=None, **changes):
-        def screen(variant, cases, thorough=False, to_beat=0):
+        @one_by_one
+        def screen(variant, cases):
             config = self.config_of(variant)
             self.tried.append(config)
             if len(self.tried) == affordable:
@@ -124,20 +126,26 @@ def runs(captured, database):
     return Runs(captured, database)
 
 
-def test_a_second_run_times_the_remembered_config_alone_and_proposes_the_same_patch(runs):
+def test_a_second_run_goes_on_from_the_remembered_config_with_other_leaps(runs):
     assert runs.run() == PEAK
-    first, searched = runs.proposal.finalist, len(runs.tried)
-    assert runs.stored == [(PEAK, 10 / 8, True)]
+    first = runs.proposal.finalist
     runs.run()
-    assert searched > 20 and runs.tried == [PEAK] and runs.proposal.finalist == first
-    assert runs.stored == [(PEAK, 10 / 8, True)]
-    assert "in place of a new search" in runs.proposal.notes[-1]
+    second = runs.tried
+    assert len(second) > 20 and second[0] == PEAK and runs.proposal.finalist == first
+    assert runs.stored == [(PEAK, 10 / 8, True)] and "started from remembered" in runs.proposal.notes[-1]
+    runs.run()
+    assert runs.tried != second
+
+
+def test_an_unlucky_result_gives_way_to_a_better_one(runs):
+    unlucky = runs.run(peak=SHIPPED | {"BLOCK_M": 64})
+    assert runs.run() == PEAK and runs.tried[0] == unlucky and runs.stored == [(PEAK, 10 / 8, True)]
 
 
 def test_that_the_shipped_config_was_best_is_remembered(runs, tunings):
     nearest = runs.run("slower", peak=SHIPPED)
     assert runs.stored == [(None, None, True)]
-    assert runs.run("slower", peak=SHIPPED) == nearest and runs.tried == [nearest]
+    assert runs.run("slower", peak=SHIPPED) == nearest == runs.tried[0]
     assert "BLOCK_M=16, num_warps=4, num_stages=2: the shipped config stays\n" in tunings("list").stdout
 
 
@@ -170,7 +178,7 @@ def test_a_search_that_ran_out_of_budget_goes_on_from_where_it_was(runs):
     assert midway != PEAK and runs.stored == [(midway, 10 / 8, False)]
     assert runs.run(deadline=0) == midway and runs.stored == [(midway, 10 / 8, False)]
     assert runs.run() == PEAK and runs.stored == [(PEAK, 10 / 8, True)]
-    assert runs.tried[:2] == [midway, midway | {"BLOCK_M": 2 * midway["BLOCK_M"]}]
+    assert runs.tried[0] == midway
 
 
 @pytest.mark.parametrize(
@@ -196,7 +204,8 @@ def test_a_search_that_has_ended_tries_what_another_range_finds_later(runs):
         BaseCase(case=runs.cases[200, ""], time_us=1),
     )
 
-    def screen(variant, cases, thorough=False, to_beat=0):
+    @one_by_one
+    def screen(variant, cases):
         config = runs.config_of(variant)
         distance = sum(abs(math.log2(config[name] / PEAK[name])) for name in PEAK)
         ratio = 0.9 if distance and heavy in cases else 1.2 ** (7 - distance)
@@ -236,7 +245,7 @@ def test_the_key_follows_the_code_and_not_its_comments(runs, old, new, is_hit):
         runs.run()
     finally:
         path.write_text(text)
-    assert runs.tried[0] == PEAK and (len(runs.tried) == 1) == is_hit
+    assert runs.tried[0] == PEAK and len(runs.stored) == (1 if is_hit else 2)
 
 
 def test_of_two_runs_at_once_the_better_result_stays(runs):

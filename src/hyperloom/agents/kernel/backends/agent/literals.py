@@ -3,13 +3,12 @@
 import ast
 import difflib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.agent.answers import FreeValue
 from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
 from hyperloom.agents.kernel.backends.task.sources import Texts
-from hyperloom.agents.kernel.backends.tune.search.group import explore
+from hyperloom.agents.kernel.backends.tune.search.generations import explore
 from hyperloom.agents.kernel.backends.tune.search.local import Search
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config, Knob
 from hyperloom.parsing.launch_site import parse
@@ -51,13 +50,12 @@ def tune_literals(bundle: Bundle, draft: Draft, free: Sequence[FreeValue]) -> No
         texts = {**draft.texts, **{file: editor.result() for file, editor in editors.items()}}
         return texts, f"{named} in: {draft.attempt.summary}"
 
-    def attempt(config: Config) -> Attempt:
-        variant, cases = bundle.variant(*filled(config)), bundle.task.baseline.cases
-        found = bundle.judge.rank(variant, cases)
-        return found.model_copy(update={"rank": found.rank and found.rank / speedup})
+    def rank(_: Search, configs: Sequence[Config], to_beat: float) -> list[Attempt]:
+        variants = [bundle.variant(*filled(config)) for config in configs]
+        attempts = bundle.judge.rank(variants, bundle.task.baseline.cases)
+        return [found.model_copy(update={"rank": found.rank and found.rank / speedup}) for found in attempts]
 
-    with ThreadPoolExecutor(bundle.task.budget.width) as pool:
-        explore(search, attempt, bundle.task.budget, 1, pool)
+    explore({search: 1}, rank, bundle.task.budget)
     for config in search.leaders[: FINALISTS if search.best_speedup > 1 else 0]:
         bundle.vet(*filled(config))
 

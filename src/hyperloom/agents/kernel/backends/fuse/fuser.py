@@ -114,7 +114,7 @@ class _Fuser:
         return [each for each in self._bases.values() if serves(row.domain, each.case)]
 
     def _rank(self, row: Row, tile: Tile, base: BaseCase, to_beat: float) -> Attempt:
-        return self._judge.rank(self.variant([(row, tile)]), [base], self._is_measured, to_beat)
+        return self._judge.rank([self.variant([(row, tile)])], [base], self._is_measured, to_beat)[0]
 
     def _above_the_hosts_time(self, row: Row, tile: Tile) -> tuple[Row, Tile] | None:
         """If a Triton launch costs the host more than the shipped operators do, small calls keep those."""

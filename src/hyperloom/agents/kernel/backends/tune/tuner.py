@@ -1,7 +1,5 @@
 """Tunes each range of shapes on its own, and joins the winners into one patch."""
 
-import functools
-import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,17 +12,18 @@ from hyperloom.agents.kernel.backends.tune.cpp.tuner import tune_cpp
 from hyperloom.agents.kernel.backends.tune.emit.forms import Form, GuardedConfig, form_for
 from hyperloom.agents.kernel.backends.tune.emit.globals_read import ReadSettings
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import GRID, DeclinedError
-from hyperloom.agents.kernel.backends.tune.search.group import Group, explore
-from hyperloom.agents.kernel.backends.tune.search.leaders import Leaders
-from hyperloom.agents.kernel.backends.tune.search.local import moved, moves, score
+from hyperloom.agents.kernel.backends.tune.search.generations import explore
+from hyperloom.agents.kernel.backends.tune.search.group import Group
+from hyperloom.agents.kernel.backends.tune.search.local import GAIN, Search, score
+from hyperloom.agents.kernel.backends.tune.search.moves import moved, moves
 from hyperloom.agents.kernel.backends.tune.search.problem import Problems
-from hyperloom.agents.kernel.backends.tune.search.starts import Starts, fitted, starts_from
+from hyperloom.agents.kernel.backends.tune.search.starts import starts_from
 from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config, in_use, shipped_config
 from hyperloom.errors import InputError
 from hyperloom.patches.diff import patch_root
 from hyperloom.records.judging import Attempt, BaseCase, Variant
-from hyperloom.records.tuning import Finding, Recalled
+from hyperloom.records.tuning import Finding, Recalled, TritonProblem, TritonTuning
 from hyperloom.runtime.requests import SettingsRead
 from hyperloom.store.tuning_memory import recall
 from hyperloom.text import counted
@@ -48,6 +47,16 @@ class Best:
     """None where nothing was timed."""
 
 
+@dataclass(frozen=True)
+class Start:
+    group: Group
+    search: Search
+    problem: TritonProblem
+    stored: TritonTuning | None
+    again: list[Best]
+    """The stored config, if it has passed today's look."""
+
+
 def tune(
     task: Task, screen: Screen, read: ReadSettings = lambda case, expressions: SettingsRead({}, expressions)
 ) -> Proposal:
@@ -67,10 +76,9 @@ def tune(
         return Proposal(finalist=None, notes=(f"Its source cannot be read: {error}",))
     if form is None or problems is None or not form.knobs:
         return Proposal(finalist=None, notes=("No tile size or launch option of it can be changed.",))
-    with ThreadPoolExecutor(task.budget.width) as trials, ThreadPoolExecutor(MOST_GROUPS) as searches:
-        tuner = Tuner(task, form, source, problems, screen, trials)
-        groups = tuner.groups(cases)
-        winners = [each for each in searches.map(tuner.winner, groups) if each]
+    tuner = Tuner(task, form, source, problems, screen)
+    groups = tuner.groups(cases)
+    winners = tuner.winners(groups)
     notes = [f"Knobs: {', '.join(dict.fromkeys(knob.name for each in groups for knob in each.knobs))}."]
     if left := len(task.baseline.cases) - sum(len(group.cases) for group in groups):
         notes.append(f"The shipped config stays on {counted(left, 'minor case')}, which the search left out.")
@@ -102,25 +110,11 @@ def _from_busiest_line(cases: Sequence[BaseCase]) -> list[BaseCase]:
 
 class Tuner:
     def __init__(
-        self,
-        task: Task,
-        form: Form,
-        source: KernelSource,
-        problems: Problems,
-        screen: Screen,
-        trials: ThreadPoolExecutor,
+        self, task: Task, form: Form, source: KernelSource, problems: Problems, screen: Screen
     ) -> None:
-        self._task, self._form, self._problems, self._screen, self._trials = (
-            task,
-            form,
-            problems,
-            screen,
-            trials,
-        )
+        self._task, self._form, self._problems, self._screen = task, form, problems, screen
         self._root = patch_root(form.path, task.source_roots)
         self._may_rewrite = source.path.is_relative_to(self._root)
-        self._compiling: dict[str, threading.Lock] = {}
-        self._leaders = Leaders()
         self._plain: dict[str, Config | None] = {}
         self._database_error: InputError | None = None
         self._remarks: dict[str, set[str]] = defaultdict(set)
@@ -172,7 +166,7 @@ class Tuner:
             return None
         variant = self.variant(choices).model_copy(update={"diff": diff, "guard": None})
         for best in winners:
-            found = self._screen(variant, best.group.cases, thorough=True)
+            [found] = self._screen([variant], best.group.cases, thorough=True)
             if found.outcome != best.attempt.outcome:
                 raise DeclinedError(f"the file did not pass the judge ({found.detail.rstrip('.')})")
             if (found.rank or 0) < ALIKE * (best.attempt.rank or 0):
@@ -191,86 +185,70 @@ class Tuner:
             notes.append(f"No remembered tuning was used: {self._database_error}.")
         return notes
 
-    def winner(self, group: Group) -> Best | None:
-        if self._task.baseline.method is None:
-            return self._untimed(group)
-        with self._leaders.joined(group.name):
-            return self._timed(group)
+    def winners(self, groups: Sequence[Group]) -> list[Best]:
+        with ThreadPoolExecutor(MOST_GROUPS) as pool:
+            if self._task.baseline.method is None:
+                return list(filter(None, pool.map(self._untimed, groups)))
+            begun = list(pool.map(self._begin, groups))
+            by_search = {start.search: start.group for start in begun}
 
-    def _timed(self, group: Group) -> Best | None:
+            def rank(search: Search, configs: Sequence[Config], to_beat: float) -> list[Attempt]:
+                return self._rank(by_search[search], configs, to_beat=to_beat)
+
+            weights = {search: group.recoverable for search, group in by_search.items()}
+            cut_short = explore(weights, rank, self._task.budget)
+            return list(
+                filter(None, pool.map(lambda start: self._end(start, start.search not in cut_short), begun))
+            )
+
+    def _begin(self, group: Group) -> Start:
         problem = self._problems.of([each.case for each in group.cases])
         try:
             recalled = recall(self._task.tunings, problem)
         except InputError as error:
             recalled, self._database_error = Recalled(), error
         starts = starts_from(recalled, group.knobs, group.shipped)
+        search = Search(group.shipped, group.knobs, group.copy_share, starts.borrowed, starts.searches)
         # Even with no budget left, so that a hurried run does not lose what a long one found.
-        again = self._examine(group, starts.remembered) if starts.remembered else None
-        passed, is_complete = [again] if again else [], True
-        if again and starts.is_final and (self.is_gain(again.attempt) or not starts.has_won):
-            self._remarks["an earlier search's result was timed again, in place of a new search"].add(
-                group.name
+        again = self._examine(group, [starts.remembered]) if starts.remembered else []
+        if starts.remembered:
+            search.tell(starts.remembered, again[0].attempt.rank if again else None)
+        if starts.remembered or starts.borrowed:
+            self._remarks["the search started from remembered configs"].add(group.name)
+        return Start(group, search, problem, recalled.exact, again)
+
+    def _end(self, start: Start, is_complete: bool) -> Best | None:
+        group, search = start.group, start.search
+        if not is_complete:
+            self._remarks[RAN_OUT].add(group.name)
+        ahead = search.faster_than(1 + self._task.noise_floor)
+        self._plain[group.name] = next(filter(self._is_plain, ahead), None)
+        remembered = [best.config for best in start.again]
+        finalists = [config for config in search.leaders[:FINALISTS] if config not in remembered]
+
+        def merit(best: Best) -> float:
+            """A remembered config gives way only to a clear gain, so that noise changes no patch."""
+            return score(best.config, group.knobs, best.attempt.rank or 0) * (
+                GAIN if best.config in remembered else 1
             )
-        else:
-            finalists, is_complete = self._search(group, starts, again)
-            passed += filter(None, (self._examine(group, each) for each in finalists))
-        best = max(
-            passed, key=lambda each: score(each.config, group.knobs, each.attempt.rank or 0), default=None
-        )
+
+        best = max([*start.again, *self._examine(group, finalists)], key=merit, default=None)
         if best is None:
             return None
         finding = Finding(
-            problem=problem,
+            problem=start.problem,
             cases=tuple(each.case.name for each in group.cases),
             shipped=dict(group.shipped),
             best=dict(_named(group, best.config)),
             is_gain=self.is_gain(best.attempt),
             is_complete=is_complete,
-            started_from=recalled.exact,
+            started_from=start.stored,
         )
         return Best(group, best.config, best.attempt, finding)
 
-    def _search(self, group: Group, starts: Starts, again: Best | None) -> tuple[list[Config], bool]:
-        def hints() -> list[Config]:
-            leaders = self._leaders.configs
-            return [*starts.borrowed, *(fitted(dict(each), group.knobs, group.shipped) for each in leaders)]
-
-        def attempt(config: Config) -> Attempt:
-            try:
-                variant = self.variant([(group, config)])
-            except DeclinedError as error:  # Two rewrites that each apply alone.
-                return Attempt(backend="tune", summary="", patch="", outcome="failed", detail=str(error))
-            # Shapes mostly share a binary, so one compiles it while the others wait for the cache.
-            with self._compiling.setdefault(variant.summary, threading.Lock()):
-                return self._screen(variant, group.cases[:CASES_PER_GROUP], to_beat=search.best_speedup)
-
-        search = group.search(hints, functools.partial(self._leaders.announce, group.name))
-        if starts.remembered:
-            search.tell(starts.remembered, again.attempt.rank if again else None)
-        if starts.remembered or starts.borrowed:
-            self._remarks["the search started from remembered configs"].add(group.name)
-        while is_complete := explore(search, attempt, self._task.budget, group.recoverable, self._trials):
-            if not self._leaders.wait_for_news(group.name):
-                break
-        if not is_complete:
-            self._remarks[RAN_OUT].add(group.name)
-        ahead = search.faster_than(1 + self._task.noise_floor)
-        self._plain[group.name] = next(filter(self._is_plain, ahead), None)
-        return [each for each in search.leaders[:FINALISTS] if each != starts.remembered], is_complete
-
     def _untimed(self, group: Group) -> Best | None:
         """The compiler's figures are too weak a guide for a search, so this makes one move."""
-        knobs, budget = group.knobs, self._task.budget
-
-        def rank(config: Config) -> float | None:
-            if not budget.take_turn(Claim(group.recoverable)):
-                self._remarks[RAN_OUT].add(group.name)
-                return None
-            try:
-                return self._screen(self.variant([(group, config)]), group.cases[:CASES_PER_GROUP]).rank
-            finally:
-                budget.end_turn()
-
+        knobs, budget, claim = group.knobs, self._task.budget, Claim(group.recoverable)
         # A change of tiles or of the grid goes first, as the interpreter can check it.
         rings = defaultdict(list)
         for move in moves(group.shipped, knobs):
@@ -278,22 +256,46 @@ class Tuner:
             if not knob.first or (knob.family == GRID and knob.load):
                 rings[0 if knob.is_tile else 1 if knob.first else 2].append(moved(group.shipped, move, knobs))
         for _, ring in sorted(rings.items()):
-            ranks = {
-                config: each
-                for config, each in zip(ring, self._trials.map(rank, ring), strict=True)
-                if each is not None
-            }
-            for config in sorted(ranks, key=lambda each: -ranks[each]):
-                if best := self._examine(group, config):
-                    return best
+            if not budget.take_turn(claim):
+                self._remarks[RAN_OUT].add(group.name)
+                break
+            try:
+                ranks = {
+                    config: found.rank
+                    for config, found in zip(ring, self._rank(group, ring), strict=True)
+                    if found.rank is not None
+                }
+            finally:
+                budget.end_turn()
+            for config in sorted(ranks, key=lambda config: -ranks[config]):
+                if passed := self._examine(group, [config]):
+                    return passed[0]
         return None
 
     def _is_plain(self, config: Config) -> bool:
         return {name for name, value in config if value} <= {knob.name for knob in self._form.knobs}
 
-    def _examine(self, group: Group, config: Config) -> Best | None:
-        attempt = self._screen(self.variant([(group, config)]), group.cases, thorough=True)
-        return None if attempt.rank is None else Best(group, config, attempt)
+    def _examine(self, group: Group, configs: Sequence[Config]) -> list[Best]:
+        """Those that pass a close look."""
+        attempts = zip(configs, self._rank(group, configs, thorough=True), strict=True)
+        return [Best(group, config, attempt) for config, attempt in attempts if attempt.rank is not None]
+
+    def _rank(
+        self, group: Group, configs: Sequence[Config], thorough: bool = False, to_beat: float = 0
+    ) -> list[Attempt]:
+        variants, attempts = {}, {}
+        for config in configs:
+            try:
+                variants[config] = self.variant([(group, config)])
+            except DeclinedError as error:  # Two rewrites that each apply alone.
+                attempts[config] = Attempt(
+                    backend="tune", summary="", patch="", outcome="failed", detail=str(error)
+                )
+        cases = group.cases if thorough else group.cases[:CASES_PER_GROUP]
+        attempts.update(
+            zip(variants, self._screen(list(variants.values()), cases, thorough, to_beat), strict=True)
+        )
+        return [attempts[config] for config in configs]
 
 
 def _named(group: Group, config: Config) -> dict[str, int]:

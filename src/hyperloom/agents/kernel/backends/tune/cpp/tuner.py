@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from hyperloom.agents.kernel.backends.backend import Proposal, Screen, Task
 from hyperloom.agents.kernel.backends.budget import RAN_OUT
 from hyperloom.agents.kernel.backends.tune.cpp.knobs import Setting, settings_of
-from hyperloom.agents.kernel.backends.tune.search.group import Group, explore
-from hyperloom.agents.kernel.backends.tune.search.local import neighbours
+from hyperloom.agents.kernel.backends.tune.search.generations import explore
+from hyperloom.agents.kernel.backends.tune.search.group import Group
+from hyperloom.agents.kernel.backends.tune.search.local import Search
+from hyperloom.agents.kernel.backends.tune.search.moves import neighbours
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config
 from hyperloom.patches.diff import make_diff, patch_root
 from hyperloom.patches.library_sources import texts_of
@@ -49,18 +50,16 @@ class CppTuner:
         """The best config, and whether the search reached its end."""
         group, budget = self._group, self.task.budget
 
-        def attempt(config: Config) -> Attempt:
-            if self._is_late:  # It has been waiting for the tree's one mirror.
-                return Attempt(backend="tune", summary="", patch="", outcome="failed")
-            return self.screen(self.variant(config), group.cases)
+        def rank(_: Search, configs: Sequence[Config], to_beat: float) -> list[Attempt]:
+            return self.screen(list(map(self.variant, configs)), group.cases)
 
-        search = group.search()
-        with ThreadPoolExecutor(1 if self.library.tree else budget.width) as pool:
-            is_complete = explore(search, attempt, budget, group.recoverable, pool)
+        search = Search(group.shipped, group.knobs, group.copy_share)
+        # A tree has one mirror, in which one variant is built at a time.
+        cut_short = explore({search: group.recoverable}, rank, budget, is_serial=bool(self.library.tree))
         ranks = {
-            config: rank for config in search.leaders[:FINALISTS] if (rank := self._examine(config).rank)
+            config: found for config in search.leaders[:FINALISTS] if (found := self._examine(config).rank)
         }
-        return max(ranks, key=ranks.__getitem__, default=None), is_complete
+        return max(ranks, key=ranks.__getitem__, default=None), not cut_short
 
     def untimed(self) -> tuple[Config | None, bool]:
         """One move. What nothing has checked is offered only if it cannot change a result."""
@@ -96,7 +95,7 @@ class CppTuner:
         return time.monotonic() > self.task.budget.deadline
 
     def _examine(self, config: Config) -> Attempt:
-        return self.screen(self.variant(config), self.task.baseline.cases, thorough=True)
+        return self.screen([self.variant(config)], self.task.baseline.cases, thorough=True)[0]
 
     def _changed(self, config: Config) -> list[tuple[Setting, int]]:
         pairs = zip(self.settings, config, strict=True)

@@ -1,17 +1,11 @@
-"""The search for one range of shapes."""
+"""One range of shapes, which has a search of its own."""
 
-import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.backends.budget import Budget, Claim
-from hyperloom.agents.kernel.backends.tune.search.local import Search
+from hyperloom.agents.kernel.backends.tune.search.local import NEAR_COPY
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config, Knob
-from hyperloom.records.judging import Attempt, BaseCase
+from hyperloom.records.judging import BaseCase
 
-NEAR_COPY = (0.95, 1.15)
-"""Of a plain copy's speed. Beyond that, the kernel reads only a part of its tensors."""
 LEAST_RECOVERABLE, UNKNOWN_RECOVERABLE = 0.05, 0.5
 
 
@@ -37,51 +31,3 @@ class Group:
     def recoverable(self) -> float:
         share = UNKNOWN_RECOVERABLE if self.copy_share > NEAR_COPY[1] else 1 - self.copy_share
         return max(share, LEAST_RECOVERABLE) * (self.weight or 1)
-
-    def search(
-        self,
-        hints: Callable[[], Iterable[Config]] = tuple,
-        on_gain: Callable[[Config], None] = lambda config: None,
-    ) -> Search:
-        def is_at_roofline(speedup: float) -> bool:
-            return NEAR_COPY[0] <= speedup * self.copy_share <= NEAR_COPY[1]
-
-        return Search(self.shipped, self.knobs, hints, is_at_roofline, on_gain)
-
-
-def explore(
-    search: Search,
-    attempt: Callable[[Config], Attempt],
-    budget: Budget,
-    recoverable: float,
-    pool: ThreadPoolExecutor,
-) -> bool:
-    """Keeps the judge busy with the search's configs. False if the budget ended first."""
-    claim, lock, running = Claim(recoverable), threading.Lock(), set[Future[None]]()
-
-    def try_one(config: Config) -> None:
-        try:
-            found = attempt(config)
-            with lock:
-                search.tell(config, found.rank, found.outcome == "dropped")
-        finally:
-            budget.end_turn()
-
-    while has_time := budget.take_turn(claim):
-        for future in [each for each in running if each.done()]:
-            running.remove(future)
-            if error := future.exception():
-                budget.end_turn()
-                raise error
-        with lock:
-            config = search.ask()
-        if config:
-            running.add(pool.submit(try_one, config))
-            continue
-        budget.end_turn()
-        if not running:
-            break
-        wait(running, return_when=FIRST_COMPLETED)
-    for future in running:
-        future.result()
-    return has_time

@@ -1,58 +1,39 @@
-"""Chooses the next config to try, while earlier ones are still compiling.
+"""Chooses the next configs to try, while earlier ones are still compiling.
 
-A candidate lies one or two moves from one of the best configs so far. Its speed is predicted from what the
-same moves did elsewhere, and the most promising goes first. Now and then a random leap leaves the region.
+A candidate lies a few moves from one of the best configs so far. Its speed is predicted from what the same
+moves did elsewhere, and the most promising goes first. Now and then a random leap leaves the region. Once
+that stalls far from the roofline, the search starts again in regions that the best config is not in.
 """
 
 import itertools
 import math
 import random
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
+from hyperloom.agents.kernel.backends.tune.search.moves import (
+    Notch,
+    moved,
+    moves,
+    neighbours,
+    steps_between,
+    surroundings,
+)
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config, Knob
 
-Move = tuple[int, int]
-"""A knob's position, and its new value."""
-Notch = tuple[int, int, int]
-"""A knob's position, and its values before and after."""
 GAIN = 1.01
 """Less is timing noise."""
+NEAR_COPY = (0.95, 1.15)
+"""Of a plain copy's speed. Beyond that, the kernel reads only a part of its tensors."""
+FAR_FROM_COPY = 0.7
 PARENTS = 4
 PATIENCE_PER_MOVE, LEAST_PATIENCE = 3, 30
+RESTARTS, RESTART_PATIENCE, FAR_TILE = 4, 12, 4
 LEAP_EVERY, LEAP_MOVES = 6, 4
 FAILURE = 0.5
-HOPE, PAIR_DOUBT = 0.05, 0.15
-"""As logarithms of speed-ups: what an untried move may bring, and what a second move must make up for."""
-
-
-def moves(config: Config, knobs: Sequence[Knob]) -> Iterator[Move]:
-    """One knob by one notch, or one option on or off."""
-    for position, (knob, (_, value)) in enumerate(zip(knobs, config, strict=True)):
-        if knob.first and not value:
-            yield position, knob.first
-            continue
-        notch = min(range(len(knob.values)), key=lambda at: abs(knob.values[at] - value))
-        nearby = [knob.values[at] for at in (notch + 1, notch - 1) if 0 <= at < len(knob.values)]
-        if knob.first:
-            nearby.append(0)
-        yield from ((position, neighbour) for neighbour in dict.fromkeys(nearby))
-
-
-def moved(config: Config, move: Move, knobs: Sequence[Knob]) -> Config:
-    knob, values = knobs[move[0]], dict(config)
-    values[knob.name] = move[1]
-    if move[1]:
-        values.update(knob.requires)
-    for other in knobs:
-        is_rival = move[1] and other is not knob and other.family and other.family == knob.family
-        if is_rival or any(values[name] != needed for name, needed in other.requires):
-            values[other.name] = 0
-    return tuple(values.items())
-
-
-def neighbours(config: Config, knobs: Sequence[Knob]) -> list[Config]:
-    return [moved(config, move, knobs) for move in moves(config, knobs)]
+HOPE, DOUBT = 0.05, 0.15
+"""As logarithms of speed-ups: what an untried move may bring, and what each further move must make up for."""
 
 
 def score(config: Config, knobs: Sequence[Knob], speedup: float) -> float:
@@ -61,124 +42,194 @@ def score(config: Config, knobs: Sequence[Knob], speedup: float) -> float:
     return speedup / math.prod(knob.least_gain for knob, (_, value) in pairs if knob.first and value)
 
 
+@dataclass(frozen=True)
+class Region:
+    """The configs with one knob in this range."""
+
+    position: int
+    low: float
+    high: float
+
+    def __contains__(self, config: Config) -> bool:
+        return self.low <= config[self.position][1] <= self.high
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What one move did to the logarithm of a config's speed."""
+
+    start: Config
+    change: float
+    weight: float
+
+
 class Search:
     def __init__(
         self,
         shipped: Config,
         knobs: Sequence[Knob],
-        hints: Callable[[], Iterable[Config]] = tuple,
-        is_enough: Callable[[float], bool] = lambda speedup: False,
-        on_gain: Callable[[Config], None] = lambda config: None,
+        copy_share: float = 0,
+        starts: Sequence[Config] = (),
+        seed: int = 0,
     ) -> None:
-        """`hints` go before all else. From a speed-up that `is_enough`, only small moves are tried."""
-        self._shipped, self._knobs, self._hints, self._is_enough = shipped, knobs, hints, is_enough
-        self._on_gain = on_gain
+        """`copy_share` is how much of the shipped time a plain copy would take. `starts` go first."""
+        self.shipped, self.knobs, self._copy_share, self._starts = shipped, knobs, copy_share, starts
         self._scores: dict[Config, float | None] = {shipped: 1.0}
         self._asked, self._too_heavy = {shipped}, list[Config]()
-        self._effects: dict[Notch, list[tuple[float, float]]] = defaultdict(list)
+        self._timed_twice = {shipped}
+        self._effects: dict[Notch, list[Effect]] = defaultdict(list)
         self._around: dict[Config, list[tuple[Config, tuple[Notch, ...]]]] = {}
-        self._centre, self._since_gain = shipped, 0
-        self._random = random.Random(0)
+        self.centre, self._since_gain = shipped, 0
+        self._regions: dict[Config, list[Region]] = {}
+        self._fruitless = Counter[Region]()
+        self._random = random.Random(seed)
 
     @property
     def leaders(self) -> list[Config]:
         """Best first, without the shipped config."""
-        return [each for each in self._ranked() if each != self._shipped]
+        return [config for config in self._ranked() if config != self.shipped]
 
     @property
     def best_speedup(self) -> float:
-        return self._scores[self._centre] or 1
+        return self._scores[self.centre] or 1
+
+    @property
+    def has_gained(self) -> bool:
+        return self.centre != self.shipped
 
     def faster_than(self, speedup: float) -> list[Config]:
-        return [each for each in self.leaders if (self._scores[each] or 0) > speedup]
+        return [config for config in self.leaders if (self._scores[config] or 0) > speedup]
 
-    def ask(self) -> Config | None:
-        """None if nothing is worth trying until another result comes in."""
-        config = next(filter(self._is_open, self._candidates()), None)
-        self._asked |= {config} if config else set()
-        return config
+    def ask(self, count: int, hints: Iterable[Config] = ()) -> list[Config]:
+        """Empty if nothing is worth trying until another result comes in."""
+        configs = []
+        # The best of many quick timings is often a lucky one.
+        if self.centre not in self._timed_twice:
+            self._timed_twice.add(self.centre)
+            configs.append(self.centre)
+        candidates = filter(self._is_open, itertools.chain(self._starts, hints, self._candidates()))
+        for config in itertools.islice(candidates, count - len(configs)):
+            self._asked.add(config)
+            configs.append(config)
+        return configs
 
     def tell(self, config: Config, speedup: float | None, is_too_heavy: bool = False) -> None:
         """`speedup` is None for a config that cannot be used."""
-        own = score(config, self._knobs, speedup) if speedup else None
-        for other, other_score in self._scores.items():
-            if len(steps := _steps(other, config)) == 1:
-                [(position, old, new)] = steps
-                best = max(own or 0, other_score or 0)
-                effect = math.log((own or FAILURE * best) / (other_score or FAILURE * best)) if best else 0
-                self._effects[position, old, new].append((effect, best**4))
-                self._effects[position, new, old].append((-effect, best**4))
+        own = score(config, self.knobs, speedup) if speedup else None
+        if earlier := self._scores.get(config):
+            self._scores[config] = own and math.sqrt(earlier * own)
+            if not self._scores[self.centre] or self._best_of(self._scores) > self.best_speedup * GAIN:
+                self.centre = self._ranked()[0]
+            return
+        self._learn(config, own)
+        for region in [region for region in self._fruitless if config in region]:
+            if (own or 0) > GAIN * self._best_of(other for other in self._scores if other in region):
+                self._fruitless[region] = 0
         self._scores[config] = own
         self._asked.add(config)
         if is_too_heavy:
             self._too_heavy.append(config)
         self._since_gain += 1
         if (own or 0) > self.best_speedup * GAIN:
-            self._centre, self._since_gain = config, 0
-            self._on_gain(config)
+            self.centre, self._since_gain = config, 0
+
+    def _learn(self, config: Config, own: float | None) -> None:
+        for other, other_score in self._scores.items():
+            if len(steps := steps_between(other, config)) == 1:
+                [(position, old, new)] = steps
+                best = max(own or 0, other_score or 0)
+                effect = math.log((own or FAILURE * best) / (other_score or FAILURE * best)) if best else 0
+                self._effects[position, old, new].append(Effect(other, effect, best**4))
+                self._effects[position, new, old].append(Effect(config, -effect, best**4))
 
     def _ranked(self) -> list[Config]:
         usable = {config: each for config, each in self._scores.items() if each}
         return sorted(usable, key=lambda config: -usable[config])
 
+    def _best_of(self, configs: Iterable[Config]) -> float:
+        return max((self._scores[config] or 0 for config in configs), default=0)
+
     def _candidates(self) -> Iterator[Config]:
-        yield from self._hints()
-        nearest = neighbours(self._centre, self._knobs)
-        patience = max(LEAST_PATIENCE, PATIENCE_PER_MOVE * len(nearest))
-        if self._since_gain >= patience:
+        nearest, parents = neighbours(self.centre, self.knobs), self._ranked()[:PARENTS]
+        of_copy = self.best_speedup * self._copy_share
+        if self._since_gain >= max(LEAST_PATIENCE, PATIENCE_PER_MOVE * len(nearest)):
             yield from nearest
-            return
-        parents = self._ranked()[:PARENTS]
-        if self._is_enough(self.best_speedup):
+            if not FAR_FROM_COPY <= of_copy <= NEAR_COPY[1]:
+                yield from self._restarts()
+        elif NEAR_COPY[0] <= of_copy <= NEAR_COPY[1]:
             yield from nearest
-            yield from (each for parent in parents for each in self._one_notch_from(parent))
-            return
-        if len(self._asked) > len(nearest) and len(self._asked) % LEAP_EVERY == 0:
-            leap = self._random.choice(parents)
-            for _ in range(LEAP_MOVES):
-                leap = self._random.choice(neighbours(leap, self._knobs) or [leap])
-            yield leap
-        effects = {step: _weighted_mean(seen) for step, seen in self._effects.items()}
+            yield from (config for parent in parents for config in self._one_notch_from(parent))
+        else:
+            for config in self._by_promise(parents):
+                if len(self._asked) > len(nearest) and len(self._asked) % LEAP_EVERY == 0:
+                    yield self._leap(self._random.choice(parents))
+                yield config
+
+    def _restarts(self) -> Iterator[Config]:
+        if self.centre not in self._regions:
+            self._regions[self.centre] = self._other_regions()
+        for region in self._regions[self.centre]:
+            if self._fruitless[region] >= RESTART_PATIENCE:
+                continue
+            parents = [config for config in self._ranked() if config in region][:PARENTS]
+            for config in filter(self._is_open, self._by_promise(parents, region)):
+                if self._fruitless[region] >= RESTART_PATIENCE:
+                    break
+                if config in region:
+                    self._fruitless[region] += 1
+                    yield config
+
+    def _other_regions(self) -> list[Region]:
+        """With a rewrite of the kernel's structure the other way, or with a far other tile."""
+        regions = []
+        for position, (knob, (_, value)) in enumerate(zip(self.knobs, self.centre, strict=True)):
+            if knob.family and (knob.requires or len(knob.values) > 2):
+                regions.append(Region(position, 0, 0) if value else Region(position, 1, math.inf))
+            elif knob.is_tile and knob.load:
+                regions += [
+                    Region(position, 1, value / FAR_TILE),
+                    Region(position, value * FAR_TILE, math.inf),
+                ]
+        best = {
+            region: self._best_of(config for config in self._scores if config in region) for region in regions
+        }
+        # A rewrite that sets other knobs lands far from its own best, so its first timings say little.
+        known = filter(best.__getitem__, regions)
+        return sorted(known, key=lambda region: (not self.knobs[region.position].requires, -best[region]))[
+            :RESTARTS
+        ]
+
+    def _by_promise(self, parents: Sequence[Config], region: Region | None = None) -> list[Config]:
+        """In a region, by what was seen there alone."""
+        effects = {}
+        for step, seen in self._effects.items():
+            if here := [effect for effect in seen if not region or effect.start in region]:
+                weight = sum(effect.weight for effect in here)
+                effects[step] = sum(effect.change * effect.weight for effect in here) / (weight or 1)
         predicted: dict[Config, float] = {}
         for parent in parents:
             level = math.log(self._scores[parent] or 1)
-            for config, steps in self._surroundings(parent):
+            if parent not in self._around:
+                self._around[parent] = surroundings(parent, self.knobs)
+            for config, steps in self._around[parent]:
                 if config not in self._asked:
-                    change = sum(effects.get(step, HOPE) for step in steps) - PAIR_DOUBT * (len(steps) - 1)
+                    change = sum(effects.get(step, HOPE) for step in steps) - DOUBT * (len(steps) - 1)
                     predicted[config] = max(level + change, predicted.get(config, -math.inf))
-        yield from sorted(predicted, key=lambda config: -predicted[config])
+        return sorted(predicted, key=lambda config: -predicted[config])
+
+    def _leap(self, config: Config) -> Config:
+        for _ in range(LEAP_MOVES):
+            config = self._random.choice(neighbours(config, self.knobs) or [config])
+        return config
 
     def _one_notch_from(self, parent: Config) -> list[Config]:
         """Near the roofline a notch gains too little to move the centre, though several may add up."""
-        notches = (move for move in moves(parent, self._knobs) if not self._knobs[move[0]].first)
-        return [moved(parent, move, self._knobs) for move in notches]
-
-    def _surroundings(self, parent: Config) -> list[tuple[Config, tuple[Notch, ...]]]:
-        """Two moves too: knobs hold each other back, as a larger tile needs more warps or fewer stages."""
-
-        def beside(config: Config) -> Iterator[tuple[Config, Notch]]:
-            for position, value in moves(config, self._knobs):
-                yield moved(config, (position, value), self._knobs), (position, config[position][1], value)
-
-        if parent not in self._around:
-            near = list(beside(parent))
-            far = ((end, (step, last)) for config, step in near for end, last in beside(config))
-            self._around[parent] = list(itertools.chain(((config, (step,)) for config, step in near), far))
-        return self._around[parent]
+        notches = (move for move in moves(parent, self.knobs) if not self.knobs[move[0]].first)
+        return [moved(parent, move, self.knobs) for move in notches]
 
     def _is_open(self, config: Config) -> bool:
         def is_heavier(other: Config) -> bool:
-            return all(
-                self._knobs[position].load * (new - old) > 0 for position, old, new in _steps(other, config)
-            )
+            steps = steps_between(other, config)
+            return all(self.knobs[position].load * (new - old) > 0 for position, old, new in steps)
 
         return config not in self._asked and not any(map(is_heavier, self._too_heavy))
-
-
-def _steps(one: Config, other: Config) -> list[Notch]:
-    pairs = enumerate(zip(one, other, strict=True))
-    return [(position, old, new) for position, ((_, old), (_, new)) in pairs if old != new]
-
-
-def _weighted_mean(seen: Sequence[tuple[float, float]]) -> float:
-    return sum(value * weight for value, weight in seen) / (sum(weight for _, weight in seen) or 1)

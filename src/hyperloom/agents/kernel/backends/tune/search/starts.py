@@ -15,9 +15,8 @@ MOST_BORROWED = 4
 class Starts:
     remembered: Config | None
     """The best that an earlier search of this very problem found, other than the shipped config."""
-    has_won: bool
-    is_final: bool
-    """Whether that search ran to its end, and over the same knobs."""
+    searches: int
+    """How many there have been. Each takes other random leaps."""
     borrowed: tuple[Config, ...]
 
 
@@ -38,7 +37,6 @@ def starts_from(recalled: Recalled, knobs: Sequence[Knob], shipped: Config) -> S
     borrowed = [each for each in dict.fromkeys(map(fit, recalled.borrowed)) if each not in (shipped, best)]
     return Starts(
         remembered=None if best == shipped else best,
-        has_won=bool(exact and exact.winner and fit(exact.winner) == best),
-        is_final=bool(exact and exact.is_complete and exact.shipped.keys() == dict(shipped).keys()),
+        searches=exact.searches if exact else 0,
         borrowed=tuple(borrowed[:MOST_BORROWED]),
     )
