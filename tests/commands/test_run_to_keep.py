@@ -200,4 +200,4 @@ def test_the_benchmark_records_a_space_of_configs_from_the_stored_run(runs, monk
     record(runs.first.folder.path, runs.first.kernel["name"], {"num_warps": (2, 8)}, tmp_path / "table.json")
     rows = Table.model_validate_json((tmp_path / "table.json").read_text()).rows
     timed = {row.values: row.speedup for row in rows if row.speedup}
-    assert timed == pytest.approx({(2,): 1.5, (8,): 0.75}, rel=0.03)
+    assert timed == pytest.approx({(2,): 1.5, (4,): 1, (8,): 0.75}, rel=0.03)
