@@ -27,6 +27,10 @@ def apply(x_ptr, out_ptr, what: tl.constexpr):
         y = x.to(tl.bfloat16, fp_downcast_rounding="rtz")
     elif what == "library":
         y = libdevice.round(x * 2.0) + libdevice.pow(exp(x), 2.0)
+    elif what == "counter":
+        y = x
+        for step in range(3):
+            y += step.to(tl.float32) + 7 % tl.constexpr(4)
     elif what == "scalar mask":
         y = tl.load(x_ptr + places, (tl.program_id(0) >= 0) & (tl.max(x) > 0) & (places < 100), other=0.0)
     elif what == "atomic":
@@ -91,6 +95,7 @@ errors = {
     "sum": elementwise("sum", x, x.float().sum().bfloat16().expand(256)),
     "max": elementwise("max", x, x.max().expand(256)),
     "library": elementwise("library", wide, (wide * 2).round() + wide.exp() ** 2),
+    "counter": elementwise("counter", wide, wide + 3 + 4 + 5),
     "scalar mask": elementwise("scalar mask", x, torch.where(torch.arange(256) < 100, x, 0)),
     "atomic": elementwise("atomic", x, torch.where(torch.arange(256) < 100, x + x * 2, x)),
     "bf16 dot": dot("plain", matrices.bfloat16(), matrices.bfloat16().float()),

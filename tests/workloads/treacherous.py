@@ -79,16 +79,6 @@ def rounded_down(x):
     fill_kernel[(size // 16,)](x, size, BLOCK=16)
 
 
-@triton.autotune([triton.Config({}, pre_hook=lambda args: args["x_ptr"].zero_())], key=[])
-@triton.jit
-def hooked_kernel(x_ptr):
-    tl.atomic_add(x_ptr, 1.0)
-
-
-def hooked(x):
-    hooked_kernel[(3,)](x)
-
-
 @triton.jit
 def row_sums_kernel(x_ptr, out_ptr, length, stride, IS_EVEN: tl.constexpr, STEP: tl.constexpr):
     total = tl.zeros((STEP,), tl.float32)

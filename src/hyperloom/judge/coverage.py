@@ -124,8 +124,9 @@ def _changed(before: str, after: str, target: Target) -> tuple[list[Line], list[
 def _is_look_up(name: str, lines: Sequence[Line], target: Target) -> bool:
     """Whether it is one of the functions that Hyperloom's own guards have, word for word."""
     prefix = re.fullmatch(r"(\w+)_(?:facts|find|config)", name)
-    own = _functions(look_up(prefix[1], target)).get(name, []) if prefix else []
-    return [line.code for line in own] == [line.code for line in lines]
+    texts = [look_up(prefix[1], target, has_definitions) for has_definitions in (False, True) if prefix]
+    own = [[line.code for line in _functions(text).get(name, [])] for text in texts]
+    return [line.code for line in lines] in own
 
 
 def _functions(text: str) -> dict[str, list[Line]]:

@@ -12,6 +12,7 @@ from hyperloom.errors import InputError
 from hyperloom.orchestrator.branch import begin
 from hyperloom.orchestrator.checkpoints import checkpointer
 from hyperloom.orchestrator.contest import Contests
+from hyperloom.orchestrator.division import Division
 from hyperloom.orchestrator.stages import Stages
 from hyperloom.orchestrator.state import Branches, ContestState, RunState
 from hyperloom.records.run import Run
@@ -31,11 +32,10 @@ def contest_graph(contests: Contests) -> Any:
 
 def run_graph(stages: Stages, contests: Contests) -> Any:
     def to_kernels(state: RunState) -> list[Send] | str:
-        started = stages.branches(state["selection"], state["capture"])
-        return [Send("baseline", branch) for branch in started] or "validate"
+        return [Send("baseline", branch) for branch in Division(state).branches] or "validate"
 
     def to_backend(state: RunState) -> list[Send] | str:
-        turn, kernels = state["turn"], state["triage"].kernels
+        turn, kernels = state["turn"], Division(state).pooled
         if turn == len(contests.backends):
             return "validate"
         due = contests.of_turn(turn, state["branches"], kernels)

@@ -20,9 +20,10 @@ from hyperloom.orchestrator.conclusion import (
     unjudged,
 )
 from hyperloom.orchestrator.context import RunContext
+from hyperloom.orchestrator.division import Division
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.redaction import redacted
-from hyperloom.orchestrator.state import Branch, RunState
+from hyperloom.orchestrator.state import RunState
 from hyperloom.orchestrator.supplied_patches import Given, assign, chains_of
 from hyperloom.records.judging import OFFERED, Decision, Verdict
 from hyperloom.records.run import Dispatched, Run, Skipped
@@ -84,15 +85,22 @@ class Stages:
             Wanted(
                 function=function,
                 path=kernel.source.path if kernel.source else None,
-                calls=kernel.calls,
+                calls=sum(each.calls for each in family),
                 is_profiled=self.supplied is None,
                 native=Definition(function, str(kernel.source.path), kernel.source.line)
                 if kernel.source and kernel.kind not in ("triton", "chain")
                 else None,
                 chain=kernel.fusable.chain if kernel.fusable else None,
+                launchers=tuple(
+                    Definition(frame.function, frame.path, frame.line or 0)
+                    for each in family
+                    for frame in (each.launcher, *each.other_launchers)
+                    if frame and frame.function and kernel.observed
+                ),
             )
             for position, function in selection.chosen.items()
-            for kernel in [triaged.kernels[position]]
+            for family in [[triaged.kernels[each] for each in selection.family(position)]]
+            for kernel in family[:1]
         ]
         if not self.workload or not wanted:
             self.progress.done(SUBJECT, "nothing to record")
@@ -106,21 +114,8 @@ class Stages:
         self.progress.done(SUBJECT, f"recorded {counted(cases, 'case')}")
         return captured
 
-    def branches(self, selection: Selection, captured: Capture) -> list[Branch]:
-        return [
-            Branch(
-                position=position,
-                function=function,
-                host=captured.host,
-                recording=captured.recordings[function],
-                finalist=selection.variants.get(position),
-            )
-            for position, function in selection.chosen.items()
-            if captured.host and function in captured.recordings
-        ]
-
     def validate(self, state: RunState, context: RunContext) -> Validated:
-        found = candidates(state["branches"], state["triage"].kernels)
+        found = candidates(state["branches"], Division(state).pooled)
         clashing = clashes(found, state["branches"], context.session)
         context.release_workers()
         validated = self._in_the_workload(
@@ -172,16 +167,17 @@ class Stages:
         return run
 
     def _kernels(self, state: RunState) -> Iterator[Dispatched | Skipped]:
-        kernels, dropped = state["triage"].kernels, state["validated"].dropped
-        finished = {branch.position: branch for branch in state["branches"]}
+        division, dropped = Division(state), state["validated"].dropped
+        kernels, finished = division.kernels, {branch.position: branch for branch in state["branches"]}
         offered = {
             name for each in candidates(state["branches"], kernels) for name in each.kernels
         } - dropped.keys()
         for position, kernel in enumerate(kernels):
-            branch = finished.get(position)
-            if not branch or not branch.verdict:
+            entry = division.entries.get(position)
+            branch = finished.get(entry.branch) if entry else None
+            if not entry:
                 yield self._skipped(kernel, position, state)
-            elif self.given and branch.verdict.untouched:
+            elif not branch or not branch.verdict or (self.given and branch.verdict.untouched):
                 yield Skipped(
                     **dict(kernel),
                     skipped="the patch changes nothing that its recorded calls run on the device",
@@ -193,15 +189,33 @@ class Stages:
                     verdict = Verdict(
                         decision="inconclusive", detail=f"Nothing is proved: the patch {beyond[0]}."
                     )
-                yield dispatched(kernel, branch, verdict, branch.function in offered, self.folder)
+                if branch.position != position:
+                    note = f"It shares its search and its result with {kernels[branch.position].name}."
+                    branch = branch.model_copy(
+                        update={"notes": (note, *branch.notes), "tokens": 0, "search_s": 0}
+                    )
+                found = dispatched(kernel, branch, verdict, branch.function in offered, self.folder)
+                yield found.model_copy(update={"launch_line": entry.line})
 
     def _decision_on_given(self, state: RunState, judged: list[Dispatched], warnings: list[str]) -> Decision:
         selection = state["selection"]
-        variants = dict.fromkeys(selection.variants.values())
+        variants = dict.fromkeys(
+            [*selection.variants.values(), *(each.variant for each in selection.by_line)]
+        )
         beyond = [part for each in variants for part in unjudged(each, state["branches"])]
         warnings += [f"The patch {part}, so that is not proved." for part in beyond]
         decisions: list[Decision] = [each.decision for each in judged]
-        if beyond or any(each.function not in (None, *selection.chosen.values()) for each in self.given):
+        finalists = [each.finalist for each in state["branches"]]
+        if lost := [each.line for each in selection.by_line if each.variant not in finalists]:
+            warnings += [
+                f"No call from {each.function}:{each.line} was recorded, so its patch was not judged."
+                for each in lost
+            ]
+        if (
+            beyond
+            or lost
+            or any(each.function not in (None, *selection.chosen.values()) for each in self.given)
+        ):
             decisions.append("inconclusive")
         return joint_decision(decisions)
 
@@ -215,7 +229,8 @@ class Stages:
 
     def _skipped(self, kernel: Kernel, position: int, state: RunState) -> Skipped:
         selection = state["selection"]
-        reason = selection.left_out.get(position) or state["capture"].missed[selection.chosen[position]]
+        lead = selection.twins.get(position, position)
+        reason = selection.left_out.get(position) or state["capture"].missed[selection.chosen[lead]]
         starter = None
         if not self.workload and kernel.source and kernel.source.path.suffix == ".py":
             if script := starter_script(kernel):

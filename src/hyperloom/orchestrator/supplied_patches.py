@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hyperloom.agents.kernel.backends.programs.handoff import returned_patch
-from hyperloom.agents.kernel.selection import Selection
+from hyperloom.agents.kernel.selection import ForOneLine, Selection, are_twins
 from hyperloom.errors import InputError
 from hyperloom.patches.diff import PatchError, apply_diff
 from hyperloom.patches.foreign import place, read_patch
@@ -13,7 +13,7 @@ from hyperloom.records.base import Record
 from hyperloom.records.domain import Guard
 from hyperloom.records.judging import Variant
 from hyperloom.records.run import Dispatched
-from hyperloom.records.triage import HotKernel, Kernel
+from hyperloom.records.triage import Frame, HotKernel, Kernel
 from hyperloom.runtime.native.includes import is_cpp
 from hyperloom.store.run_folder import RunFolder
 
@@ -26,6 +26,8 @@ class Given(Record):
     diff: str
     function: str | None = None
     """The kernel that it was made for, where that is known."""
+    line: Frame | None = None
+    """The one launch line that it was made for, where the kernel has several."""
     guard: Guard | None = None
     base: str = ""
     is_mechanical: bool = False
@@ -54,6 +56,7 @@ def _given_by(kernel: Dispatched, folder: RunFolder) -> Given:
     """What the run knows of its patch holds only while nobody has edited the file."""
     assert kernel.patch and kernel.source
     given, home = given_file(folder.file(kernel.patch), kernel.source.function), Path(kernel.patch).parent
+    given = given.model_copy(update={"line": kernel.launch_line})
     if (folder.path / home / FINALIST).exists():
         made = folder.record(f"{home}/{FINALIST}", Variant)
         known = {"guard": made.guard, "base": made.base, "is_mechanical": made.is_mechanical}
@@ -96,7 +99,8 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
     }
     running = {path for kernel in known.values() for path in _files(kernel)}
     chosen: dict[int, str] = {}
-    variants, distinct, warnings = {}, dict[tuple[str, Path], Variant](), []
+    variants, distinct, warnings = dict[int, Variant](), dict[tuple[str, Path], Variant](), []
+    twins, by_line = dict[int, int](), list[ForOneLine]()
     for patch in given:
         diff, root, touched = _placed(patch, roots, running)
         # A joint patch is stored once for each of its kernels, and must still have one decision.
@@ -134,9 +138,14 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
                 else not kernel.fusable and (is_shared or touched & _files(kernel))
             )
             is_affected = function == patch.function if patch.function else is_near
-            if is_affected and function not in chosen.values() and len(chosen) < MOST_KERNELS:
+            lead = next((other for other, name in chosen.items() if name == function), None)
+            if is_affected and lead is None and len(chosen) < MOST_KERNELS:
                 chosen[position] = function
-                variants[position] = variant
+                variants |= {} if patch.line else {position: variant}
+            elif is_affected and lead not in (None, position) and are_twins(kernel, kernels[lead or 0]):
+                twins[position] = lead or 0
+        if patch.function and patch.line:
+            by_line.append(ForOneLine(function=patch.function, line=patch.line, variant=variant))
         if patch.function and patch.function not in chosen.values():
             warnings.append(f"The workload did not launch {patch.function}, so {patch.name} was not judged.")
     reason = (
@@ -144,8 +153,15 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
         if len(chosen) < MOST_KERNELS
         else f"{MOST_KERNELS} hotter kernels were judged"
     )
-    left_out = {position: reason for position in range(len(kernels)) if position not in chosen}
-    return Selection(chosen=chosen, left_out=left_out, variants=variants, warnings=tuple(warnings))
+    left_out = {position: reason for position in range(len(kernels)) if position not in chosen | twins}
+    return Selection(
+        chosen=chosen,
+        left_out=left_out,
+        variants=variants,
+        by_line=tuple(by_line),
+        twins=twins,
+        warnings=tuple(warnings),
+    )
 
 
 def _may_change_cpp(kernel: Kernel, touched: set[Path], running: set[Path], root: Path) -> bool:

@@ -48,10 +48,19 @@ def same(one: ast.AST, other: ast.AST) -> bool:
     return type(one) is type(other) and ast.dump(one) == ast.dump(other)
 
 
+def as_operand(node: ast.expr) -> str:
+    text = ast.unparse(node)
+    return text if isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call) else f"({text})"
+
+
 def launches_in(node: ast.AST) -> Iterator[tuple[ast.Call, ast.Subscript]]:
-    for call in ast.walk(node):
-        if isinstance(call, ast.Call) and isinstance(call.func, ast.Subscript):
+    """Each with its `kernel[grid]`, which is made up for a `kernel.run(..., grid=grid)`."""
+    for call in (each for each in ast.walk(node) if isinstance(each, ast.Call)):
+        grids = [keyword.value for keyword in call.keywords if keyword.arg == "grid"]
+        if isinstance(call.func, ast.Subscript):
             yield call, call.func
+        elif isinstance(call.func, ast.Attribute) and call.func.attr == "run" and grids:
+            yield call, ast.Subscript(call.func.value, grids[0], ast.Load())
 
 
 def arguments_of(call: ast.Call, parameters: Sequence[str]) -> dict[str, ast.expr]:
@@ -246,20 +255,56 @@ def _may_leave(node: ast.AST) -> bool:
 
 
 def find_launch(
-    tree: ast.Module, function: str, line: int, parameters: Sequence[str], optional: Set[str] | None = None
+    tree: ast.Module,
+    function: str,
+    line: int,
+    parameters: Sequence[str],
+    optional: Set[str] | None = None,
+    has_helper: bool = False,
 ) -> LaunchSite | None:
     """`optional` are the parameters that a launch may leave out, if that is known."""
     launcher = function_at(tree, function, line)
-    found = launches_in(launcher) if launcher else ()
+    found = (_through_helpers if has_helper else launches_in)(launcher) if launcher else ()
     here = [(call, index) for call, index in found if call.lineno <= line <= (call.end_lineno or 0)]
     if not launcher or len(here) != 1:
         return None
     [(call, index)] = here
+    if _is_kept(call, launcher):
+        return None
+    leading = ["", ""][: 1 + (index.slice in call.args)] if has_helper else []
     arguments = _after_a_star(call, parameters, set(parameters) if optional is None else optional)
-    arguments |= arguments_of(call, parameters)
+    arguments |= arguments_of(call, [*leading, *parameters])
+    arguments = {name: each for name, each in arguments.items() if name and each is not index.slice}
     return LaunchSite(
         launcher, call, _unwrapped(index.value), index.slice, tuple(_steps(launcher.body, call)), arguments
     )
+
+
+def _is_kept(call: ast.Call, launcher: Function) -> bool:
+    """Whether the compiled kernel that it returns outlives the call. A tuned one would then serve others."""
+    assignments = [node for node in ast.walk(launcher) if isinstance(node, ast.Assign)]
+    targets = [target for node in assignments if node.value is call for target in node.targets]
+    names = {target.id for target in targets if isinstance(target, ast.Name)}
+    read = {node.value for node in ast.walk(launcher) if isinstance(node, ast.Attribute)}
+    return len(names) < len(targets) or any(
+        (isinstance(node, ast.Global) and names.intersection(node.names))
+        or (
+            isinstance(node, ast.Name)
+            and node.id in names
+            and isinstance(node.ctx, ast.Load)
+            and node not in read
+        )
+        for node in ast.walk(launcher)
+    )
+
+
+def _through_helpers(launcher: Function) -> Iterator[tuple[ast.Call, ast.Subscript]]:
+    """The statements that may be a `helper(kernel, grid, ...)`, or that with `grid=`."""
+    for node in ast.walk(launcher):
+        if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+            grids = [keyword.value for keyword in call.keywords if keyword.arg == "grid"] + call.args[1:2]
+            if call.args and grids and not isinstance(grids[0], ast.Starred):
+                yield call, ast.Subscript(call.args[0], grids[0], ast.Load())
 
 
 def _unwrapped(kernel: ast.expr) -> ast.expr:

@@ -55,10 +55,10 @@ class Size(Record):
 class Pattern(Record):
     """What one argument has to be."""
 
-    kind: Literal["tensor", "size", "sequence", "dict", "plain", "dtype", "text", "float"]
+    kind: Literal["tensor", "size", "sequence", "dict", "plain", "dtype", "text", "float", "definition"]
     """`text` is for a value that is known by its name: an enum's member, a Triton dtype, a kind of device.
 
-    `float` is for an infinity, which JSON cannot hold.
+    `float` is for an infinity, which JSON cannot hold. A `definition` is a function or a class, by its name.
     """
     value: Scalar = None
     """Of a plain value. A tensor and a dtype have the dtype's name here."""

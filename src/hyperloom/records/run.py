@@ -11,7 +11,7 @@ from hyperloom.records.base import Record
 from hyperloom.records.diagnosis import Diagnosis
 from hyperloom.records.domain import Domain
 from hyperloom.records.judging import Attempt, CaseResult, Decision, Interval, Validation
-from hyperloom.records.triage import Kernel
+from hyperloom.records.triage import Frame, Kernel
 from hyperloom.runtime.wire import Gpu, Target
 
 
@@ -41,6 +41,8 @@ class Dispatched(Kernel):
     """Likewise for the Python files under that root that define its launcher and kernels."""
     cases: tuple[CaseResult, ...]
     remarks: tuple[str, ...]
+    launch_line: Frame | None = None
+    """The line that it stands for, where several lines that launch its function were tuned apart."""
     search_s: float = 0
     backend: str | None = None
     """Whose variant the decision is about."""

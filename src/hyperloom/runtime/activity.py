@@ -115,7 +115,7 @@ class WorkloadActivity:
                 count,
                 time_ns[name, use] / 1000,
                 definitions[name],
-                observer.launcher_files(name) if observer else (),
+                observer.launchers(name) if observer else (),
                 use,
             )
             for (name, use), count in calls.items()

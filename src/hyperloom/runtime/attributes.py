@@ -1,7 +1,7 @@
 """Objects among a launcher's arguments, such as `self` and `ctx`, as the attributes that its text reads.
 
-A guard can test those, and a stand-in can hold them. A launcher that hands its object on, or calls it, has no
-such list, and is recorded at its launch.
+A guard can test those, and a stand-in can hold them. A launcher that hands an object on, or calls it, has no
+such list. That object is stored whole, unless it is `self`: that method is recorded at its launch.
 """
 
 import ast
@@ -13,10 +13,12 @@ from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 import torch
+from triton.compiler import CompiledKernel
 
 from hyperloom.runtime.launchers import arguments_of
 from hyperloom.runtime.loading.syntax import first_line_of, parse_text, saved_tensors_of
-from hyperloom.runtime.values import UnstorableError, is_plain_object
+from hyperloom.runtime.objects import Objects, described, is_definition
+from hyperloom.runtime.values import Reference, UnstorableError, is_plain_object, signature
 from hyperloom.runtime.wire import ATTRIBUTES, SAVED_TENSORS
 
 CONTEXT_METHODS = ("save_for_backward", "mark_dirty", "mark_non_differentiable", "set_materialize_grads")
@@ -48,28 +50,41 @@ def is_method(code: CodeType) -> bool:
     )
 
 
-def described_arguments(frame: FrameType) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def described_arguments(frame: FrameType, by_attributes: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
     args, kwargs = arguments_of(frame)
     code = frame.f_code
 
-    def described(name: str, value: Any) -> Any:
-        found = syntax_of(code) if _is_object(value) else None
-        return {ATTRIBUTES: dict(_attributes(found[1], name, value))} if found else value
+    def describe(name: str, value: Any) -> Any:
+        if name == "cls":
+            raise UnstorableError("a class's attributes are not recorded")
+        if found := syntax_of(code) if by_attributes and _is_object(value) else None:
+            try:
+                read = described(dict(_attributes(found[1], name, value)))
+                signature(read)  # A method may be among them.
+                return {ATTRIBUTES: read}
+            except UnstorableError:
+                if _is_context(value) or (found[0] and name == "self"):
+                    raise
+        return described(value)
 
-    named = [described(*pair) for pair in zip(code.co_varnames[: code.co_argcount], args, strict=False)]
-    return (*named, *args[len(named) :]), kwargs
+    named = [describe(*pair) for pair in zip(code.co_varnames[: code.co_argcount], args, strict=False)]
+    return (*named, *described(args[len(named) :])), described(kwargs)
 
 
-def with_stand_ins(function: Callable[..., Any]) -> Callable[..., Any]:
+def with_stand_ins(function: Callable[..., Any], resolve: Callable[[Reference], Any]) -> Callable[..., Any]:
     """What the call leaves on its objects is a part of its result."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         written: dict[str, Any] = {}
+        objects = Objects(resolve)
         made = [
             _stand_in(each[ATTRIBUTES], f"argument {number}", written) if _is_described(each) else each
-            for number, each in enumerate(args, 1)
+            for number, each in enumerate(objects.made(args), 1)
         ]
-        result = function(*made, **kwargs)
+        result = function(*made, **objects.made(kwargs))
+        written.update(objects.written())
+        if isinstance(result, CompiledKernel):  # It ends in `return kernel[grid](...)`.
+            result = None
         return (result, written) if written else result
 
     return call
@@ -102,7 +117,7 @@ def _is_context(value: Any) -> bool:
 
 def _is_object(value: Any) -> bool:
     is_container = isinstance(value, dict | list | tuple)
-    return _is_context(value) or (not is_container and is_plain_object(value))
+    return _is_context(value) or (not is_container and is_plain_object(value) and not is_definition(value))
 
 
 def _attributes(function: ast.FunctionDef, parameter: str, owner: Any) -> Iterator[tuple[str, Any]]:

@@ -25,6 +25,15 @@ class UnstorableError(Exception):
 
 
 @dataclass(frozen=True)
+class Reference:
+    """To a function, a kernel or a class at the top of a file."""
+
+    path: str
+    module: str
+    name: str
+
+
+@dataclass(frozen=True)
 class Span:
     """The bytes of one storage."""
 
@@ -133,6 +142,7 @@ def rebuild(node: Any, storages: Sequence[Any] | None, gpu: str) -> Any:
         "device": lambda name: torch.device(gpu if name == "cuda" else name),
         "triton_dtype": tl.dtype,
         "constexpr": tl.constexpr,
+        "reference": lambda names: Reference(*names),
         "enum": lambda names: getattr(importlib.import_module(names[0]), names[1])[names[2]],
     }
     return builders[kind](rebuild(content, storages, gpu))
@@ -163,6 +173,8 @@ def _encode(value: Any, of_tensor: Callable[[Any], Any]) -> Any:
         return {"triton_dtype": value.name}
     if kind is tl.constexpr:
         return {"constexpr": _encode(value.value, of_tensor)}
+    if kind is Reference:
+        return {"reference": [value.path, value.module, value.name]}
     if isinstance(value, enum.Enum) and kind.__module__ != "__main__" and kind.__qualname__.isidentifier():
         return {"enum": [kind.__module__, kind.__name__, value.name]}
     if kind.__module__ == "numpy" and value.ndim == 0:
@@ -173,7 +185,7 @@ def _encode(value: Any, of_tensor: Callable[[Any], Any]) -> Any:
 def is_plain_object(value: Any) -> bool:
     """Whether its attributes are all of its state, which is not so if a class written in C is behind it."""
     kind = type(value)
-    if kind is object or isinstance(value, tl.dtype | tl.constexpr | enum.Enum | torch.Tensor):
+    if kind is object or isinstance(value, tl.dtype | tl.constexpr | enum.Enum | torch.Tensor | Reference):
         return False
     bases = [base for base in kind.__mro__ if base not in (object, types.SimpleNamespace)]
     return all(

@@ -24,6 +24,8 @@ class's file, module and name; whether it is called as an `nn.Module`; and the a
 vain. A function or a module has only the last, with its module and name."""
 ATTRIBUTES, SAVED_TENSORS = "__attributes__", "saved_tensors"
 """In a launcher's arguments, an object is a dict with the first key. That holds what is read, by its path."""
+OBJECT = "__object__"
+"""An object that is stored whole is a dict of its class, under this key, and then its attributes."""
 ATEN_KERNEL = "at::native::"
 """In the names of the kernels that torch's own operators launch."""
 PATCH_LOG = "patched"
@@ -73,6 +75,8 @@ class Host:
     cwd: str
     path: tuple[str, ...]
     argv: tuple[str, ...]
+    choices: dict[str, int] = field(default_factory=dict)
+    """Of its autotuners, as `Choices` knows them."""
 
 
 @dataclass(frozen=True)
@@ -95,12 +99,16 @@ class TensorType:
 
 @dataclass(frozen=True)
 class Wrapper:
-    """A `triton.autotune` or `triton.heuristics` around a kernel."""
+    """What stands between a launcher and its kernel."""
 
-    kind: Literal["autotune", "heuristics"]
+    kind: Literal["autotune", "heuristics", "other", "helper", "compiled"]
+    """Triton's two; a library's own; a function that is given the kernel; or a handle that was kept."""
     supplies: tuple[str, ...]
     keys: tuple[str, ...] = ()
     has_hook: bool = False
+    """Whether the config that it chose has a `pre_hook`."""
+    inner: str = "fn"
+    """The attribute that holds the next layer."""
 
 
 @dataclass(frozen=True)
@@ -146,12 +154,17 @@ class Launch:
     wrappers: tuple[Wrapper, ...]
     """Outermost first."""
     autotuned: dict[str, Scalar]
+    """What the wrappers supplied, apart from heuristics."""
     has_grid_function: bool
     helpers: tuple[Definition, ...]
     """The device functions that the kernel reaches, apart from Triton's own."""
     entry: Entry | None = None
     operators: tuple[str, ...] = ()
     """What a chain ran."""
+    symbol: str = ""
+    """The device's name for it, in a workload on a GPU."""
+    alias: str = ""
+    """What a patch's new names start from, where another line's patch takes the kernel's own."""
 
     @classmethod
     def outside_triton(
@@ -164,6 +177,20 @@ class Launch:
         operators: tuple[str, ...] = (),
     ) -> "Launch":
         return cls(kernel, (), parameters, tensors, scalars, {}, {}, (), {}, False, (), entry, operators)
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The grid with all three, as a kept handle is given it."""
+        return (*self.grid, 1, 1, 1)[:3]
+
+    @property
+    def has_helper(self) -> bool:
+        return any(wrapper.kind == "helper" for wrapper in self.wrappers)
+
+    @property
+    def is_precompiled(self) -> bool:
+        """Whether the launcher itself keeps the compiled kernel, for calls of any kind."""
+        return any(wrapper.kind == "compiled" for wrapper in self.wrappers)
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -324,12 +351,16 @@ class Plan:
     target: Target
     kernels: tuple[str, ...] = ()
     cap_bytes: int = 0
+    launchers: tuple[Definition, ...] = ()
+    """Functions that are known to launch the kernels, which they need not name."""
     shadows: dict[str, str] = field(default_factory=dict)
     """For each patched path, a file that holds its new text. C++ is built from these."""
     natives: tuple[Definition, ...] = ()
     """Those of the kernels that are not Triton's."""
     commands: tuple[Library, ...] = ()
     """The libraries whose build command the user gave."""
+    choices: str = ""
+    """The run's file of what the workload's autotuners chose."""
     builds: str = ""
     """The run's folder for private builds."""
     patched_files: tuple[str, ...] = ()
@@ -350,9 +381,13 @@ class Activity:
     calls: int
     time_us: float
     definition: Definition | None
-    launcher_files: tuple[str, ...] = ()
+    launchers: tuple[Definition, ...] = ()
     use: int | None = None
     """Among the findings' operator uses, the one that launched it."""
+
+    @property
+    def launcher_files(self) -> set[str]:
+        return {launcher.path for launcher in self.launchers}
 
 
 @dataclass(frozen=True)

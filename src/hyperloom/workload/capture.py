@@ -29,6 +29,7 @@ class Wanted(Record):
     native: Definition | None = None
     """For a kernel that is not Triton's."""
     chain: Chain | None = None
+    launchers: tuple[Definition, ...] = ()
 
 
 class Capture(Record):
@@ -62,6 +63,7 @@ def capture(
             workload.conditions.target,
             names,
             settings.capture_cap_mb << 20,
+            launchers=tuple(launcher for kernel in wanted for launcher in kernel.launchers),
             natives=natives,
             chains=tuple(chains),
             records_objects=records_objects,
@@ -136,11 +138,18 @@ def _cases(processes: Sequence[Findings], kernel: Wanted, prefix: str) -> tuple[
         (case for case in cases if case.launch.kernel.function == kernel.function),
         key=lambda case: -case.calls,
     )
-    paths = [Path(case.launch.kernel.path) for case in named]
+    named.sort(key=lambda case: Path(case.launch.kernel.path) != kernel.path)
     named = [
         case
-        for case, path in zip(named, paths, strict=True)
-        if path == (kernel.path if kernel.path in paths else paths[0])
+        for case in named
+        if case.callee.is_triton or case.launch.kernel.path == named[0].launch.kernel.path
+    ]
+    # Such a launcher's other line fills its cache, and a tuned kernel must not get in there.
+    keeping = {(case.site.path, case.site.function) for case in named if case.launch.is_precompiled}
+    named = [
+        case
+        for case in named
+        if case.launch.is_precompiled or (case.site.path, case.site.function) not in keeping
     ]
     # A thread's first call can slip past the tracer, and be recorded as a bare launch.
     whole = {(case.site.path, case.site.line) for case in named if case.callee.is_function}

@@ -77,7 +77,8 @@ def observe(
             for library in build.libraries
         ]
         shadowed = {path: str(shadow) for path, shadow in shadows.items()}
-        plan = dataclasses.replace(plan, shadows=shadowed, commands=tuple(commands))
+        choices = str(folder.with_name("autotuned.txt"))
+        plan = dataclasses.replace(plan, shadows=shadowed, commands=tuple(commands), choices=choices)
         (folder / "plan.json").write_text(wire.dumps(plan))
         variables = _variables(plan, folder)
         is_fed = settings.pipes_input and tuple(command) != settings.accuracy

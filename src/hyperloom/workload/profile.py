@@ -64,11 +64,7 @@ def profile_workload(
     kernels.sort(
         key=lambda kernel: (-kernel.time_us, -kernel.fusable.saving if kernel.fusable else -1, -kernel.calls)
     )
-    warnings = [
-        f"Several Triton functions ran as {name}; only the one launched most is optimised."
-        for name, own in by_name.items()
-        if len({each.definition for each, _ in own if each.definition}) > 1
-    ]
+    warnings = []
     if (set_up_us := sum(each.time_us for each, _ in launched) - total_us) > NOTABLE_SET_UP * total_us:
         warnings.append(
             f"{set_up_us / 1000:.1f} ms of GPU time is left out as set-up: torch operators that built a "
@@ -139,9 +135,8 @@ def _merged(name: str, launched: list[tuple[Activity, Use | None]], total_us: fl
     hottest, use = max(launched, key=lambda each: each[0].time_us)
     time_us = sum(activity.time_us for activity in activities)
     definition = max(activities, key=lambda each: (each.definition is not None, each.calls)).definition
-    launchers = [
-        Frame(path=path) for path in sorted({path for each in activities for path in each.launcher_files})
-    ]
+    places = {(at.path, at.line, at.function) for each in activities for at in each.launchers}
+    launchers = [Frame(path=path, line=line, function=function) for path, line, function in sorted(places)]
     operation = symbol = None
     if use and hottest.name != name:
         operation, symbol, place = use.seen.operator, hottest.name, use.stack[-1]

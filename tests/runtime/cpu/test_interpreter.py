@@ -10,7 +10,7 @@ def test_narrow_floats_agree_with_torch_and_the_guard_can_tell():
     script = WORKLOADS / "narrow_floats.py"
     variables = {**os.environ, "TRITON_INTERPRET": "1"}
     found = json.loads(subprocess.check_output([sys.executable, script], env=variables))
-    assert len(found["errors"]) == 17
+    assert len(found["errors"]) == 18
     assert {name: error for name, error in found["errors"].items() if not error < 1e-6} == {}
     assert "computes bf16 wrongly" in found["fault_before"]
     assert found["fault_after"] is None

@@ -215,6 +215,8 @@ def _pattern(node: Any, is_on_gpu: Callable[[int], bool], with_types: bool = Fal
         return Pattern(kind=kind, value=content)
     if kind == "constexpr":
         return Pattern(kind="text", value=kind)  # No look-up finds this, so such a call gets no patch.
+    if kind == "reference":
+        return Pattern(kind="definition", value=content[-1])
     return Pattern(kind="text", value=content[-1] if kind == "enum" else content)
 
 

@@ -48,6 +48,8 @@ def as_guarded_copy(
 
 def takes_heuristics(case: Case) -> bool:
     """That decorator guards a bare launch, whose callers are not judged and must only launch it."""
+    if any(wrapper.kind not in ("autotune", "heuristics") for wrapper in case.launch.wrappers):
+        return False  # It may keep what was compiled for one call, and launch that for others.
     name, paths = case.callee.name, [Path(case.site.path), Path(case.callee.path)]
     texts = importers_of(paths[1]) | {path: read_text(path) for path in paths if path.is_file()}
 

@@ -2,13 +2,13 @@
 
 import ast
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from hyperloom.parsing.launch_site import Function
 from hyperloom.patches.editor import WIDTH, Editor
 from hyperloom.records.domain import Guard, GuardRow, Pattern
 from hyperloom.runtime.loading.syntax import first_line_of
-from hyperloom.runtime.wire import Scalar, Target
+from hyperloom.runtime.wire import OBJECT, Scalar, Target
 
 LOOK_UP = """\
 {seen} = {{}}
@@ -18,6 +18,7 @@ def {name}_facts(value):
     if isinstance(value, torch.Tensor):
         layout = () if value.is_contiguous() else ("strides", *value.stride())
         return (value.dtype, *value.shape, *layout, *(() if value.is_cuda else ("cpu",)), ...)
+{definitions}\
     if isinstance(value, (list, tuple, dict)):
         items = value.items() if isinstance(value, dict) else value
         return (*[fact for item in items for fact in {name}_facts(item)], ...)
@@ -60,6 +61,16 @@ def {name}_config(*arguments):
             {seen}.clear()
         return dict({seen}.setdefault(facts, {name}_find(facts)))
 """
+DEFINITIONS = """\
+    if type(value).__name__ in {names}:
+        attributes = value._asdict() if isinstance(value, tuple) else vars(value)
+        value = {{"{key}": type(value), **attributes}}
+    while hasattr(value, "arg_names") and hasattr(value, "fn"):
+        value = value.fn
+    if callable(value) and getattr(value, "__name__", None) in {names}:
+        return (value.__name__,)
+"""
+"""For a table whose calls have functions or whole objects among their arguments."""
 
 
 def stem_of(function: str) -> str:
@@ -70,7 +81,8 @@ def guard_name(owner: str, text: str) -> str:
     """What the names of a new guard in this text start with."""
     name = f"_{stem_of(owner)}"
     while any(
-        f"{name}_{part}".lower() in text.lower() for part in ("facts", "find", "config", "table", "seen")
+        f"{name}_{part}".lower() in text.lower()
+        for part in ("facts", "find", "config", "table", "seen", "names")
     ):
         name += "_new"
     return name
@@ -83,7 +95,10 @@ def write_above(editor: Editor, function: Function | ast.ClassDef, guard: Guard,
         "# A row has the ranges of its sizes, the arguments at those sizes, and the config.",
         "# A tensor is (dtype, *shape), and is contiguous unless it has strides.",
     ]
-    functions = look_up(guard.name, guard.target).replace("    ", editor.step).splitlines()
+    names = sorted({name for domain in guard.domains for name in _definitions(domain.arguments.values())})
+    functions = look_up(guard.name, guard.target, bool(names)).replace("    ", editor.step).splitlines()
+    if names:
+        functions.insert(0, f"{guard.name.upper()}_NAMES = {{{', '.join(map(literal, names))}}}")
     editor.insert_above(first_line_of(function), [*comment, *table(guard).splitlines(), *functions, "", ""])
     editor.require_import("torch")
 
@@ -95,7 +110,7 @@ def call_to(name: str, parameters: Iterable[str], is_launch: bool) -> str:
     return f"{name}_config({', '.join(parameters)})"
 
 
-def look_up(name: str, target: Target) -> str:
+def look_up(name: str, target: Target, has_definitions: bool = False) -> str:
     if target.backend == "hip":
         other_vendor, other_gpu = "not torch.version.hip", f'gpu.gcnArchName.split(":")[0] != "{target.arch}"'
     else:
@@ -103,6 +118,7 @@ def look_up(name: str, target: Target) -> str:
         other_vendor, other_gpu = "torch.version.hip", f"(gpu.major, gpu.minor) != {capability}"
     return LOOK_UP.format(
         name=name,
+        definitions=DEFINITIONS.format(names=f"{name.upper()}_NAMES", key=OBJECT) if has_definitions else "",
         table=_table_name(name),
         other_vendor=other_vendor,
         other_gpu=other_gpu,
@@ -113,6 +129,13 @@ def look_up(name: str, target: Target) -> str:
 def table(guard: Guard) -> str:
     rows = [f"    {line}\n" for row in guard.rows for line in _row(row)]
     return f"{_table_name(guard.name)} = [\n{''.join(rows)}]\n"
+
+
+def _definitions(patterns: Iterable[Pattern]) -> Iterator[str]:
+    for pattern in patterns:
+        if pattern.kind == "definition":
+            yield str(pattern.value)
+        yield from _definitions(pattern.items)
 
 
 def _table_name(name: str) -> str:

@@ -4,6 +4,7 @@ All use of the interpreter's private API is in this file. `self_test` guards it:
 defeats the corrections, nothing counts as checked.
 """
 
+import ast
 import ctypes
 import functools
 import inspect
@@ -67,6 +68,8 @@ def correct() -> None:
     _allow_runtime_loop_bounds()
     _pass_floats_as_tensors()
     _allow_aliases()
+    _let_loop_counters_convert()
+    tl.constexpr.__rmod__ = lambda self, other: tl.constexpr(other) % self  # Triton 3.6 lacks it.
     _show_hazards()
     externs.supply(_lifted)
     if not hasattr(builder, "create_dot_scaled"):
@@ -189,6 +192,19 @@ def _pass_floats_as_tensors() -> None:
         return convert(value)
 
     stock._implicit_cvt = converted
+
+
+def _let_loop_counters_convert() -> None:
+    """They are Python's integers here, and tensors for the compiler, so kernels call their `.to`."""
+
+    def visit_module(self: Any, module: ast.Module) -> Any:
+        for node in list(ast.walk(module)):
+            if isinstance(node, ast.Attribute) and node.attr == "to":
+                convert = ast.Attribute(ast.Name("interpreter_semantic", ast.Load()), "to_tensor", ast.Load())
+                node.value = ast.Call(convert, [node.value, ast.Constant(False)], [])
+        return self.generic_visit(module)
+
+    stock.ASTTransformer.visit_Module = visit_module
 
 
 def _allow_aliases() -> None:

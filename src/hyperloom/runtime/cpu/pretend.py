@@ -88,6 +88,8 @@ def pretend_triton(target: Target) -> None:
     import triton
     from triton.backends.compiler import GPUTarget
 
+    from hyperloom.runtime.handles import pretend_loaded
+
     arch = target.arch if target.backend == "hip" else int(target.arch.removeprefix("sm_"))
     properties = {
         "arch": target.arch,
@@ -103,10 +105,13 @@ def pretend_triton(target: Target) -> None:
         utils=SimpleNamespace(get_device_properties=lambda device: properties),
     )
     triton.runtime.driver.set_active(driver)
+    triton.compiler.CompiledKernel._init_handles = pretend_loaded
     if triton.knobs.runtime.interpret:
         from hyperloom.runtime.cpu.interpreter import correct
+        from hyperloom.runtime.cpu.jit import interpret_every_kernel
 
         correct()
+        interpret_every_kernel()
 
 
 def _capability(target: Target) -> tuple[int, int]:

@@ -93,6 +93,15 @@ class Loader:
             self._slices[path] = Slice(self, path)
         return self._slices[path]
 
+    def definition(self, path: Path, module: str, name: str) -> Any:
+        """The very object that the first file's code means by it, which `isinstance` and `is` rely on."""
+        first = next(iter(self._slices.values()))
+        is_importable = "." in module or path.name == "__init__.py" or path.is_relative_to(first.root)
+        if path != first.path and is_importable and module != "__main__":
+            with contextlib.suppress(ImportError):
+                return getattr(first.imported(module, fromlist=(name,)), name)
+        return getattr(self.module(path), name)
+
     @property
     def overlays_imports(self) -> bool:
         """Whether a real import might lead to a patched file or its reader, and find the original there."""
@@ -137,7 +146,7 @@ class Slice:
             __file__=str(path),
             __config_shadows__=loader.config_shadows,
             __getattr__=self.require,
-            __builtins__={**vars(builtins), "__import__": self._import},
+            __builtins__={**vars(builtins), "__import__": self.imported},
         )
         self._done: set[Statement] = set()
 
@@ -213,14 +222,14 @@ class Slice:
     def _take_from_stars(self, name: str) -> None:
         for star in reversed(self.outline.stars):
             with contextlib.suppress(AttributeError, ImportError):
-                module = self._import(star.module or "", {}, {}, ("*",), star.level)
+                module = self.imported(star.module or "", {}, {}, ("*",), star.level)
                 try:
                     vars(self.module)[name] = getattr(module, name)
                 except ImportError as error:
                     vars(self.module)[name] = Unavailable(name, error)
                 return
 
-    def _import(
+    def imported(
         self, name: str, scope: Any = None, _: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
     ) -> ModuleType:
         if level:

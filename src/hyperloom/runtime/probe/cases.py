@@ -13,6 +13,10 @@ CASES_PER_SIZE_CLASS = 3
 CASES_PER_LAUNCHER = 48
 
 
+Line = tuple[str, Hashable]
+"""A kernel's name, and what tells its launches in one call apart."""
+
+
 @dataclass(frozen=True)
 class Key:
     kind: CalleeKind
@@ -34,9 +38,9 @@ class CallGroup:
     key: Key
     entries: int = 0
     is_dummy: bool = False
-    calls: Counter[str] = field(default_factory=Counter)
-    latest: dict[str, tuple[Snapshot, Site, Launch]] = field(default_factory=dict)
-    earlier: dict[str, tuple[Snapshot, Site, Launch]] = field(default_factory=dict)
+    calls: Counter[Line] = field(default_factory=Counter)
+    latest: dict[Line, tuple[Snapshot, Site, Launch]] = field(default_factory=dict)
+    earlier: dict[Line, tuple[Snapshot, Site, Launch]] = field(default_factory=dict)
 
     def enter(self, key: Key) -> bool:
         """Counts a call and says whether to snapshot it.
@@ -48,13 +52,16 @@ class CallGroup:
         self.entries += 1
         return self.entries.bit_count() == 1 or (self.is_dummy and self.entries < 256)
 
-    def replace(self, snapshot: Snapshot, site: Site, launch: Launch) -> None:
-        kernel = launch.kernel.function
-        if kernel in self.latest and not self.is_dummy and self.latest[kernel][0] != snapshot:
-            self.earlier[kernel] = self.latest[kernel]
+    def replace(self, line: Line, snapshot: Snapshot, site: Site, launch: Launch) -> None:
+        if line in self.latest and not self.is_dummy and self.latest[line][0] != snapshot:
+            self.earlier[line] = self.latest[line]
         payloads = [each for each in snapshot.contents if each.payload and each.data is not None]
         self.is_dummy = bool(payloads) and payloads[0].is_constant
-        self.latest[kernel] = snapshot, site, launch
+        self.latest[line] = snapshot, site, launch
+
+
+def by_kernel(calls: Counter[Line]) -> Counter[str]:
+    return sum((Counter({name: count}) for (name, _), count in calls.items()), Counter[str]())
 
 
 class CaseCollector:
@@ -83,14 +90,14 @@ class CaseCollector:
         calls = Counter[str]()
         for groups in self._classes.values():
             for group in [group for group in groups if only is None or group.key in only]:
-                calls += group.calls
+                calls += by_kernel(group.calls)
                 groups.remove(group)
         return calls
 
     def write(self, folder: Path) -> tuple[Case, ...]:
         cases: list[Case] = []
         for group in self.groups:
-            counted = [(group.calls[kernel], *each) for kernel, each in list(group.latest.items())]
+            counted = [(group.calls[line], *each) for line, each in list(group.latest.items())]
             for calls, snapshot, site, launch in counted + [
                 (0, *each) for each in list(group.earlier.values())
             ]:

@@ -91,7 +91,7 @@ class ChainRecorder:
         is_known = (chain.name, key.coarse) in self._objections
         if is_known and (not group or group.key != key or group.latest):
             if group:
-                group.calls[chain.name] += 1
+                group.calls[chain.name, None] += 1
             return function(*arguments)
         reads, listing, purity = self._reads[chain.name], Listing(), Purity()
         known = len(reads)
@@ -107,11 +107,16 @@ class ChainRecorder:
         if objection:
             self._obstacles.setdefault(chain.name, objection)
         elif group and listing.names:
-            group.calls[chain.name] += 1
+            group.calls[chain.name, None] += 1
             if group.key == key:
                 tree, spans = flatten((described, {}))
                 snapshot = Snapshot(tree, [self._keeper.keep(span) for span in spans])
-                group.replace(snapshot, _site(chain, purity), _launch(chain, described, listing, purity))
+                group.replace(
+                    (chain.name, None),
+                    snapshot,
+                    _site(chain, purity),
+                    _launch(chain, described, listing, purity),
+                )
         return result
 
     def _function(self, chain: Chain, scope: dict[str, Any]) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ import importlib.util
 import mmap
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -39,10 +40,26 @@ def install(plan_file: Path) -> None:
     sees_launches = plan.task != "run" or plan.execution != "gpu"
     probe = Probe(plan, plan_file.parent) if sees_launches or plan.watches_models else None
     interceptor = Interceptor(plan, probe.watcher if probe and sees_launches else None, on_patched)
-    hooks = {name: hook for route in ROUTES.values() for name, hook in route.hooks(interceptor).items()}
+    hooks: dict[str, Callable[[Any], object]] = {
+        name: hook for route in ROUTES.values() for name, hook in route.hooks(interceptor).items()
+    }
     hooks |= {"torch": probe.on_torch} if probe else {}
-    hooks |= {"triton": probe.on_triton} if probe and sees_launches else {}
+    hooks["triton"] = probe.on_triton if probe and sees_launches else lambda _: remember_choices(plan)
     sys.meta_path.insert(0, AfterImport(hooks, may_hurry=plan.execution != "gpu"))
+
+
+def remember_choices(plan: wire.Plan) -> dict[str, int]:
+    """Trials still run where they might show: if they clear a tensor, or a patch has led to the launch."""
+    from hyperloom.runtime.choices import Choices
+
+    def may_recall(tuner: Any) -> bool:
+        files = (os.path.realpath(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(None))
+        is_patched = plan.shadows and not plan.shadows.keys().isdisjoint(files)
+        return not (tuner.reset_to_zero or tuner.user_defined_pre_hook or is_patched)
+
+    choices = Choices.in_file(Path(plan.choices), may_recall)
+    choices.install()
+    return choices.known
 
 
 def _mark_as_reached(plan_file: Path) -> None:
@@ -53,7 +70,7 @@ def _mark_as_reached(plan_file: Path) -> None:
 
 
 class AfterImport:
-    def __init__(self, callbacks: dict[str, Callable[[Any], None]], may_hurry: bool) -> None:
+    def __init__(self, callbacks: dict[str, Callable[[Any], object]], may_hurry: bool) -> None:
         """A workload that is timed keeps its garbage collector as it is."""
         self._callbacks, self._may_hurry = callbacks, may_hurry
         self._searching = False
@@ -84,6 +101,7 @@ class Probe:
         self.saver = Saver(folder, self.save)
         self.observer: Observer | None = None
         self.activity: Any = None
+        self.choices: dict[str, int] = {}
         self.models: ModelWatcher | None = None
         self.operators: OperatorLog | None = None
         self.chains: ChainRecorder | None = None
@@ -130,6 +148,7 @@ class Probe:
             )
         self.observer.operators = lambda: self.operators
         watch(self.observer)
+        self.choices = remember_choices(self.plan)
 
     def watcher(self) -> "Observer":
         """A workload may load C++ and never import Triton."""
@@ -138,7 +157,9 @@ class Probe:
         return self.observer
 
     def save(self) -> None:
-        host = wire.Host(sys.executable, str(Path.cwd()), tuple(map(str, sys.path)), tuple(sys.argv))
+        host = wire.Host(
+            sys.executable, str(Path.cwd()), tuple(map(str, sys.path)), tuple(sys.argv), dict(self.choices)
+        )
         findings = self.observer.findings(host) if self.observer else wire.Findings(host)
         if self.activity:
             findings = self.activity.add_to(findings, self.observer, self.operators)

@@ -57,7 +57,7 @@ class NativeRecorder(Recorder):
         for kernel in set(launched):
             self._obstacles |= {kernel.function: obstacle} if obstacle else {}
             self._count(
-                kernel.function, pending, caller, functools.partial(_launch, kernel, arguments, entry)
+                (kernel.function, None), pending, caller, functools.partial(_launch, kernel, arguments, entry)
             )
         return result
 
@@ -101,7 +101,7 @@ class NativeRecorder(Recorder):
             pending = self._begin("python", frame.f_code, arguments)
         except UnstorableError as error:
             self._obstacles[kernel.function] = str(error)
-        self._count(kernel.function, pending, frame, lambda: _launch(kernel, arguments, None))
+        self._count((kernel.function, None), pending, frame, lambda: _launch(kernel, arguments, None))
 
 
 def _launch(kernel: Definition, arguments: Any, entry: Entry | None) -> Launch:

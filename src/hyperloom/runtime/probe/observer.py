@@ -6,13 +6,14 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
 import triton
 
-from hyperloom.runtime.launches import Call, Watcher, definition_of
+from hyperloom.runtime.kernels import definition_of, function_of
+from hyperloom.runtime.launches import Call, Watcher
 from hyperloom.runtime.wire import Activity, Definition, Entry, Findings, Host, Library, Plan
 
 if TYPE_CHECKING:
@@ -29,15 +30,16 @@ class Observer(Watcher):
         os.register_at_fork(after_in_child=self.reset)
         define = triton.JITFunction.__init__
 
+        @functools.wraps(define)  # A library that makes kernels may read its signature.
         def note_definition(kernel: Any, fn: Any, *args: Any, **kwargs: Any) -> None:
             define(kernel, fn, *args, **kwargs)
-            self._defined.setdefault(fn.__name__, []).append(fn)
+            self._defined.setdefault(fn.__name__, []).append(kernel)
 
         triton.JITFunction.__init__ = note_definition
 
     def reset(self) -> None:
         self.launched: Counter[tuple[str, Any]] = Counter()
-        self._launchers: dict[str, set[str]] = {}
+        self._launchers: dict[str, set[CodeType]] = {}
         self._library_calls = Counter[str]()
         self.autotuning_ns: list[tuple[int, int]] = []
         self.warnings: dict[str, str] = {}
@@ -48,7 +50,7 @@ class Observer(Watcher):
         compiled = log.launch(call.caller, execute) if log else execute()
         name = getattr(compiled, "name", call.function.__name__)
         self.launched[name, call.function] += 1
-        self._launchers.setdefault(name, set()).add(call.caller.f_code.co_filename)
+        self._launchers.setdefault(name, set()).add(call.caller.f_code)
         return compiled
 
     def loaded(self, library: Library) -> None:
@@ -87,8 +89,11 @@ class Observer(Watcher):
             torch.cuda.synchronize()
             self.autotuning_ns.append((start, time.time_ns()))
 
-    def launcher_files(self, device_name: str) -> tuple[str, ...]:
-        return tuple(map(os.path.realpath, self._launchers.get(device_name.removesuffix(".kd"), ())))
+    def launchers(self, device_name: str) -> tuple[Definition, ...]:
+        return tuple(
+            Definition(code.co_name, os.path.realpath(code.co_filename), code.co_firstlineno)
+            for code in self._launchers.get(device_name.removesuffix(".kd"), ())
+        )
 
     def definition(self, device_name: str) -> Definition | None:
         name = device_name.removesuffix(".kd")
@@ -96,13 +101,14 @@ class Observer(Watcher):
             if launched_name == name:
                 return definition_of(function)
         # Inductor numbers a hand-written kernel, and launches its own copy of the source.
-        functions = self._defined.get(name, []) + self._defined.get(re.sub(r"_\d+$", "", name), [])
-        written = {definition_of(each) for each in functions if "inductor" not in each.__module__}
+        kernels = self._defined.get(name, []) + self._defined.get(re.sub(r"_\d+$", "", name), [])
+        functions = map(function_of, kernels)
+        written = {definition_of(each) for each in functions if "inductor" not in (each.__module__ or "")}
         return written.pop() if len(written) == 1 else None
 
     def findings(self, host: Host) -> Findings:
         activities = [
-            Activity(name, calls, 0.0, definition_of(function), self.launcher_files(name))
+            Activity(name, calls, 0.0, definition_of(function), self.launchers(name))
             for (name, function), calls in self.launched.items()
         ]
         return Findings(

@@ -1,6 +1,8 @@
 """Records calls to the hot kernels' launchers, with the arguments as they were before the call."""
 
 import dataclasses
+import functools
+import os
 import sys
 import threading
 from collections import Counter
@@ -11,12 +13,15 @@ from types import CodeType, FrameType
 from typing import Any
 
 import torch
+from triton.compiler import CompiledKernel
 
 from hyperloom.runtime.attributes import described_arguments, is_method, syntax_of
 from hyperloom.runtime.blobs import Keeper
-from hyperloom.runtime.launchers import arguments_of, can_be_called_again, needs_only_its_arguments, site_of
+from hyperloom.runtime.kernels import definition_of, is_at_top_level
+from hyperloom.runtime.launchers import can_be_called_again, needs_only_its_arguments, site_of
 from hyperloom.runtime.launches import Call
-from hyperloom.runtime.probe.cases import CallGroup, CaseCollector, Key, Snapshot
+from hyperloom.runtime.objects import described
+from hyperloom.runtime.probe.cases import CallGroup, CaseCollector, Key, Line, Snapshot, by_kernel
 from hyperloom.runtime.probe.lookups import FUNCTIONS, Lookups
 from hyperloom.runtime.probe.observer import Observer
 from hyperloom.runtime.values import Span, UnstorableError, flatten, signature
@@ -24,6 +29,7 @@ from hyperloom.runtime.wire import CalleeKind, Findings, Host, Launch, Plan, Sit
 
 GRAPH_COPY_BYTES = 16 << 20
 """A graph gets a copy node for storages up to this size. Larger ones are read after the replay."""
+_real_path = functools.cache(os.path.realpath)
 
 
 @dataclass
@@ -34,14 +40,18 @@ class Pending:
     group: CallGroup | None = None
     snapshot: Snapshot | None = None
     in_graph: tuple[Any, list[Span]] | None = None
-    calls: Counter[str] = field(default_factory=Counter)
-    launches: dict[str, tuple[Site, Launch]] = field(default_factory=dict)
+    calls: Counter[Line] = field(default_factory=Counter)
+    launches: dict[Line, tuple[Site, Launch]] = field(default_factory=dict)
 
 
 class Recorder(Observer):
     def __init__(self, plan: Plan, hold: Callable[[], None], folder: Path) -> None:
         super().__init__(plan, hold)
         self._folder, self._kernels = folder, frozenset(plan.kernels)
+        self._launcher_files: dict[str, set[str]] = {}
+        """By the function's name. A factory or their caller may supply the kernel, which they never name."""
+        for launcher in plan.launchers:
+            self._launcher_files.setdefault(launcher.function, set()).add(launcher.path)
         self._not_launchers: set[CodeType] = set()
         self._lookups = Lookups()  # Not reset in a forked child, which inherits the framework's caches too.
         threading.settrace(self._on_call)
@@ -63,7 +73,11 @@ class Recorder(Observer):
         code = frame.f_code
         if code.co_name in FUNCTIONS:
             self._lookups.on_call(frame, self._entries)
-        if self._kernels.isdisjoint(code.co_names) or code in self._not_launchers:
+        if self._kernels.isdisjoint(code.co_names):
+            files = self._launcher_files.get(code.co_name)
+            if not files or _real_path(code.co_filename) not in files:
+                return None
+        if code in self._not_launchers:
             return None
         takes_objects = self.plan.records_objects
         if not can_be_called_again(frame) and not (
@@ -72,7 +86,7 @@ class Recorder(Observer):
             self._not_launchers.add(code)
             return None
         try:
-            arguments = described_arguments(frame) if takes_objects else arguments_of(frame)
+            arguments = described_arguments(frame, takes_objects)
             self._entries[frame] = self._begin("triton", code, arguments)
         except UnstorableError:
             return None
@@ -91,34 +105,58 @@ class Recorder(Observer):
             return
         if sys.gettrace() is None:  # Autograd's threads are not started by Python.
             sys.settrace(self._on_call)
+        code = call.caller.f_code
+        self._launcher_files.setdefault(code.co_name, set()).add(_real_path(code.co_filename))
         try:
-            origin = (name, call.caller.f_code, call.caller.f_lineno)
+            if not is_at_top_level(call.function) or isinstance(call.written.kernel, CompiledKernel):
+                raise UnstorableError(f"neither `{code.co_name}` nor its launch can be repeated on its own")
+            origin = (call.function, code, call.caller.f_lineno)
             grid = None if callable(call.grid) else tuple(call.grid)
-            self._entries[id(call)] = self._begin("launch", origin, (call.args, call.kwargs), grid)
+            arguments = (described(call.written.args), described(call.written.kwargs))
+            self._entries[id(call)] = self._begin("launch", origin, arguments, grid)
         except UnstorableError as error:
             self._obstacles[name] = str(error)
 
     def launch(self, call: Call, run: Callable[..., Any]) -> Any:
         name = call.function.__code__.co_name
-        if name in self._kernels:
-            entry = self._entries.pop(id(call), None) or self._entries.get(call.caller)
-            self._lookups.on_launch(call)
-            self._count(name, entry, call.caller, call.describe)
-        return super().launch(call, run)
+        if name not in self._kernels:
+            return super().launch(call, run)
+        entry = self._entries.pop(id(call), None) or self._entries.get(call.caller)
+        self._lookups.on_launch(call)
+        compiled = super().launch(call, run)
+
+        def describe() -> Launch:
+            on_gpu = self.plan.execution == "gpu"
+            return dataclasses.replace(call.describe(), symbol=compiled.name if on_gpu else "")
+
+        self._count(
+            (name, (call.caller.f_lineno, definition_of(call.function))), entry, call.caller, describe
+        )
+        return compiled
+
+    def _execute(self, call: Call, run: Callable[..., Any]) -> Any:
+        if self.plan.execution != "interpret":
+            return super()._execute(call, run)
+        tracer = sys.gettrace()
+        sys.settrace(None)  # The interpreter makes millions of calls, and none is to a launcher.
+        try:
+            return super()._execute(call, run)
+        finally:
+            sys.settrace(tracer)
 
     def _count(
-        self, name: str, entry: Pending | None, caller: FrameType, describe: Callable[[], Launch]
+        self, line: Line, entry: Pending | None, caller: FrameType, describe: Callable[[], Launch]
     ) -> None:
         if self._capturing is None:
-            self._launches[name] += 1
+            self._launches[line[0]] += 1
         if entry and entry.in_graph:
-            entry.calls[name] += 1
-            entry.launches.setdefault(name, (_site(caller, entry), describe()))
+            entry.calls[line] += 1
+            entry.launches.setdefault(line, (_site(caller, entry), describe()))
         elif entry and entry.group:
-            entry.group.calls[name] += 1
-            if entry.snapshot and name not in entry.launches:
-                entry.launches[name] = _site(caller, entry), describe()
-                entry.group.replace(entry.snapshot, *entry.launches[name])
+            entry.group.calls[line] += 1
+            if entry.snapshot and line not in entry.launches:
+                entry.launches[line] = _site(caller, entry), describe()
+                entry.group.replace(line, entry.snapshot, *entry.launches[line])
 
     def _begin(self, kind: CalleeKind, origin: Hashable, arguments: Any, grid: Any = None) -> Pending:
         key = Key(kind, origin, signature((arguments, grid)), signature((arguments, grid), coarse=True))
@@ -159,14 +197,14 @@ class Recorder(Observer):
         graph.capture_begin, graph.capture_end, graph.replay = capture_begin, capture_end, replay_and_read
 
     def _read_replay(self, entry: Pending) -> None:
-        self._launches += entry.calls
+        self._launches += by_kernel(entry.calls)
         group = self._collector.group(entry.key) if entry.calls else None
         if group and entry.in_graph:
             group.calls += entry.calls
             if group.enter(entry.key):
                 snapshot = self._snapshot(*entry.in_graph)
-                for site, launch in entry.launches.values():
-                    group.replace(snapshot, site, launch)
+                for line, (site, launch) in entry.launches.items():
+                    group.replace(line, snapshot, site, launch)
 
     def findings(self, host: Host) -> Findings:
         tallies = {

@@ -4,16 +4,13 @@ A shipped one takes what it took in the workload. One that a patch adds or chang
 configs on another day, and tries them all on its first call, so the judge does the choosing for it.
 """
 
-import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from hyperloom.runtime.launches import Call, reach_of, scalars_of
+from hyperloom.runtime.choices import tuner_text
+from hyperloom.runtime.launches import Call
 from hyperloom.runtime.wire import Case, Scalar
-
-_source = functools.lru_cache(maxsize=1024)(inspect.getsource)
 
 
 @dataclass
@@ -29,26 +26,24 @@ class Autotuners:
     met: set[str] = field(default_factory=set)
     most_configs: int = 0
     """Of the changed ones."""
-    _steered: list[Any] = field(default_factory=list)
+    steered: list[Any] = field(default_factory=list)
 
     def close(self) -> None:
         """What the judge chose must not be what it later times."""
-        for tuner in self._steered:
-            tuner.cache.clear()
-            vars(tuner).pop("best_config", None)
+        for tuner in self.steered:
+            _forget(tuner)
 
     def choice(self, tuner: Any, call: Call) -> dict[str, Scalar] | None:
         if self._is_changed(tuner):
             self.most_configs = max(self.most_configs, len(tuner.configs))
             if self.config is not None:
-                tuner.cache.clear()
+                _forget(tuner)
                 tuner.cache_results = False
-                self._steered.append(tuner)
+                self.steered.append(tuner)
                 return None
-        if self.case.launch.kernel.function == call.function.__code__.co_name:
-            return self.case.launch.autotuned
-        # Or it would tune again at each size that the judge tries.
-        return scalars_of(tuner.best_config.all_kwargs()) if hasattr(tuner, "best_config") else None
+        tuner.cache_results &= self.on_gpu  # Other workers would take its untimed trials for a result.
+        is_hot = self.case.launch.kernel.function == call.function.__code__.co_name
+        return self.case.launch.autotuned if is_hot else None
 
     def trial(self, tuner: Any, config: Any, run: Callable[[], list[float]]) -> list[float]:
         if self.config is None or not self._is_changed(tuner):
@@ -71,8 +66,11 @@ class Autotuners:
                 tuner.do_bench = timer
 
     def _is_changed(self, tuner: Any) -> bool:
-        functions, constants = reach_of(tuner.base_fn)
-        settings = [*map(str, tuner.configs), tuner.keys, tuner.restore_value, tuner.reset_to_zero, constants]
-        text = "".join(map(_source, functions)) + repr(settings)
+        text = tuner_text(tuner)
         self.met.add(text)
         return self.shipped is not None and text not in self.shipped
+
+
+def _forget(tuner: Any) -> None:
+    tuner.cache.clear()
+    vars(tuner).pop("best_config", None)

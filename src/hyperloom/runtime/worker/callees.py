@@ -22,8 +22,7 @@ def load_callee(case: Case, overlay: Overlay, setup: Setup, copy: int = 0) -> Lo
         return load_entry(entry, overlay, Path(setup.builds), copy)
     if callee.chain:
         return Loaded(_load_chain(callee.chain, files, setup.scratch, copy), ())
-    function = _load(callee, files, setup.scratch, copy)
-    return Loaded(with_stand_ins(function) if callee.kind == "triton" else function, tuple(overlay.values()))
+    return Loaded(_load(callee, files, setup.scratch, copy), tuple(overlay.values()))
 
 
 def import_classes(case: Case) -> None:
@@ -42,7 +41,18 @@ def _load_chain(chain: Chain, files: tuple[tuple[str, str], ...], scratch: str, 
 
 @functools.lru_cache(maxsize=32)
 def _load(callee: Callee, files: tuple[tuple[str, str], ...], scratch: str, copy: int) -> Any:
-    """Cached, so that state which a variant keeps from one case meets the next."""
+    """Cached, so that state which a variant keeps from one case meets the next.
+
+    A bare launch takes its grid first.
+    """
     bare = callee.name if callee.is_function and not callee.owner else ""
     file = Loader(dict(files), Path(scratch), bare).slice(Path(callee.path))
-    return file.method(callee.owner, callee.name) if callee.owner else getattr(file.module, callee.name)
+    loaded = file.method(callee.owner, callee.name) if callee.owner else getattr(file.module, callee.name)
+    resolve = functools.cache(lambda to: file.loader.definition(Path(to.path), to.module, to.name))
+
+    def launch(grid: Any, /, *args: Any, **kwargs: Any) -> None:
+        loaded[grid](*args, **kwargs)
+
+    return (
+        with_stand_ins(launch if callee.kind == "launch" else loaded, resolve) if callee.is_triton else loaded
+    )

@@ -49,8 +49,7 @@ class CaseRunner:
 
         def call(inputs: Inputs, args: Any, kwargs: Any) -> Any:
             if callee.kind == "launch":
-                loaded.function[inputs.grid or self.case.launch.grid](*args, **kwargs)
-                return None
+                return loaded.function(inputs.grid or self.case.launch.grid, *args, **kwargs)
             if not callee.is_triton:
                 self._log.note("".join(loaded.changes), self.case.launch)
             return loaded.function(*args, **kwargs)
@@ -121,7 +120,12 @@ class CaseRunner:
         return tuple(listing.steps) == self.case.launch.operators
 
     def check(self, overlay: Overlay, trial: Trial, config: int | None = None) -> Checked:
-        return self.check_against(self.reference(trial), overlay, config)
+        reference = self.reference(trial)
+        checked = self.check_against(reference, overlay, config)
+        # Its first call may have compiled the kernel on another line.
+        if self.case.launch.is_precompiled and not checked.mismatch:
+            return self.check_against(reference, overlay, config)
+        return checked
 
     def check_against(self, reference: Reference, overlay: Overlay, config: int | None = None) -> Checked:
         shipped = frozenset(reference.first.work.autotuners.met)

@@ -17,7 +17,7 @@ from typing import Any
 import triton
 from triton.compiler.code_generator import CodeGenerator
 
-from hyperloom.runtime.launches import definition_of, reach_of
+from hyperloom.runtime.kernels import definition_of
 from hyperloom.runtime.loading.loader import shadow_of
 from hyperloom.runtime.requests import MARK, Cover, Covered
 from hyperloom.runtime.worker.autotuners import Autotuners
@@ -72,9 +72,9 @@ class Coverage:
                 runner.run(function, reference.inputs, request.trial, autotuners=autotuners)
         finally:
             sys.settrace(None)
-        for kernel, compiled in zip(log.functions, log.compiled, strict=True) if on_gpu else ():
+        for functions, compiled in zip(log.functions, log.compiled, strict=True) if on_gpu else ():
             visited = json.loads((self._folder / compiled.hash).read_text())
-            for function in reach_of(kernel)[0]:
+            for function in functions:
                 defined = definition_of(function)
                 lines[function.__code__.co_filename].update(
                     defined.line + line - 1 for name, line in visited if name == defined.function

@@ -1,7 +1,5 @@
 """Notes what a call launches, which shows whether the patched code is what ran."""
 
-import functools
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +7,8 @@ from typing import Any, Literal
 
 import torch
 
-from hyperloom.runtime.launches import Call, Watcher, reach_of
+from hyperloom.runtime.kernels import text_of
+from hyperloom.runtime.launches import Call, Watcher
 from hyperloom.runtime.requests import Change, Resources
 from hyperloom.runtime.wire import Launch, Scalar
 from hyperloom.runtime.worker.autotuners import Autotuners
@@ -34,14 +33,14 @@ class Work:
         return "none" if options[0] == options[1] else "options"
 
     def repeats(self, recorded: Launch) -> bool:
-        parts = ("grid", "constexprs", "options", "tensors")
+        parts = ("axes", "constexprs", "options", "tensors")
         return any(
             all(getattr(each, part) == getattr(recorded, part) for part in parts) for _, each in self.launches
         )
 
     def _code(self) -> list[Any]:
         launches = [
-            (text, each.grid, each.constexprs, str(each.scalars), each.tensors)
+            (text, each.axes, each.constexprs, str(each.scalars), each.tensors)
             for text, each in self.launches
         ]
         return [launches, self.operations]
@@ -55,7 +54,8 @@ class LaunchLog(Watcher):
         self.launches: list[tuple[str, Launch]] = []
         self.resources: list[Resources] = []
         self.compiled: list[Any] = []
-        self.functions: list[Any] = []
+        self.functions: list[list[Any]] = []
+        """Of each launch, with its device functions."""
         self.detours: dict[int, Callable[[Callable[..., Any]], Any]] = {}
         """What to do in place of running a launch, by its position in the call."""
 
@@ -74,10 +74,8 @@ class LaunchLog(Watcher):
             compiled = detour(run) if detour else run(warmup=self._mode == "compile")
             launch = call.describe()
         is_aside = self._mode == "gpu" and torch.cuda.current_stream() != torch.cuda.default_stream()
-        self.launches.append(
-            (_source(call.function) + ("# On a stream of its own." if is_aside else ""), launch)
-        )
-        self.functions.append(call.function)
+        self.launches.append((_source(call) + ("# On a stream of its own." if is_aside else ""), launch))
+        self.functions.append(call.reach[0])
         self.compiled.append(compiled)
         if self._mode == "compile":
             self.resources.append(resources_of(compiled, math.prod(launch.grid)))
@@ -92,17 +90,14 @@ class LaunchLog(Watcher):
         with torch._C.DisableTorchFunction():
             return self.autotuners.trial(tuner, config, run) if self.autotuners else run()
 
+    def may_recall(self, tuner: Any) -> bool:
+        return not self.autotuners or tuner not in self.autotuners.steered
+
     def autotuned_choice(self, tuner: Any, call: Call) -> dict[str, Scalar] | None:
         return self.autotuners.choice(tuner, call) if self.autotuners else None
 
 
-def _source(function: Any) -> str:
+def _source(call: Call) -> str:
     """A kernel's text without its decorators, with the device functions and constants that it reads."""
-    functions, constants = reach_of(function)
-    return "".join([*map(_text, functions), *map(repr, constants)])
-
-
-@functools.lru_cache(maxsize=1024)
-def _text(function: Any) -> str:
-    text = inspect.getsource(function)
-    return text[text.index("def ") :]
+    functions, constants = call.reach
+    return "".join([*map(text_of, functions), *map(repr, constants)])

@@ -13,6 +13,7 @@ import torch
 import triton
 
 from hyperloom.runtime import requests, wire
+from hyperloom.runtime.choices import Choices
 from hyperloom.runtime.cpu.pretend import pretend_torch, pretend_triton
 from hyperloom.runtime.launches import watch
 from hyperloom.runtime.native.builds import StaleError, build
@@ -52,6 +53,7 @@ class Server:
         # Triton hashes all of itself, for a second. This cache is the run's own, and needs no such key.
         triton.runtime.cache.triton_key = lambda: triton.__version__
         watch(self._log)
+        Choices(setup.host.choices, self._log.may_recall, None).install()
         self._coverage = Coverage(Path(setup.scratch))
         torch.set_grad_enabled(False)
 

@@ -2,12 +2,10 @@
 
 import contextlib
 import shutil
-from types import SimpleNamespace
 
 import pytest
 from places import WORKLOADS
 
-from hyperloom.agents.kernel.backends.tune import tune
 from hyperloom.patches.diff import apply_diff
 from hyperloom.runtime.requests import Check, Checked, Trial
 
@@ -15,7 +13,7 @@ PROGRAM = """
     from treacherous import *
     optional(torch.randn(6, 20), torch.randn(20), "negate")
     floored(torch.randn(16, 5))
-    for launcher in (plainly, with_a_sibling, rounded_down, hooked):
+    for launcher in (plainly, with_a_sibling, rounded_down):
         launcher(torch.randn(64))
     with_a_follower(torch.randn(128), torch.randn(128))
     with_an_early_return(torch.randn(64), torch.randn(64))
@@ -34,7 +32,6 @@ KERNELS = (
     "pairs_kernel",
     "fill_kernel",
     "floored_kernel",
-    "hooked_kernel",
     "row_sums_kernel",
     "helped_kernel",
 )
@@ -138,8 +135,3 @@ def test_a_tile_is_fixed_if_a_setting_that_is_read_after_it_cannot_be_foreseen(r
 def test_a_pointer_that_a_branch_moves_is_widened_before_the_branch(recorded):
     verdict = recorded.judge("optional_kernel").confirm(recorded.tuned("optional_kernel", WIDEN_0=4))
     assert (verdict.decision, verdict.checked) == ("unmeasured", True), verdict.detail
-
-
-def test_an_autotuner_with_a_hook_is_left_alone_with_the_reason(recorded):
-    proposal = tune(SimpleNamespace(baseline=recorded.baseline("hooked_kernel")), None)
-    assert proposal.finalist is None and "pre_hook" in proposal.notes[0]

@@ -65,9 +65,6 @@ def tune(
         return tune_cpp(task, screen)
     if not cases[0].case.callee.is_triton:
         return Proposal(finalist=None, notes=("The tuner knows no knob of a FlyDSL kernel.",))
-    if any(wrapper.has_hook for wrapper in cases[0].case.launch.wrappers):
-        note = "Its autotuner's configs have a `pre_hook`, which a tuned choice would bypass."
-        return Proposal(finalist=None, notes=(note,))
     try:
         source = KernelSource.of(cases[0].case.launch)
         form = form_for([each.case for each in cases], source, task.target, read)

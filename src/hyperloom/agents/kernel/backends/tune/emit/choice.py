@@ -31,7 +31,7 @@ def widest_choice(
         for some in (tiles, [knob for knob in tiles if not knob.is_shared])
         for start in starts
     ]
-    may_be_another = identity_test(site, cases[0].launch.kernel.function)
+    may_be_another = identity_test(site, cases[0].launch)
     for knobs in [*sorted(subsets, key=len, reverse=True), []]:
         steps = [step for knob in knobs for step, _ in knob.uses]
         position = min(steps, default=len(site.steps) - 1)

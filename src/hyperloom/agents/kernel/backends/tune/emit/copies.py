@@ -62,7 +62,7 @@ class Copies:
         if anonymous not in self._names:
             taken = {*self._sources, *names_taken(parse(subject.file_text))}
             choices = (
-                f"{subject.kernel.name}_rewritten{f'_{number}' if number > 1 else ''}"
+                f"{subject.launch.alias or subject.kernel.name}_rewritten{f'_{number}' if number > 1 else ''}"
                 for number in range(1, 999)
             )
             name = self._names[anonymous] = next(each for each in choices if each not in taken)

@@ -39,7 +39,7 @@ from hyperloom.patches.guards.guarding import takes_heuristics
 from hyperloom.patches.guards.python_table import call_to, guard_name, stem_of, write_above
 from hyperloom.records.domain import Guard, GuardRow
 from hyperloom.runtime.loading.syntax import saved_tensors_of, statements_of
-from hyperloom.runtime.wire import Case, Scalar, Target
+from hyperloom.runtime.wire import Case, Launch, Scalar, Target
 
 COPY = "kernel"
 """Under which a row's config names the rewritten copy that it takes."""
@@ -71,12 +71,14 @@ def form_for(cases: Sequence[Case], source: KernelSource, target: Target, read: 
     if case.callee.is_function:
         text = read_text(Path(case.site.path))
         optional = set(defaults_of(source.kernel)).union(*(each.supplies for each in launch.wrappers))
-        if site := find_launch(parse(text), case.site.function, case.site.line, launch.parameters, optional):
+        place = parse(text), case.site.function, case.site.line
+        if site := find_launch(*place, launch.parameters, optional, launch.has_helper):
             may_split = all(can_split(source.kernel, each.launch, target) for each in cases)
             tiles = [
                 knob
                 for knob in tile_knobs(site, parse(text), launch, usage, may_split)
                 if all(each.launch.constexprs.get(knob.name) in knob.values for each in cases)
+                and not launch.is_precompiled  # The tile would reach a kernel that other calls are given.
             ]
             if choice := widest_choice(site, text, cases, tiles, read):
                 return InLauncher(
@@ -117,7 +119,7 @@ class InLauncher:
     def write(self, choices: Sequence[GuardedConfig], root: Path, is_timed: bool) -> tuple[str, Guard]:
         site, editor, source, copies = self.site, Editor(self.text), self.source, Copies()
         # Another kernel of this launcher may get a patch too, so each name has the kernel's in it.
-        stem = stem_of(source.kernel.name)
+        stem = stem_of(choices[0].cases[0].launch.alias or source.kernel.name)
         tuned = unused_name(f"{stem}_config", names_taken(site.function))
         values = [self._values(choice) for choice in choices]
         configs = [
@@ -141,8 +143,8 @@ class InLauncher:
         )
         write_above(editor, owner or site.function, guard, is_timed)
         rewritten = unused_name(f"{stem}_copy", names_taken(site.function)) if copies.names else None
-        self._look_up(editor, guard, tuned, rewritten, copies)
         launch, names = choices[0].cases[0].launch, set[str]().union(*values)
+        self._look_up(editor, guard, tuned, rewritten, copies, launch)
         pass_on(site, self.knobs, names, editor, tuned)
         regrids: dict[str, Regrid] = {
             each.knob.name: each.regrid for choice in choices for each in self._used(choice) if each.regrid
@@ -165,7 +167,7 @@ class InLauncher:
         return make_diff(root, self.path, self.text, _tidied(editor.result(), tuned)) + kernel_diff, guard
 
     def _look_up(
-        self, editor: Editor, guard: Guard, tuned: str, rewritten: str | None, copies: Copies
+        self, editor: Editor, guard: Guard, tuned: str, rewritten: str | None, copies: Copies, launch: Launch
     ) -> None:
         """At the top, where the arguments are still as they were given."""
         site, function = self.site, self.site.function
@@ -181,7 +183,7 @@ class InLauncher:
         lines = [f"{tuned} = dict({found})"] if site.is_in_loop else []
         tests = [pin.differs(tuned) for pin in self.choice.pins]
         tests += [differs(*setting) for setting in self.choice.settings.items()]
-        tests += filter(None, [identity_test(site, self.source.kernel.name)])
+        tests += filter(None, [identity_test(site, launch)])
         if len(tests) == 1:
             lines += [f"if {tuned} and {tests[0]}:", f"{editor.step}{tuned} = {{}}"]
         elif tests:
@@ -237,7 +239,10 @@ class OnKernel:
         source, editor = self.source, Editor(self.source.text)
         rows = _rows(((case, dict(choice.config)) for choice in choices for case in choice.cases), is_timed)
         guard = Guard(
-            name=guard_name(source.kernel.name, source.text), path=self.path, target=self.target, rows=rows
+            name=guard_name(choices[0].cases[0].launch.alias or source.kernel.name, source.text),
+            path=self.path,
+            target=self.target,
+            rows=rows,
         )
         write_above(editor, source.kernel, guard, is_timed)
         call = call_to(guard.name, rows[0].domain.arguments, is_launch=True)

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.emit.hoisting import foreseen
 from hyperloom.agents.kernel.backends.tune.space.knobs import SHAPE_QUERIES, Knob
-from hyperloom.parsing.launch_site import Function, LaunchSite, names_in
+from hyperloom.parsing.launch_site import Function, LaunchSite, as_operand, names_in
 from hyperloom.records.domain import PIN
-from hyperloom.runtime.wire import Case, Scalar
+from hyperloom.runtime.wire import Case, Launch, Scalar
 
 PURE_MODULES = frozenset({"math", "tl", "torch", "triton"})
 TORCH_SETTING = re.compile(r"torch\.(backends|get_|is_\w+_enabled|are_)")
@@ -75,23 +75,19 @@ def pins_at(
                 continue
             if not (subject := foreseen(site, passed, position)):
                 return None
-            text = ast.unparse(subject)
-            text = (
-                text
-                if isinstance(subject, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
-                else f"({text})"
-            )
+            text = as_operand(subject)
             if not (is_splat and isinstance(values[0], str)):
                 pins.append(Pin(name, f"str({text})" if isinstance(values[0], str) else text, is_splat))
     return list({pin.name: pin for pin in pins}.values())
 
 
-def identity_test(site: LaunchSite, kernel: str) -> str | None:
+def identity_test(site: LaunchSite, launch: Launch) -> str | None:
     """One line may launch any of several kernels, through a variable. This is true for another."""
-    is_chosen = ast.unparse(site.kernel) != kernel and kernel in names_in(site.function)
-    return (
-        f"{ast.unparse(site.kernel)} is not {kernel}" if is_chosen and not site.is_wrapped_earlier else None
-    )
+    kernel, launched = launch.kernel.function, as_operand(site.kernel)
+    if launch.is_precompiled:
+        return f"{launched}.src.fn.__name__ != {json.dumps(kernel)}"
+    is_chosen = launched != kernel and kernel in names_in(site.function)
+    return f"{launched} is not {kernel}" if is_chosen and not site.is_wrapped_earlier else None
 
 
 def _may_hold(splat: ast.expr, name: str, site: LaunchSite) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Regrid
-from hyperloom.parsing.launch_site import LaunchSite, names_taken, unused_name
+from hyperloom.parsing.launch_site import LaunchSite, as_operand, names_taken, unused_name
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards.python_table import stem_of
 from hyperloom.runtime.loading.syntax import parse_expression
@@ -25,11 +25,15 @@ class Relaunch:
     """The tensor parameters that hold 16-bit floats."""
 
     def write(self, knobs: set[str], regrids: dict[str, Regrid]) -> None:
-        editor, wrappers, shipped = self.editor, self.launch.wrappers, self.editor.text_of(self.site.kernel)
-        is_overruled = any(each.kind == "autotune" or knobs & set(each.supplies) for each in wrappers)
+        """A tuned call skips wrappers other than heuristics: they might choose, or keep what it compiles."""
+        editor, shipped = self.editor, as_operand(self.site.kernel)
+        wrappers = [each for each in self.launch.wrappers if each.kind != "helper"]
+        if self.launch.has_helper:
+            self._past_helper()
+        is_overruled = any(each.kind != "heuristics" or knobs & set(each.supplies) for each in wrappers)
         if not is_overruled and not self.rewritten:
             return
-        kernel, bare = self._fresh("chosen"), shipped + ".fn" * len(wrappers)
+        kernel, bare = self._fresh("chosen"), shipped + "".join(f".{each.inner}" for each in wrappers)
         lines = [f"{kernel} = {self.rewritten} or {bare}" if self.rewritten else f"{kernel} = {bare}"]
         lines += self._regridding(kernel, regrids) if regrids else []
         if wrappers:
@@ -42,6 +46,19 @@ class Relaunch:
         editor.replace(self.site.kernel, kernel)
         if "triton." in "".join(lines):
             editor.require_import("triton")
+
+    def _past_helper(self) -> None:
+        editor, helper, launch = self.editor, self.site.call.func, self._fresh("launch")
+        direct = "lambda kernel, *args, grid, **kwargs: kernel[grid](*args, **kwargs)"
+        if self.site.grid in self.site.call.args:
+            direct = "lambda kernel, grid, *args, **kwargs: kernel[grid](*args, **kwargs)"
+        lines = [
+            f"{launch} = {editor.text_of(helper)}",
+            f"if {self.tuned}:",
+            f"{editor.step}{launch} = {direct}",
+        ]
+        editor.insert_above(self.site.steps[-1].statement.lineno, lines)
+        editor.replace(helper, launch)
 
     def _regridding(self, kernel: str, regrids: dict[str, Regrid]) -> list[str]:
         site, editor = self.site, self.editor
@@ -80,11 +97,15 @@ class Relaunch:
         return total
 
     def _with_heuristics(self, layer: str, wrappers: Sequence[Wrapper], knobs: set[str], core: str) -> str:
-        """`core` under the shipped kernel's heuristics, apart from those that set a knob."""
+        """`core` under the shipped kernel's `pre_hook`, and its heuristics but those that set a knob."""
         if not wrappers:
             return core
-        inner = self._with_heuristics(f"{layer}.fn", wrappers[1:], knobs, core)
-        if wrappers[0].kind == "autotune":
+        inner = self._with_heuristics(f"{layer}.{wrappers[0].inner}", wrappers[1:], knobs, core)
+        if wrappers[0].has_hook:
+            hook = f"next(each.pre_hook for each in {layer}.configs if each.pre_hook)"
+            config = f"triton.Config({{}}, num_warps=None, num_stages=None, num_ctas=None, pre_hook={hook})"
+            return f"triton.autotune([{config}], key=[])({inner})"
+        if wrappers[0].kind != "heuristics":
             return inner
         values = f"{layer}.values"
         if knobs & set(wrappers[0].supplies):
@@ -92,4 +113,7 @@ class Relaunch:
         return f"triton.heuristics({values})({inner})"
 
     def _fresh(self, name: str) -> str:
-        return unused_name(f"{stem_of(self.launch.kernel.function)}_{name}", names_taken(self.site.function))
+        return unused_name(
+            f"{stem_of(self.launch.alias or self.launch.kernel.function)}_{name}",
+            names_taken(self.site.function),
+        )
