@@ -40,6 +40,7 @@ def audit_case(name, folder, options):
         sizes=case.sizes(options.small),
         build=partial(case.drawn, options.small),
         scratch=case.scratch,
+        wrap=case.wrap,
     )
     with tempfile.TemporaryDirectory() as scratch:
         try:

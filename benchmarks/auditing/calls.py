@@ -32,6 +32,8 @@ class Subject:
     """Valid arguments from `(sizes, random, is_other_width)`. None for sizes that do not fit together."""
     scratch: tuple[str, ...] = ()
     """Arguments in which the launcher may leave anything."""
+    wrap: Callable[[Callable, dict], dict] = lambda load, arguments: arguments
+    """As in a shipping case: puts arguments into the classes of one copy of the library."""
 
 
 class DeviceLostError(Exception):
@@ -52,6 +54,7 @@ class Audit:
         self._subject, self._random = subject, randomness.Random(f"{seed} {subject.name}")
         self._callees = Callees(load(shipped_root / subject.file, subject.launcher), rows or ())
         self._patched = load(patched_root / subject.file, subject.launcher)
+        self._shipped_root, self._patched_root = shipped_root, patched_root
         self._inside_sizes = []
         self.tally = Tally(subject.name, has_domain=rows is not None)
 
@@ -93,7 +96,7 @@ class Audit:
         if is_other_dtype:
             label, arguments = f"{label}, in float16", _in_float16(arguments)
         self._callees.forget()
-        shipped = self._outcome(self._callees.launcher, arguments)
+        shipped = self._outcome(self._callees.launcher, self._shipped_root, arguments)
         if shipped.fault:
             self.tally.refused.append(f"{label}: {shipped.fault}")
             _require_device()
@@ -101,7 +104,7 @@ class Audit:
         is_inside = self._callees.is_inside()
         if is_inside:
             self._inside_sizes.append(sizes)
-        patched = self._outcome(self._patched, arguments)
+        patched = self._outcome(self._patched, self._patched_root, arguments)
         self.tally.count(
             label,
             is_inside=is_inside,
@@ -112,13 +115,14 @@ class Audit:
         _require_device()
         return is_inside
 
-    def _outcome(self, launcher, arguments):
+    def _outcome(self, launcher, root, arguments):
         fences = Fences()
         own = {name: fences.copy(name, value) for name, value in arguments.items()}
         with noting_launches() as launches:
             try:
+                wrapped = self._subject.wrap(lambda file, name: load(root.parent / file, name), own)
                 with fences:
-                    result = launcher(**own)
+                    result = launcher(**wrapped)
                 torch.cuda.synchronize()
             except Exception as error:
                 return Outcome(launches=launches, fault=f"raised {type(error).__name__}: {str(error)[-300:]}")

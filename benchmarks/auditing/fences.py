@@ -55,7 +55,12 @@ class Fences(torch.overrides.TorchFunctionMode):
 
     def copy(self, name, value):
         if isinstance(value, torch.Tensor):
-            return self._fence(name, value).tensor.copy_(value) if value.numel() else value.clone()
+            if not value.numel():
+                return value.clone()
+            own = self._fence(name, value).tensor
+            unexpanded = tuple(slice(None if stride else 1) for stride in value.stride())
+            own[unexpanded] = value[unexpanded]
+            return own
         if isinstance(value, dict):
             return {key: self.copy(name, item) for key, item in value.items()}
         if isinstance(value, list | tuple):

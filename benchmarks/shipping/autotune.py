@@ -13,7 +13,7 @@ import torch
 import triton
 from shipping.case import Config, Space
 from shipping.precompile import precompile
-from shipping.subject import Subject
+from shipping.subject import Launch, Subject
 
 from hyperloom.runtime.worker.timing import Action
 
@@ -51,13 +51,11 @@ def sample(space: Space, shipped: Config, count: int) -> list[Config]:
 
 
 def autotune(subject: Subject, compiles: int, crashing: Sequence[Config]) -> Autotuned:
-    started, space, launches = time.monotonic(), subject.case.space, []
-    subject.intercepted(lambda grid, *args, **kwargs: launches.append((grid, args, kwargs)))()
-    [(grid, args, kwargs)] = launches
-    shipped = {name: (DEFAULT_OPTIONS | kwargs)[name] for name in (*space.knobs, *DEFAULT_OPTIONS)}
+    started, space, launch = time.monotonic(), subject.case.space, subject.launch
+    shipped = {name: (DEFAULT_OPTIONS | launch.arguments)[name] for name in (*space.knobs, *DEFAULT_OPTIONS)}
     configs = sample(space, shipped, compiles)
-    warmups = [partial(subject.kernel.warmup, *args, grid=grid, **kwargs | config) for config in configs]
-    built = itertools.compress(configs, precompile(subject.kernel, warmups))
+    launches = [partial(launch.kernel[launch.grid], **launch.arguments | config) for config in configs]
+    built = itertools.compress(configs, precompile(launches))
     compiled = [config for config in built if config not in crashing]
     tuner = _tuned(subject, compiled)
     wall_s = time.monotonic() - started
@@ -104,14 +102,14 @@ def _tuner(subject: Subject, configs: Sequence[Config]) -> Any:
         tiles = {name: value for name, value in config.items() if name not in DEFAULT_OPTIONS}
         return triton.Config(tiles, **{name: config[name] for name in DEFAULT_OPTIONS})
 
-    return triton.autotune([as_triton(config) for config in configs], key=[])(subject.kernel)
+    return triton.autotune([as_triton(config) for config in configs], key=[])(subject.launch.kernel)
 
 
 def _through(tuner: Any, subject: Subject) -> Action:
     space = subject.case.space
 
-    def launch(grid: Any, *args: Any, **kwargs: Any) -> Any:
-        fixed = {name: kwargs[name] for name in kwargs.keys() - {*space.knobs, *DEFAULT_OPTIONS}}
-        return tuner[space.grid or grid](*args, **fixed)
+    def tuned(launch: Launch) -> Any:
+        fixed = launch.arguments.keys() - {*space.knobs, *DEFAULT_OPTIONS}
+        return tuner[space.grid or launch.grid](**{name: launch.arguments[name] for name in fixed})
 
-    return subject.intercepted(launch)
+    return subject.intercepted(tuned)

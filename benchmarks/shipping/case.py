@@ -11,13 +11,18 @@ from typing import Any
 import torch
 from shipping.sizes import Count, Lengths
 
-PACKAGES = {"sglang-1.0.1": "sglang==1.0.1", "liger-kernel-0.8.7": "liger-kernel==0.8.7"}
-"""Each folder of the sources, and what pip unpacks into it."""
 SGLANG_OPS = Path("sglang-1.0.1/sglang/kernels/ops")
 LIGER_OPS = Path("liger-kernel-0.8.7/liger_kernel/ops")
+VLLM = Path("vllm-0.17.1-uncompiled/vllm")
+VLLM_LAYERS = VLLM / "model_executor/layers"
+AITER_OPS = Path("aiter-0.1.7/aiter/ops/triton")
+FLA_OPS = Path("fla-core-0.6.2/fla/ops")
+TRITON_KERNELS = Path("triton_kernels/triton_kernels")
 
 Arguments = dict[str, Any]
 Config = dict[str, int]
+Load = Callable[[Path, str], Any]
+"""Gives a definition by its name and its file, such as `Case.file`."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Space:
 
 WARPS_ONLY = Space({"num_warps": (1, 2, 4, 8, 16, 32)})
 """For a kernel without a loop, whose tile has to span its row."""
+WARPS_AND_STAGES = {"num_warps": (1, 2, 4, 8), "num_stages": (1, 2, 3, 4)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +46,7 @@ class Case:
     file: Path
     launcher: str
     kernel: str
+    """The hot one, if the launcher has several."""
     full: partial[Arguments]
     small: partial[Arguments]
     varies: Count | Lengths
@@ -49,17 +56,23 @@ class Case:
     """The arguments through which the launcher gives results."""
     scratch: tuple[str, ...] = ()
     """Those that it only works in."""
+    wrap: Callable[[Load, Arguments], Arguments] = lambda load, arguments: arguments
+    """Puts tensors into the library's own classes, of which a patched copy has its own."""
     least_bytes: int
     flops: int
     dtype: torch.dtype = torch.bfloat16
     """Whose matmul rate bounds `flops`."""
-    space: Space
+    space: Space | None
+    """None if the kernel ships under `triton.autotune`."""
     baseline: float | None = None
     """The speed-up that a script with grids written for this kernel reached on an H100."""
 
     def arguments(self, small: bool = False) -> Arguments:
         torch.manual_seed(0)
         return self.small() if small else self.full()
+
+    def call(self, load: Load, arguments: Arguments) -> Callable[[], Any]:
+        return partial(load(self.file, self.launcher), **self.wrap(load, arguments))
 
     def sizes(self, small: bool) -> dict[str, int]:
         return self.varies.sizes(self._parameters(small))

@@ -12,7 +12,8 @@ import torch
 from shipping.autotune import Autotuned, CrashError, autotune, configured
 from shipping.case import Config
 from shipping.cases import CASES
-from shipping.measure import alternate, copy_bytes_per_us, matmul_flops_per_us
+from shipping.floors import compile_case
+from shipping.measure import Roofline, alternate
 from shipping.subject import Subject
 
 from hyperloom.runtime.worker.timing import Flusher
@@ -32,29 +33,31 @@ class Contest:
     """What a plain copy takes to move the case's bytes."""
 
 
-def contest_apart(name: str, sources: Path, folder: Path, overlay: dict[str, str], compiles: int) -> Contest:
+def contest_apart(name: str, sources: Path, folder: Path, patched: Path | None, compiles: int) -> Contest:
     """In a fresh process, which takes a fault with it and leaves the GPU free for the next run."""
     crashing: list[Config] = []
     while True:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             try:
-                return pool.submit(contest, name, sources, folder, overlay, compiles, crashing).result()
+                return pool.submit(contest, name, sources, folder, patched, compiles, crashing).result()
             except CrashError as error:
                 crashing += error.args
 
 
 def contest(
-    name: str, sources: Path, folder: Path, overlay: dict[str, str], compiles: int, crashing: Sequence[Config]
+    name: str, sources: Path, folder: Path, patched: Path | None, compiles: int, crashing: Sequence[Config]
 ) -> Contest:
-    """With no compiles, `triton.autotune` is left out."""
+    """`patched` is like `sources`. With no compiles, `triton.autotune` is left out."""
     os.environ["TRITON_CACHE_DIR"] = str(folder / "contest-cache")
     case = CASES[name]
+    if case.space is None:
+        compile_case(name, sources)
     subject = Subject(case, sources)
     arms = {"shipped": subject.shipped}
-    if overlay:
-        arms["hyperloom"] = subject.patched(overlay, folder)
-    patch_fault = subject.fault(arms["hyperloom"]) if overlay else None
-    autotuned = autotune(subject, compiles, crashing) if compiles else None
+    if patched:
+        arms["hyperloom"] = subject.call_in(patched)
+    patch_fault = subject.fault(arms["hyperloom"]) if patched else None
+    autotuned = autotune(subject, compiles, crashing) if compiles and case.space else None
     if autotuned:
         arms["autotune"] = configured(subject, autotuned.best_correct)
         if autotuned.fault:
@@ -63,7 +66,9 @@ def contest(
     flusher = Flusher(gpu.L2_cache_size)
     rounds = alternate(arms, subject.restore, flusher)
     rounds.setdefault("hyperloom", rounds["shipped"])
-    copy_us = case.least_bytes / copy_bytes_per_us(flusher)
+    if compiles:
+        rounds.setdefault("autotune", rounds["shipped"])
+    roofline = Roofline(flusher)
     return Contest(
         gpu=gpu.name,
         time_us={side: statistics.median(times) for side, times in rounds.items()},
@@ -73,6 +78,6 @@ def contest(
         },
         patch_fault=patch_fault,
         autotuned=autotuned,
-        floor_us=max(copy_us, case.flops / matmul_flops_per_us(case.dtype, flusher)),
-        copy_us=copy_us,
+        floor_us=roofline.floor_us(case),
+        copy_us=roofline.copy_us(case),
     )

@@ -1,5 +1,7 @@
 """Random inputs in the layouts that the launchers expect."""
 
+from itertools import accumulate
+
 import torch
 from triton import cdiv
 
@@ -24,10 +26,30 @@ def integers(values, dtype=torch.int32):
     return torch.as_tensor(values).to("cuda", dtype)
 
 
+def random_bytes(*shape, low=0, high=256):
+    return torch.randint(low, high, shape, dtype=torch.uint8, device="cuda")
+
+
+def starts(lengths):
+    """Of each sequence in a packed batch, and the end of the last."""
+    return integers([0, *accumulate(lengths)])
+
+
+def page_table(lengths, page):
+    """How many pages the sequences fill, and which are each one's. They lie scattered over the cache."""
+    counts = [cdiv(length, page) for length in lengths]
+    rows = torch.randperm(sum(counts)).split(counts)
+    return sum(counts), integers(torch.nn.utils.rnn.pad_sequence(rows, batch_first=True))
+
+
 def mxfp8(*shape):
     """E4M3 values, and an E8M0 scale for each group of them."""
-    scales = torch.randint(122, 126, (*shape[:-1], shape[-1] // MX_GROUP), dtype=torch.uint8, device="cuda")
+    scales = mx_scales(*shape)
     return normal(*shape, dtype=FP8), scales
+
+
+def mx_scales(*shape):
+    return random_bytes(*shape[:-1], shape[-1] // MX_GROUP, low=122, high=126)
 
 
 def mxfp8_bytes(elements):

@@ -2,9 +2,10 @@
 
 import statistics
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 
 import torch
+from shipping.case import Case
 from shipping.data import FP8, normal
 
 from hyperloom.runtime.worker.timing import Action, Flusher, GraphTimer
@@ -28,13 +29,25 @@ def alternate(
     return medians
 
 
-def copy_bytes_per_us(flusher: Flusher) -> float:
-    """Counts what is read and what is written."""
-    source = normal(COPY_BYTES // 2)
-    return 2 * COPY_BYTES / _best_us(partial(torch.empty_like(source).copy_, source), flusher)
+class Roofline:
+    """The rates of a plain copy and of cuBLAS, each measured once."""
+
+    def __init__(self, flusher: Flusher) -> None:
+        self.flusher, source = flusher, normal(COPY_BYTES // 2)
+        # Counts what is read and what is written.
+        self._bytes_per_us = (
+            2 * COPY_BYTES / _best_us(partial(torch.empty_like(source).copy_, source), flusher)
+        )
+        self._flops_per_us = cache(partial(_matmul_flops_per_us, flusher))
+
+    def copy_us(self, case: Case) -> float:
+        return case.least_bytes / self._bytes_per_us
+
+    def floor_us(self, case: Case) -> float:
+        return max(self.copy_us(case), case.flops / self._flops_per_us(case.dtype))
 
 
-def matmul_flops_per_us(dtype: torch.dtype, flusher: Flusher) -> float:
+def _matmul_flops_per_us(flusher: Flusher, dtype: torch.dtype) -> float:
     a, b = (normal(MATMUL_SIDE, MATMUL_SIDE, dtype=dtype) for _ in range(2))
     multiply: Callable[..., torch.Tensor] = torch.mm
     if dtype == FP8:

@@ -5,12 +5,13 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from auditing import runs
 from shipping.case import Case
-
-from hyperloom.patches.diff import apply_diff, read_text
 
 WORKLOAD = Path(__file__).resolve().with_name("workload.py")
 
@@ -21,29 +22,33 @@ class RunError(Exception):
 
 @dataclass(frozen=True)
 class Tuned:
-    """What the run says of the case's hot kernel."""
+    """What a run says of the case's hot kernel."""
 
+    run: str
+    """Its folder."""
+    wall_s: float
+    patches: dict[str, str]
+    """Of all the launcher's kernels, by name."""
     decision: str
     detail: str
-    remarks: list[str]
-    speedup: float | None
-    interval: dict[str, float] | None
-    cases: list[dict]
-    patch: str | None
-    patch_root: str | None
-    compiles: int
-    search_s: float | None
-    wall_s: float
+    remarks: Sequence[str] = ()
+    speedup: float | None = None
+    interval: dict[str, float] | None = None
+    cases: Sequence[dict] = ()
+    compiles: int = 0
+    search_s: float | None = None
 
-    def overlay(self) -> dict[str, str]:
-        patched = apply_diff(self.patch, Path(self.patch_root)) if self.patch else []
-        return {str(each.path): each.text for each in patched}
+    def patched(self, case: Case, sources: Path, scratch: Path) -> Path | None:
+        """Sources with the run applied to them."""
+        if not self.patches:
+            return None
+        return runs.patched_copy(Path(self.run), case.source_root(sources), scratch).parent
 
 
 def run_hyperloom(case: Case, sources: Path, folder: Path) -> Tuned:
     """A second call with the same `folder` finds the tuning database and Triton's cache warm."""
-    runs = folder / "runs"
-    options = ["--json", "--validate", "0", "--runs-dir", runs, "--source-root", case.source_root(sources)]
+    places = ["--runs-dir", folder / "runs", "--source-root", case.source_root(sources)]
+    options = ["--json", "--validate", "0", *places]
     workload = [sys.executable, WORKLOAD, sources, case.name]
     started = time.monotonic()
     finished = subprocess.run(
@@ -57,16 +62,23 @@ def run_hyperloom(case: Case, sources: Path, folder: Path) -> Tuned:
     if not finished.stdout.strip():
         raise RunError(finished.stderr.strip()[-2000:] or f"exit status {finished.returncode}")
     run = json.loads(finished.stdout)
-    kernel = {each["name"].removesuffix(".kd"): each for each in run["kernels"]}.get(case.kernel)
+    return read_run(case, run, folder / "runs/kernel_opt" / run["id"], wall_s)
+
+
+def read_run(case: Case, run: dict, folder: Path, wall_s: float) -> Tuned:
+    patches = {kernel["name"]: (folder / kernel["patch"]).read_text() for kernel in runs.offered(run)}
+    tuned = partial(Tuned, str(folder), wall_s, patches)
+    # A library may add its tiles and types to a kernel's name.
+    kernel = next((kernel for kernel in run["kernels"] if kernel["name"].startswith(case.kernel)), None)
     if kernel is None:
-        raise RunError(f"the run did not see {case.kernel}")
+        return tuned("skipped", f"the run did not see {case.kernel}")
     if "skipped" in kernel:
-        raise RunError(f"the run skipped {case.kernel}: {kernel['skipped']}")
-    copied = ("decision", "detail", "remarks", "speedup", "interval", "cases", "patch_root")
-    return Tuned(
-        **{field: kernel[field] for field in copied},
-        patch=kernel["patch"] and read_text(runs / "kernel_opt" / run["id"] / kernel["patch"]),
+        return tuned("skipped", kernel["skipped"])
+    return tuned(
+        **{
+            field: kernel[field]
+            for field in ("decision", "detail", "remarks", "speedup", "interval", "cases")
+        },
         compiles=len({attempt["summary"] for attempt in kernel["attempts"]}),
         search_s=kernel.get("search_s"),
-        wall_s=wall_s,
     )

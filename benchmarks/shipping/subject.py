@@ -1,53 +1,68 @@
 """A case's launcher on fixed inputs: as shipped, patched, or with its kernel launched another way."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from shipping.case import Case
+from shipping.case import Arguments, Case, Load
+from triton import JITFunction
 
 from hyperloom.runtime.loading.loader import Loader
 from hyperloom.runtime.worker.compare import mismatch
 from hyperloom.runtime.worker.timing import Action
 
 
-class Intercepted:
-    """Stands in for a kernel, and hands each `kernel[grid](...)` to a function."""
+def loader_of(sources: Path) -> Load:
+    """Each has its own copy of the kernels."""
+    loader = Loader({})
+    return lambda file, name: getattr(loader.module((sources / file).resolve()), name)
 
-    def __init__(self, launch: Callable[..., Any]) -> None:
-        self._launch = launch
 
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        return partial(self._launch, grid)
+@dataclass(frozen=True)
+class Launch:
+    """What reaches a kernel, after any heuristics and autotuner of its library."""
+
+    kernel: JITFunction
+    grid: Any
+    arguments: Arguments
+    """All by name, with options such as `num_warps`."""
 
 
 class Subject:
     def __init__(self, case: Case, sources: Path) -> None:
-        self.case, self._path = case, (sources / case.file).resolve()
-        self._module = Loader({}).module(self._path)
-        self._arguments = case.arguments()
+        self.case, self._arguments = case, case.arguments()
         self.restore = case.restorer(self._arguments)
-        self.shipped: Action = partial(getattr(self._module, case.launcher), **self._arguments)
-        self.kernel = getattr(self._module, case.kernel)
+        self.shipped = self.call_in(sources)
         self._expected = self._outputs(self.shipped), self._outputs(self.shipped)
 
-    def patched(self, overlay: Mapping[str, str], scratch: Path) -> Action:
-        module = Loader(overlay, scratch).module(self._path)
-        return partial(getattr(module, self.case.launcher), **self._arguments)
+    def call_in(self, sources: Path) -> Action:
+        return self.case.call(loader_of(sources), self._arguments)
 
-    def intercepted(self, launch: Callable[..., Any]) -> Action:
-        """The shipped launcher, with `launch(grid, *args, **kwargs)` in place of the hot kernel."""
+    @cached_property
+    def launch(self) -> Launch:
+        """Of the hot kernel."""
+        launches: list[Launch] = []
+        self.intercepted(launches.append)()
+        [launch] = launches
+        return launch
 
-        def call() -> Any:
-            setattr(self._module, self.case.kernel, Intercepted(launch))
-            try:
-                return self.shipped()
-            finally:
-                setattr(self._module, self.case.kernel, self.kernel)
+    def intercepted(self, stand_in: Callable[[Launch], Any]) -> Action:
+        """The shipped launcher, with `stand_in` in place of the hot kernel."""
+        run = JITFunction.run
 
-        return call
+        def redirected(kernel: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+            if kernel.__name__ != self.case.kernel:
+                return run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+            with patch.object(JITFunction, "run", run):
+                return stand_in(
+                    Launch(kernel, grid, dict(zip(kernel.arg_names, args, strict=False)) | kwargs)
+                )
+
+        return patch.object(JITFunction, "run", redirected)(lambda: self.shipped())
 
     def fault(self, action: Action) -> str | None:
         """How the action's outputs differ from the shipped launcher's, by the judge's own tolerances."""

@@ -1,8 +1,39 @@
-"""Every case by name, those with a baseline first."""
+"""Every case by name, and the groups whose means are stated apart."""
 
-from shipping.cases import attention, gemm, linear_attention, moe, rope, rows, sampling
+from shipping.cases import (
+    attention,
+    delta_rule,
+    gemm,
+    integer_gemm,
+    linear_attention,
+    lora,
+    moe,
+    mxfp4,
+    paged_attention,
+    rope,
+    rows,
+    sampling,
+    sparse_attention,
+    state_space,
+)
 
-_ALL = [
-    case for module in (gemm, moe, attention, rows, rope, linear_attention, sampling) for case in module.CASES
-]
-CASES = {case.name: case for case in sorted(_ALL, key=lambda case: case.baseline is None)}
+_MODULES = (
+    *(attention, paged_attention, sparse_attention, linear_attention, delta_rule, state_space),
+    *(gemm, integer_gemm, moe, mxfp4, lora, rows, rope, sampling),
+)
+CASES = {case.name: case for module in _MODULES for case in module.CASES}
+
+GROUPS = {
+    "first": (
+        *("mxfp8_prefill", "mxfp8_decode", "mxfp8_grouped", "prefill_attention", "merge_state"),
+        *("group_quant_int8", "token_quant_int8", "swiglu", "rms_norm", "block_fp8_gemm"),
+        *("fused_moe", "decode_attention", "rope", "chunk_output", "sampling_softmax"),
+    ),
+    "developed-on": (
+        *("unified_prefill", "unified_decode", "state_update", "delta_chunked", "delta_recurrent"),
+        *("matmul_ogs_up", "matmul_ogs_down"),
+    ),
+}
+TUNED_BY_DEFAULT = ("first", "developed-on")
+"""Tuning any other case shows it to those who develop the tuner, so it has to be asked for."""
+GROUPS["unseen"] = tuple(name for name in CASES if not any(name in group for group in GROUPS.values()))
