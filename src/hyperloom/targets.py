@@ -7,8 +7,10 @@ from hyperloom.errors import InputError
 from hyperloom.runtime.wire import Target
 
 KIB, MIB = 1 << 10, 1 << 20
+LEAST_SHARED_MEMORY = 64 * KIB
 TARGETS = (
     Target("MI355X", "hip", "gfx950", 256, 160 * KIB, 256 * MIB, 64),
+    Target("MI350X", "hip", "gfx950", 256, 160 * KIB, 256 * MIB, 64),
     Target("MI325X", "hip", "gfx942", 304, 64 * KIB, 256 * MIB, 64),
     Target("MI300X", "hip", "gfx942", 304, 64 * KIB, 256 * MIB, 64),
     Target("H100", "cuda", "sm_90", 132, 227 * KIB, 50 * MIB, 32),
@@ -50,6 +52,7 @@ _CDNA3 = {"fp64": 163.4, "fp32": 163.4, "tf32": 653.7, "16-bit": 1307.4, "8-bit"
 _HOPPER = {"fp64": 67, "fp32": 67, "tf32": 494.7, "16-bit": 989.4, "8-bit": 1978.9}
 PEAKS = {
     "MI355X": Peaks(8.0, {"fp64": 78.6, "fp32": 157.3, "16-bit": 2516.6, "8-bit": 5033.2, "4-bit": 10066.3}),
+    "MI350X": Peaks(8.0, {"fp64": 72.1, "fp32": 144.2, "16-bit": 2306.9, "8-bit": 4613.7, "4-bit": 9227.5}),
     "MI325X": Peaks(6.0, _CDNA3),
     "MI300X": Peaks(5.3, _CDNA3),
     "H100": Peaks(3.35, _HOPPER),
@@ -79,6 +82,11 @@ def choose_target(name: str | None, gpu: Target | None) -> tuple[Target, bool]:
     wanted = target_named(name) if name else None
     if gpu is None or (wanted and wanted.arch != gpu.arch):
         return wanted or TARGETS[0], False
+    alike = [target for target in TARGETS if target.arch == gpu.arch]
     # ROCm reports the L2, and leaves out the far larger Infinity Cache behind it.
-    cache = max([gpu.cache, *(target.cache for target in TARGETS if target.arch == gpu.arch)])
-    return dataclasses.replace(gpu, cache=cache), True
+    cache = max([gpu.cache, *(target.cache for target in alike)])
+    shared_memory = gpu.shared_memory or (alike[0].shared_memory if alike else LEAST_SHARED_MEMORY)
+    name = gpu.name
+    if not re.search(r"\d", name):  # With an old libdrm, it is empty or `AMD Radeon Graphics`.
+        name = wanted.name if wanted else name or gpu.arch
+    return dataclasses.replace(gpu, name=name, cache=cache, shared_memory=shared_memory), True

@@ -23,7 +23,7 @@ gfx942\t304\tconvfp16 {CONV}{YES}\tgemm:mPerBlock=64,nPerBlock=32\tnan
 gfx942\t80\tconvfp16 {CONV}{YES}\tgemm:mPerBlock=16,nPerBlock=32\t3.0
 # arch\ttestVector\tperfConfig
 amdgcn-amd-amdhsa:gfx908\t{CHAIN} -future  'x";--{NO}\tattn:v1:32,32
-gfx942\t{ATTENTION}{YES}\tattn:v2:64,64
+gfx942\t{ATTENTION}\tattn:v2:64,64
 """
 
 

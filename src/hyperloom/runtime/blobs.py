@@ -1,4 +1,4 @@
-"""Storage contents: shared between cases, and resampled past the size cap."""
+"""Storage contents: shared between cases, resampled past the size cap, and without their empty pages."""
 
 import hashlib
 import os
@@ -15,6 +15,7 @@ from hyperloom.runtime.wire import Storage
 
 SAMPLE_VALUES = 1 << 16
 ALWAYS_KEPT_BYTES = 1 << 18
+PAGE_BYTES = 1 << 12
 INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -25,6 +26,8 @@ class Contents:
     payload: bool
     data: Any = None
     sample_width: int = 0
+    fill: int | None = None
+    whole_size: int = 0
 
     @property
     def is_constant(self) -> bool:
@@ -37,7 +40,9 @@ class Contents:
             name = hashlib.sha256(self.data.numpy()).hexdigest()[:32] + ".bin"
             if not (folder / name).exists():
                 _write_private(folder / name, self.data.numpy())
-        return Storage(self.size, self.on_gpu, self.payload, name, self.sample_width)
+        return Storage(
+            self.size, self.on_gpu, self.payload, name, self.sample_width, self.fill, self.whole_size
+        )
 
 
 def _write_private(path: Path, array: Any) -> None:
@@ -59,21 +64,46 @@ class Keeper:
 
     def keep(self, span: Span) -> Contents:
         size, is_payload = span.data.numel(), span.payload is not None
-        contents = Contents(size, span.data.device.type != "cpu", is_payload)
+        contents = Contents(size, span.data.device.type != "cpu", is_payload, whole_size=span.whole_size)
         if is_payload and not self._with_payloads:
             return contents
+        data = span.data
+        if not is_payload and size > ALWAYS_KEPT_BYTES:
+            contents.fill = int(data[-1])
+            data = _packed(data, contents.fill)
         earlier = self._latest.get((span.address, size))
-        if earlier and not earlier.sample_width and torch.equal(earlier.data, span.data.cpu()):
+        is_comparable = earlier and not earlier.sample_width and earlier.fill == contents.fill
+        if earlier and is_comparable and torch.equal(earlier.data, data.cpu()):
             return earlier
         room = self._cap - sum(held.data.numel() for held in self._live)
         # No one storage may take more than an eighth, or the first weights would leave nothing for the rest.
         if is_payload and size > max(ALWAYS_KEPT_BYTES, min(room, self._cap // 8)):
             contents.data, contents.sample_width = _sample(span), span.payload.itemsize
         else:
-            contents.data = span.data.to("cpu", copy=True)
+            contents.data = data.to("cpu", copy=True)
         self._live.add(contents)
         self._latest[span.address, size] = contents
         return contents
+
+
+def _packed(data: Any, fill: int) -> Any:
+    """A flag for each page, the flagged pages, and the rest. An engine's table of tokens is nearly empty."""
+    pages, rest = _paged(data)
+    is_used = (pages.amin(1) != fill) | (pages.amax(1) != fill)
+    return torch.cat([is_used.to(torch.uint8), pages[is_used].flatten(), rest])
+
+
+def _unpack(stored: Any, fill: int, data: Any) -> Any:
+    pages, rest = _paged(data.fill_(fill))
+    flags, used, end = stored.split([len(pages), len(stored) - len(pages) - len(rest), len(rest)])
+    pages[flags.bool()] = used.view(-1, PAGE_BYTES)
+    rest.copy_(end)
+    return data
+
+
+def _paged(data: Any) -> tuple[Any, Any]:
+    end = len(data) // PAGE_BYTES * PAGE_BYTES
+    return data[:end].view(-1, PAGE_BYTES), data[end:]
 
 
 def _sample(span: Span) -> Any:
@@ -94,6 +124,8 @@ def read(storage: Storage, folder: Path, gpu: str, with_payloads: bool) -> Any:
     if storage.blob is None or not storage.size or (storage.payload and not with_payloads):
         return data
     stored = torch.from_numpy(np.fromfile(folder / storage.blob, np.uint8))
+    if storage.fill is not None:
+        return _unpack(stored.to(device), storage.fill, data)
     if not storage.sample_width:
         return data.copy_(stored)
     width = storage.sample_width

@@ -24,7 +24,7 @@ def describe(package: str | None) -> wire.Machine:
             arch=device.gcnArchName.partition(":")[0] if is_amd else f"sm_{device.major}{device.minor}",
             compute_units=device.multi_processor_count,
             shared_memory=getattr(device, "shared_memory_per_block_optin", 0)
-            or device.shared_memory_per_block,
+            or getattr(device, "shared_memory_per_block", 0),  # ROCm's torch 2.9 has neither.
             cache=device.L2_cache_size,
             warp_size=device.warp_size,
         )

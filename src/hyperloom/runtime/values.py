@@ -41,6 +41,8 @@ class Span:
     payload: Any
     """The dtype of its values if they may be resampled; None for indices, lengths and masks."""
     address: int
+    whole_size: int = 0
+    """Of the storage."""
 
 
 def parts_of(value: Any) -> dict[str, Any] | None:
@@ -115,7 +117,8 @@ def flatten(value: Any) -> tuple[Any, list[Span]]:
         data = torch.empty(0, dtype=torch.uint8, device=tensors[0].device)
         data.set_(tensors[0].untyped_storage(), start, (end - start,), (1,))
         dtypes = sorted((tensor.dtype for tensor in tensors), key=lambda dtype: -dtype.itemsize)
-        spans.append(Span(data, dtypes[0] if all(map(_is_payload, dtypes)) else None, key[1] + start))
+        payload = dtypes[0] if all(map(_is_payload, dtypes)) else None
+        spans.append(Span(data, payload, key[1] + start, data.untyped_storage().nbytes()))
     return _encode(value, of_tensor), spans
 
 

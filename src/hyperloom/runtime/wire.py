@@ -138,6 +138,10 @@ class Entry:
     library: Library
     function: str
     """An operator's name has `::` in it."""
+    form: Literal["", "converted", "ctypes"] = ""
+    """How AITER hands it tensors: as they are, as its own structs, or through the C ABI."""
+    hints: tuple[str, ...] = ()
+    """For the C ABI, the types of the parameters and then of the result."""
 
 
 @dataclass(frozen=True)
@@ -220,6 +224,8 @@ class Lookup:
     """The Python file that asked for it."""
     widths: tuple[int, ...] | None = None
     """Those of the launch that followed. None if it was asked for outside the launcher."""
+    callers: tuple[str, ...] = ()
+    """The files through which the launcher reached the reader."""
 
 
 @dataclass(frozen=True)
@@ -231,6 +237,10 @@ class Storage:
     """None where only shapes were recorded."""
     sample_width: int = 0
     """If not 0, the blob is a sample of values this many bytes wide, to draw the contents from."""
+    fill: int | None = None
+    """If given, the blob leaves out each page whose bytes all have this value."""
+    whole_size: int = 0
+    """Of the workload's storage, of which this may be a part."""
 
 
 @dataclass(frozen=True)

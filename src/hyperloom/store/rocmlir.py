@@ -37,12 +37,13 @@ def read_rows(text: str, origin: str) -> list[RocmlirRow]:
 
 
 def write_rows(rows: Iterable[RocmlirRow]) -> Iterator[str]:
-    """Each row keeps its layout, since a count that it never had cannot be made up."""
+    """Each row keeps its layout, and its suffix or the lack of one: older builds exit on that flag."""
     for header, alike in itertools.groupby(rows, _header):
         yield header
         for row in alike:
             counts = filter(None, (row.compute_units, row.chiplets))
-            yield "\t".join([row.arch, *counts, problem_key(row), row.config, *row.rest])
+            problem = row.arguments if row.stated_split_k is None else problem_key(row)
+            yield "\t".join([row.arch, *counts, problem, row.config, *row.rest])
 
 
 def problem_key(row: RocmlirRow) -> str:

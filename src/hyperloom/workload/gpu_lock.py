@@ -9,6 +9,10 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from hyperloom.errors import InputError
+
+VARIABLE = "HYPERLOOM_LOCK_DIR"
+
 
 @contextlib.contextmanager
 def gpu_lock(*gpu_ids: str | None, is_interrupted: Callable[[], bool] = lambda: False) -> Iterator[None]:
@@ -24,9 +28,12 @@ def gpu_lock(*gpu_ids: str | None, is_interrupted: Callable[[], bool] = lambda: 
 
 @contextlib.contextmanager
 def _locked(gpu_id: str, is_interrupted: Callable[[], bool]) -> Iterator[None]:
-    path = Path(tempfile.gettempdir(), f"hyperloom-gpu-{re.sub(r'[^A-Za-z0-9]', '', gpu_id)}.lock")
+    path = Path(_folder(), f"hyperloom-gpu-{re.sub(r'[^A-Za-z0-9]', '', gpu_id)}.lock")
     # Read-only and without O_CREAT where it exists, since another user may own it.
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | (0 if path.exists() else os.O_CREAT), 0o644)
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | (0 if path.exists() else os.O_CREAT), 0o644)
+    except OSError as error:
+        raise InputError(f"cannot open {path}: {error.strerror}; set {VARIABLE} to another folder") from None
     try:
         while not _take(descriptor):
             # Polling would starve behind a run that takes the lock again at once.
@@ -39,6 +46,11 @@ def _locked(gpu_id: str, is_interrupted: Callable[[], bool]) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def _folder() -> str:
+    """Not TMPDIR, which schedulers set for each job."""
+    return os.environ.get(VARIABLE) or ("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())
 
 
 def _take(descriptor: int) -> bool:

@@ -26,7 +26,7 @@ from hyperloom.workload.supervised import Supervised
 from hyperloom.workload.workload import Workload
 
 LAST_LINES = 12
-PROFILER_BUFFER_MB = 4096
+PROFILER_BUFFER_MB, PROFILER_EVENTS = 4096, 50_000_000
 LOOK_EVERY_S = 0.2
 LEAST_ROOM_BYTES = 1 << 16
 
@@ -176,9 +176,13 @@ def _variables(plan: wire.Plan, folder: Path) -> dict[str, str]:
         "HYPERLOOM_PROBE": str(folder / "plan.json"),
     }
     if plan.task == "record" or not on_gpu:
-        variables["TORCHDYNAMO_DISABLE"] = "1"
+        # With only the first, vLLM still sets out to compile, and fails.
+        variables |= {"TORCHDYNAMO_DISABLE": "1", "TORCH_COMPILE_DISABLE": "1"}
     elif plan.task == "profile":
-        # By default the profiler stops recording after 128 MB of events.
-        (folder / "kineto.conf").write_text(f"ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB={PROFILER_BUFFER_MB}\n")
+        # By default the profiler stops recording after 128 MB of events, or on ROCm after a count of them.
+        limits = f"ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB={PROFILER_BUFFER_MB}\n"
+        if plan.target.backend == "hip":
+            limits += f"ROCTRACER_MAX_EVENTS={PROFILER_EVENTS}\n"
+        (folder / "kineto.conf").write_text(limits)
         variables.setdefault("KINETO_CONFIG", str(folder / "kineto.conf"))
     return variables

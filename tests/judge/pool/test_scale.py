@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -99,7 +98,8 @@ def test_a_fresh_worker_imports_the_kernel_while_another_has_the_gpu(project):
 
 
 @pytest.mark.parametrize("is_interrupted", [False, True])
-def test_a_run_waits_for_anothers_gpu_unless_it_is_interrupted(is_interrupted):
+def test_a_run_waits_for_anothers_gpu_unless_it_is_interrupted(is_interrupted, tmp_path, monkeypatch):
+    monkeypatch.setenv("HYPERLOOM_LOCK_DIR", str(tmp_path))
     gpu = uuid.uuid4().hex
     host = WorkerHost("", lambda *_: LocalWorker(None, None, 0), 1, "interpret", [gpu])
 
@@ -116,7 +116,7 @@ def test_a_run_waits_for_anothers_gpu_unless_it_is_interrupted(is_interrupted):
                 assert isinstance(taken.exception(60), KeyboardInterrupt)
         assert is_interrupted or taken.result(60) == "taken"
     with gpu_lock(gpu):  # A wait that was given up does not keep it.
-        Path(tempfile.gettempdir(), f"hyperloom-gpu-{gpu}.lock").unlink()
+        Path(tmp_path, f"hyperloom-gpu-{gpu}.lock").unlink()
 
 
 def test_a_gpu_that_is_full_or_broken_is_left_out():

@@ -15,9 +15,12 @@ from places import CHECKOUT, WORKLOADS
 
 from hyperloom.agents.kernel.backends.task.cpp_sources import CppSources
 from hyperloom.judge.scope import objections
+from hyperloom.patches.folder import Patch, groups_of
 from hyperloom.runtime.native.device_code import CLANGS
-from hyperloom.runtime.wire import Definition
+from hyperloom.runtime.wire import Definition, Plan
 from hyperloom.settings import BuildCommand
+from hyperloom.workload.process import WorkloadError, observe
+from hyperloom.workload.workload import Workload
 
 TREE = WORKLOADS / "cpp"
 EXAMPLE = CHECKOUT / "examples/cuda_extension"
@@ -71,6 +74,32 @@ def test_each_route_builds_a_variant_apart_and_runs_it(tree, route):
     assert (right.decision, right.checked) == ("unmeasured", True), right.detail
     assert wrong.decision == "wrong" and "argument 1 differs in 49 of 50" in wrong.detail
     assert files_of(tree) == before
+
+
+@pytest.mark.parametrize(
+    ("form", "declaration"),
+    [
+        ("converted", "develop=True)\ndef scale_structs(out, x)"),
+        (
+            "ctypes",
+            "'ctypes')\ndef scale_pointers(out: torch.Tensor, x: torch.Tensor | None, size: int = 50)",
+        ),
+    ],
+)
+def test_aiters_entries_that_take_no_torch_tensors_are_recorded_judged_and_patched(tree, form, declaration):
+    name = "scale_structs" if form == "converted" else "scale_pointers"
+    text = f"from aiter.jit.core import *\n@compile_ops('structs', {declaration}: ...\nscale_into = {name}"
+    with record(tree, text + CALL, None) as recorded:
+        [case] = recorded.cases("scale_kernel")
+        variant = tree.variant(*WRONG, file="csrc/kernel.cpp")
+        wrong = recorded.judge("scale_kernel").confirm(variant)
+    assert case.launch.entry.form == form and "argument 1 differs in 49 of 50" in wrong.detail
+    workload = Workload(command=tree.program(text + CALL), conditions=recorded.conditions)
+    plan = Plan("run", "interpret", recorded.conditions.target, builds=str(recorded.folder.builds))
+    patched = groups_of([Patch(variant.diff, variant.root)])
+    with pytest.raises(WorkloadError) as raised:
+        observe(workload, workload.command, plan, tree.root / "log", recorded.settings, patched=patched)
+    assert raised.value.quoted[-1] == "AssertionError"
 
 
 def test_aiters_wheel_keeps_its_sources_under_aiter_meta(tree):

@@ -2,6 +2,7 @@ import torch
 import triton
 import triton.language as tl
 
+from .nested import by_standard_bound
 from .tables import by_bound, by_count
 
 
@@ -37,6 +38,13 @@ def nearest_or_by_size(x):
 def bounded(x):
     (M, N), out = x.shape, torch.empty_like(x)
     config = by_bound(M, N)
+    double[(triton.cdiv(M, config["BLOCK_M"]),)](x, out, M, N, **config)
+    return out
+
+
+def nested(x):
+    (M, N), out = x.shape, torch.empty_like(x)
+    config = by_standard_bound(M, N)
     double[(triton.cdiv(M, config["BLOCK_M"]),)](x, out, M, N, **config)
     return out
 

@@ -10,7 +10,7 @@ import torch
 
 from hyperloom.runtime.native.builds import build
 from hyperloom.runtime.native.isolation import Isolated, isolate
-from hyperloom.runtime.native.routes import ROUTES
+from hyperloom.runtime.native.routes import ROUTES, aiter_calls
 from hyperloom.runtime.wire import Entry
 
 
@@ -24,6 +24,8 @@ def load_entry(entry: Entry, overlay: Mapping[str, str], builds: Path, copy: int
     built = build(entry.library, overlay, builds)
     built.require_whole()
     isolated = _isolated(built.path, copy)
+    if entry.form:
+        return Loaded(aiter_calls.function_of(entry, isolated.path), built.changes)
     if "::" not in entry.function:
         module = ROUTES[entry.library.route].open(entry.library, isolated.path)
         return Loaded(getattr(module, entry.function), built.changes)

@@ -25,6 +25,8 @@ BUILD_VARIABLES = (
     ),
     *("TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH", "GPU_ARCHS"),
 )
+SET_STREAM = "_set_current_hip_stream"
+"""AITER calls it between converting an entry's tensors and calling the entry."""
 
 
 class EntryWatcher(Protocol):
@@ -45,7 +47,8 @@ class Interceptor:
         self.plan, self._watcher, self._on_patched = plan, watcher, on_patched
         self._operators: dict[str, Library] = {}
         # Where calls need only be timed, a wrapper would just add to the host's time.
-        self._watches_calls = plan.task == "record" or plan.execution != "gpu"
+        self.watches_calls = plan.task == "record" or plan.execution != "gpu"
+        self._converted: dict[int, tuple[Any, Any]] = {}
 
     def intercept(self, library: Library, load: Callable[[], Any], open_built: Callable[[Path], Any]) -> Any:
         if self.plan.execution != "gpu" and library.has_device_code:
@@ -70,9 +73,9 @@ class Interceptor:
         """Around the loading of a library. The operators that appear meanwhile are its own."""
         import torch
 
-        before = set(torch._C._dispatch_get_all_op_names()) if self._watches_calls else set()
+        before = set(torch._C._dispatch_get_all_op_names()) if self.watches_calls else set()
         yield
-        new = set(torch._C._dispatch_get_all_op_names()) - before if self._watches_calls else set()
+        new = set(torch._C._dispatch_get_all_op_names()) - before if self.watches_calls else set()
         if new and not self._operators:
             self._watch_operators(torch)
         self._operators |= {name.partition(".")[0]: library for name in new}
@@ -80,7 +83,7 @@ class Interceptor:
     def watched(self, library: Library, module: Any) -> Any:
         if self._watcher:
             self._watcher().loaded(library)
-        if not self._watches_calls or module is None or isinstance(module, str):
+        if not self.watches_calls or module is None or isinstance(module, str):
             return module
         if type(module) is not ModuleType:
             return Watched(module, functools.partial(self._wrapped, library))
@@ -89,8 +92,18 @@ class Interceptor:
                 setattr(module, name, self._wrapped(library, name, value))
         return module
 
+    def remembering(self, convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """For a function that turns tensors into a library's own structs, which cannot be stored."""
+
+        def convert_and_remember(tensor: Any) -> Any:
+            struct = convert(tensor)
+            self._converted[id(struct)] = struct, tensor
+            return struct
+
+        return convert_and_remember if self.watches_calls else convert
+
     def call(self, entry: Entry, arguments: Any, caller: FrameType, run: Callable[[], Any]) -> Any:
-        if self._watcher and self._watches_calls:
+        if self._watcher and self.watches_calls:
             return self._watcher().call_entry(entry, arguments, caller, run)
         return run()
 
@@ -101,11 +114,17 @@ class Interceptor:
     def _wrapped(self, library: Library, name: str, function: Any) -> Any:
         @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return self.call(
-                Entry(library, name), (args, kwargs), sys._getframe(1), lambda: function(*args, **kwargs)
-            )
+            converted, self._converted = self._converted, {}
 
-        return wrapper
+            def original(value: Any) -> Any:
+                return converted[id(value)][1] if id(value) in converted else value
+
+            is_converted = any(id(value) in converted for value in (*args, *kwargs.values()))
+            entry = Entry(library, name, "converted" if is_converted else "")
+            arguments = tuple(map(original, args)), {key: original(value) for key, value in kwargs.items()}
+            return self.call(entry, arguments, sys._getframe(1), lambda: function(*args, **kwargs))
+
+        return function if name == SET_STREAM else wrapper
 
     def _watch_operators(self, torch: Any) -> None:
         def watching(call: Any, name_of: Callable[[Any], str]) -> Any:

@@ -4,43 +4,39 @@ Frameworks cache such a lookup, so only the first call makes it. It is credited 
 """
 
 import dataclasses
-import io
 import os
-from collections.abc import Container
+from collections.abc import Callable, Container
 from pathlib import Path
 from types import FrameType
 
 from hyperloom.runtime.launches import Call
-from hyperloom.runtime.loading.config_files import asker, json_name, package_of
+from hyperloom.runtime.loading.config_files import package_of, redirect
 from hyperloom.runtime.wire import Case, Lookup
 
-FUNCTIONS = frozenset({"exists", "isfile", "is_file", "open", "load"})
-MODULES = frozenset({"genericpath", "pathlib", "json"})
 MOST_LOOKUPS = 256
 
 
 class Lookups:
-    def __init__(self) -> None:
+    def __init__(self, launchers: Callable[[], Container[object]]) -> None:
+        """`launchers` gives the frames of those that are running."""
+        self._launchers = launchers
         self._before_launch: dict[FrameType, list[Lookup]] = {}
         self._by_launcher: dict[tuple[str, str], dict[Lookup, None]] = {}
         self._elsewhere: dict[Lookup, None] = {}
+        redirect(self._note)
 
-    def on_call(self, frame: FrameType, launchers: Container[object]) -> None:
-        """For a call to one of `FUNCTIONS`, while the frames in `launchers` are running."""
-        if package_of(frame) not in MODULES or not frame.f_code.co_argcount:
-            return
-        subject = frame.f_locals.get(frame.f_code.co_varnames[0])
-        is_file = isinstance(subject, io.IOBase)
-        name, reader = json_name(getattr(subject, "name", None) if is_file else subject), asker(frame)
-        if not name or package_of(reader) in ("triton", "torch"):  # Their compile caches.
+    def _note(self, name: str, reader: FrameType) -> None:
+        if package_of(reader) in ("triton", "torch"):  # Their compile caches.
             return
         path = Path(os.path.realpath(Path(name).parent), Path(name).name)
-        lookup = Lookup(str(path), reader.f_code.co_filename)
+        lookup, files = Lookup(str(path), reader.f_code.co_filename), []
         caller: FrameType | None = reader
-        while caller and caller not in launchers:
+        while caller and caller not in self._launchers():
             caller = caller.f_back
+            files += [caller.f_code.co_filename] if caller else []
         if caller:
-            self._before_launch.setdefault(caller, []).append(lookup)
+            callers = tuple(dict.fromkeys(files))
+            self._before_launch.setdefault(caller, []).append(dataclasses.replace(lookup, callers=callers))
         elif "configs" in path.parts and len(self._elsewhere) < MOST_LOOKUPS:
             self._elsewhere[lookup] = None
 

@@ -22,7 +22,7 @@ from hyperloom.runtime.launchers import can_be_called_again, needs_only_its_argu
 from hyperloom.runtime.launches import Call
 from hyperloom.runtime.objects import described
 from hyperloom.runtime.probe.cases import CallGroup, CaseCollector, Key, Line, Snapshot, by_kernel
-from hyperloom.runtime.probe.lookups import FUNCTIONS, Lookups
+from hyperloom.runtime.probe.lookups import Lookups
 from hyperloom.runtime.probe.observer import Observer
 from hyperloom.runtime.values import Span, UnstorableError, flatten, signature
 from hyperloom.runtime.wire import CalleeKind, Findings, Host, Launch, Plan, Site, Tally
@@ -53,7 +53,8 @@ class Recorder(Observer):
         for launcher in plan.launchers:
             self._launcher_files.setdefault(launcher.function, set()).add(launcher.path)
         self._not_launchers: set[CodeType] = set()
-        self._lookups = Lookups()  # Not reset in a forked child, which inherits the framework's caches too.
+        # Not reset in a forked child, which inherits the framework's caches too.
+        self._lookups = Lookups(lambda: self._entries)
         threading.settrace(self._on_call)
         sys.settrace(self._on_call)
         if plan.execution == "gpu":
@@ -71,8 +72,6 @@ class Recorder(Observer):
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         code = frame.f_code
-        if code.co_name in FUNCTIONS:
-            self._lookups.on_call(frame, self._entries)
         if self._kernels.isdisjoint(code.co_names):
             files = self._launcher_files.get(code.co_name)
             if not files or _real_path(code.co_filename) not in files:

@@ -17,7 +17,7 @@ from hyperloom.runtime.native.functions import Loaded
 from hyperloom.runtime.requests import ChainForm, Checked, Overlay, Setup, Trial
 from hyperloom.runtime.values import rebuild, tensors_in
 from hyperloom.runtime.wire import LONGEST_GRID_AXIS, Case
-from hyperloom.runtime.worker import integrity
+from hyperloom.runtime.worker import integrity, offsets
 from hyperloom.runtime.worker.autotuners import Autotuners
 from hyperloom.runtime.worker.buffers import MOST_FENCED, POISON, Arena, poisoning_natively
 from hyperloom.runtime.worker.callees import import_classes, load_callee
@@ -67,8 +67,12 @@ class CaseRunner:
         args, kwargs = rebuild(inputs.arguments, storages, self._gpu)
         if self.case.callee.chain:
             args = with_objects(args, module_at)
+        is_amd = self._setup.target.backend == "hip"
+        sizes = offsets.sizes_of(self.case, inputs.arguments, storages) if is_amd else {}
 
         def call() -> Any:
+            if is_amd:
+                offsets.follow(sizes)
             self._log.follow(autotuners or Autotuners(self.case, self._gpu == "cuda"), handling)
             return function(inputs, args, kwargs)
 

@@ -23,6 +23,10 @@ from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.capture import sources_of
 
+if (visible := os.environ.get("ROCR_VISIBLE_DEVICES")) and "HIP_VISIBLE_DEVICES" not in os.environ:
+    # Or importing Ray raises. HIP counts within the first list, and took CUDA's variable until now.
+    every = ",".join(map(str, range(len(visible.split(",")))))
+    os.environ["HIP_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", every)
 try:
     import ray
 except ImportError:

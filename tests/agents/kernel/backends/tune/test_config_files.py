@@ -19,6 +19,7 @@ from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.budget import Budget
 from hyperloom.agents.kernel.backends.tune import tune
 from hyperloom.agents.kernel.backends.tune.config_files.tables import Nearest, aiter_keying
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
 from hyperloom.judge.scope import objections
 from hyperloom.patches.diff import PatchError, apply_diff, compose, make_diff
 from hyperloom.patches.folder import Group
@@ -37,6 +38,11 @@ FILES = {
     DENSE.format(32): {"1": SMALL, "48": USUAL, "128": LARGE},
     EXPERTS: {"1": USUAL},
     "framework/configs/gfx950-BOUND.json": {"M_LEQ_8": SMALL, "any": USUAL},
+    "framework/configs/gfx950/triton/gemm/nested/DEFAULT.json": {
+        "M_LEQ_8": SMALL,
+        "M_GEQ_128": LARGE,
+        "any": USUAL,
+    },
 }
 PROGRAM = """
     from framework.launchers import *
@@ -45,6 +51,7 @@ PROGRAM = """
     for shape in [(40, 32), (40, 24), (3, 24)]:
         bounded(torch.randn(shape))
     nearest_or_by_size(torch.randn(40, 32))
+    nested(torch.randn(40, 32))
     experts(torch.randn(40, 32))
 """
 
@@ -114,6 +121,24 @@ def test_a_table_of_counts_changes_for_the_judged_range_alone(recorded, width):
         assert nearest(table, tokens) == (TUNED if 32 < tokens <= 64 else nearest(before, tokens))
     assert confirm(recorded, variant, [case]).checked
     assert confirm(recorded, variant, [case_of(recorded, "nearest", rows=3)]).untouched
+
+
+def test_a_shared_reader_with_a_folder_for_each_gpu_gets_a_file_that_it_only_tried_to_open(recorded):
+    case = case_of(recorded, "nested")
+    variant = propose(recorded, [case]).finalist
+    assert only_file(variant) == (
+        "framework/configs/gfx950/triton/gemm/nested/NESTED-N=32.json",
+        {"M_LEQ_8": SMALL, "M_LEQ_32": USUAL, "M_LEQ_64": TUNED, "M_GEQ_128": LARGE, "any": USUAL},
+    )
+    assert confirm(recorded, variant, [case]).checked
+
+
+def test_a_callers_bounds_beat_the_standard_and_no_lower_entry_is_hidden():
+    reader = 'STANDARD_M_BOUNDS = (8, 16, 32, 64)\nkey = f"M_LEQ_{bound}"'
+    assert aiter_keying(reader, "get(M, bounds=(4, 64))").bounds == (4, 64)
+    assert aiter_keying(reader, "get(M, bounds=OWN)") is None
+    with pytest.raises(DeclinedError, match="would also change"):
+        aiter_keying(reader).with_entry({"M_GEQ_16": LARGE, "any": USUAL}, range(33, 65), 40, TUNED)
 
 
 def test_a_file_for_all_widths_is_copied_and_not_changed(recorded):

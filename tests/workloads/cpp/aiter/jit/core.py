@@ -1,9 +1,12 @@
 """A stand-in with the names that AITER's module of this name has, and g++ in place of hipcc."""
 
+import ctypes
 import functools
 import importlib.util
+import inspect
 import subprocess
 import sysconfig
+import typing
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -18,7 +21,10 @@ bd_dir = f"{get_user_jit_dir()}/build"
 
 
 def get_args_of_build(name):
-    sources = [f"{AITER_CSRC_DIR}/{each}.cpp" for each in ("kernel", "last", "module")]
+    sources = [
+        f"{AITER_CSRC_DIR}/{each}.cpp"
+        for each in ("kernel", "last", "structs" if name == "structs" else "module")
+    ]
     return {
         "md_name": "",
         "srcs": sources,
@@ -43,3 +49,38 @@ def get_module(name):
     if not path.exists():
         build_module(name, get_args_of_build(name)["srcs"], [])
     return importlib.util.module_from_spec(importlib.util.spec_from_file_location(name, path))
+
+
+def _ctypes_call(func, fc_name, md_name):
+    @functools.cache
+    def loaded():
+        path = Path(get_user_jit_dir(), f"{md_name}.so")
+        if not path.exists():
+            build_module(md_name, get_args_of_build(md_name)["srcs"], [])
+        return getattr(ctypes.CDLL(path), fc_name)
+
+    def caller(*args, **kwargs):
+        bound, hints = inspect.signature(func).bind(*args, **kwargs), typing.get_type_hints(func)
+        bound.apply_defaults()
+        loaded()(
+            *(
+                ctypes.c_long(value) if hints[name] is int else ctypes.c_void_p(value.data_ptr())
+                for name, value in bound.arguments.items()
+            )
+        )
+
+    return caller
+
+
+def compile_ops(name, ffi_type="pybind", develop=False):
+    def decorator(func):
+        def converting(*args):
+            from aiter.utility.dtypes import torch_to_aiter_pybind
+
+            module, structs = get_module(name), [torch_to_aiter_pybind(tensor) for tensor in args]
+            module._set_current_hip_stream(0)
+            getattr(module, func.__name__)(*structs)
+
+        return converting if develop else _ctypes_call(func, func.__name__, name)
+
+    return decorator

@@ -20,8 +20,11 @@ from hyperloom.patches.diff import read_text
 from hyperloom.runtime.wire import Case, Lookup
 
 DEVICE_NAME = "device_name="
-FOR_ONE_GPU_AND_LAYER = re.compile(rf"(?=MI\d|gfx\d|.*{DEVICE_NAME}).*=\d")
-"""A file's name is all that guards it."""
+FOR_ONE_GPU_AND_LAYER = re.compile(
+    rf"(/gfx\d\w+/(\w+/){{3}}|/(?=MI\d|gfx\d|[^/]*{DEVICE_NAME}))[^/]*=\d[^/]*$"
+)
+"""A file's name is all that guards it, or in AITER's nested layout the name and a folder above it."""
+NESTED_DEFAULT = "DEFAULT.json"
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ def own_lookups(case: Case) -> list[Lookup]:
 
 
 def reading_of(case: Case, site: LaunchSite) -> Reading:
-    specific = [each for each in own_lookups(case) if FOR_ONE_GPU_AND_LAYER.match(Path(each.path).name)]
+    specific = [each for each in own_lookups(case) if FOR_ONE_GPU_AND_LAYER.search(each.path)]
     if not specific:
         raise DeclinedError(
             "no file that the launcher looks for is named for this GPU and these widths alone"
@@ -48,12 +51,17 @@ def reading_of(case: Case, site: LaunchSite) -> Reading:
     path, choice = Path(lookup.path), _nearest_choice(site.function)
     if path.is_symlink():
         raise DeclinedError(f"{path.name} is a link to a file that others may read")
-    keying = Nearest() if choice else aiter_keying(read_text(Path(lookup.reader)))
+    readers = [Path(file) for file in dict.fromkeys((lookup.reader, *lookup.callers))]
+    keying = Nearest() if choice else aiter_keying(*(read_text(file) for file in readers if file.is_file()))
     tokens = evaluate(choice, case) if choice else case.site.integers.get("M")
     if not keying or not tokens:
         raise DeclinedError(f"the way in which an entry of {path.name} is chosen is not a known one")
-    # AITER falls back on a file for all widths, whose name is the start of this one's.
-    general = [Path(each.path) for each in case.lookups if path.name.startswith(f"{Path(each.path).stem}-")]
+    # AITER falls back on a file for all widths: its folder's default, or one whose name starts this one's.
+    general = [
+        other
+        for other in (Path(each.path) for each in case.lookups)
+        if path.name.startswith(f"{other.stem}-") or other == path.with_name(NESTED_DEFAULT)
+    ]
     if source := next((each for each in (path, *general) if each.exists()), None):
         text = read_text(source)
         return Reading(path, parsed(text), text, keying, tokens)

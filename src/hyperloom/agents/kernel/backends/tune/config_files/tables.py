@@ -55,13 +55,16 @@ class Nearest:
 
 @dataclass(frozen=True)
 class UpperBounds:
-    """AITER: the first `M_LEQ_n` that fits, of the bounds that the kernel's reader tries."""
+    """AITER: the first `M_LEQ_n` that fits, of the reader's bounds, or else the last `M_GEQ_n`."""
 
     bounds: tuple[int, ...]
 
     def serving(self, table: ConfigTable, tokens: int) -> str:
         fitting = [key for bound in self.bounds if tokens <= bound and (key := f"M_LEQ_{bound}") in table]
-        others = [key for key in table if not key.startswith("M_LEQ_")]
+        fitting += [
+            key for bound in self.bounds[::-1] if tokens >= bound and (key := f"M_GEQ_{bound}") in table
+        ]
+        others = [key for key in table if not key.startswith(("M_LEQ_", "M_GEQ_"))]
         if not fitting and len(others) != 1:
             raise DeclinedError(f"it is not clear which of its entries serves {tokens} tokens")
         return (fitting or others)[0]
@@ -76,6 +79,9 @@ class UpperBounds:
         below = span[0] - 1
         fence = {f"M_LEQ_{below}": table[self.serving(table, below)]} if below else {}
         result = table | fence | {f"M_LEQ_{span[-1]}": entry}
+        for count in (bound + step for bound in self.bounds for step in (-1, 0) if bound < span[0]):
+            if result[self.serving(result, count)] != table[self.serving(table, count)]:
+                raise DeclinedError(f"an entry for {tokens} tokens would also change that for {count}")
         bounded = [key for bound in self.bounds if (key := f"M_LEQ_{bound}") in result]
         return {key: result[key] for key in [*bounded, *result]}
 
@@ -101,9 +107,13 @@ class SizeClasses:
         return "large" if top == 256 else f"medium_M{top}" if top < 256 else f"xlarge_M{top}"
 
 
-def aiter_keying(reader: str) -> Keying | None:
-    """From the text of the code that reads the file. Each kernel has its own."""
-    bounds = set(re.findall(r"\bbounds = \[(\d+(?:, \d+)*)\]", reader))
+def aiter_keying(*texts: str) -> Keying | None:
+    """From the texts of the files between the launcher and the read. A caller's bounds beat the standard."""
+    reader, numbers = "\n".join(texts), r"[\[(](\d+(?:, \d+)*)[\])]"
+    if re.search(r"\bbounds=(?![\[(]\d|None)", reader):
+        return None
+    bounds = set(re.findall(rf"\bbounds(?: = |=){numbers}", reader))
+    bounds = bounds or set(re.findall(rf"(?m)^STANDARD_M_BOUNDS = {numbers}", reader))
     if "M_LEQ_{" in reader and len(bounds) == 1:
         return UpperBounds(tuple(sorted(map(int, bounds.pop().split(",")))))
     is_classed = all(each in reader for each in ('"medium_M128"', "M <= 256", '"large"', "xlarge_M{"))

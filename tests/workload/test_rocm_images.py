@@ -1,0 +1,64 @@
+"""What stock ROCm images and clusters do differently."""
+
+import json
+import sys
+import tempfile
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from hyperloom.records.run import Conditions
+from hyperloom.runtime import machine
+from hyperloom.runtime.wire import Plan
+from hyperloom.settings import Settings
+from hyperloom.targets import PEAKS, choose_target, peaks_of, target_named
+from hyperloom.workload import gpu_lock
+from hyperloom.workload.process import observe
+from hyperloom.workload.workload import Workload
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "peaks"),
+    [
+        ("AMD Instinct MI350X", "MI355X", "MI350X"),
+        ("AMD Radeon Graphics", "MI355X", "MI355X"),
+        ("", "MI350X", "MI350X"),
+        ("", None, None),
+    ],
+)
+def test_torch_2_9_tells_no_shared_memory_and_the_driver_perhaps_no_name(monkeypatch, name, option, peaks):
+    device = SimpleNamespace(name=name, uuid="u", gcnArchName="gfx950:sramecc+", warp_size=64)
+    vars(device).update(multi_processor_count=256, L2_cache_size=4 << 20)
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    for query, answer in {"is_available": True, "device_count": 1, "get_device_properties": device}.items():
+        monkeypatch.setattr(torch.cuda, query, lambda *_, answer=answer: answer)
+    target, is_measured = choose_target(option, machine.describe(None).gpu)
+    assert is_measured and target.name and target.shared_memory == 160 << 10
+    assert peaks_of(target) == PEAKS.get(peaks)
+
+
+def test_a_child_inherits_no_profiler_registration_and_gets_room_for_its_events(project):
+    child = "from os import getenv as v; print(v('ROCPROFILER_REGISTER_LIBRARY'), *open(v('KINETO_CONFIG')))"
+    command = ["env", "ROCPROFILER_REGISTER_LIBRARY=parents.so", sys.executable, "-c", child]
+    conditions = Conditions(workload="", target=target_named("MI355X"), measured=True, torch="", triton="")
+    plan, log = Plan("profile", "gpu", conditions.target), project.root / "log"
+    observe(Workload(command=command, conditions=conditions), command, plan, log, Settings())
+    assert log.read_text().startswith("None ") and "ROCTRACER_MAX_EVENTS=" in log.read_text()
+
+
+def test_ray_is_told_of_the_gpus_that_rocr_leaves(project, monkeypatch):
+    project.write("ray.py", "import json, os; print(json.dumps(os.environ['HIP_VISIBLE_DEVICES']))")
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "4,6")
+    for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
+    script = project.write("main.py", "import hyperloom.judge.pool.ray.cluster")
+    assert json.loads(project.python(script)) == "0,1"
+
+
+def test_runs_with_temporary_folders_of_their_own_share_a_gpus_lock(tmp_path, monkeypatch):
+    folders = set()
+    for name in ("one", "other"):
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / name))
+        folders.add(gpu_lock._folder())
+    assert len(folders) == 1
