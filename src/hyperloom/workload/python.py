@@ -13,7 +13,7 @@ from hyperloom.errors import InputError
 from hyperloom.runtime import wire
 
 BOOT = Path(runtime.__file__).parent / "boot"
-OLDEST_TRITON = (3, 6)
+OLDEST_TRITON = (3, 4)
 
 
 def environment(*, gpu: bool, interpret: bool = False) -> dict[str, str]:
@@ -64,5 +64,8 @@ def describe(python: str, package: str | None) -> wire.Machine:
         )
     machine = wire.loads(wire.Machine, answer)
     if tuple(map(int, re.findall(r"\d+", machine.triton)[:2])) < OLDEST_TRITON:
-        raise InputError(f"{python} has Triton {machine.triton}; Hyperloom needs 3.6 or newer")
+        raise InputError(
+            f"{python} has Triton {machine.triton}, and Hyperloom needs 3.4 or newer; take a newer image, "
+            "since an upgrade by pip can replace a ROCm build of torch"
+        )
     return machine

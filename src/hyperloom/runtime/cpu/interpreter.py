@@ -172,12 +172,13 @@ def _reducing_in_float32(apply: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _allow_runtime_loop_bounds() -> None:
-    """Triton 3.6 calls `int` on a one-element array, which numpy refuses from 2.4 on."""
+    """Up to 3.6, Triton calls `int` on a one-element array, which numpy refuses from 2.4 on."""
     patch = stock._patch_lang_tensor
 
-    def patch_tensor(tensor: Any, scope: Any) -> None:
-        patch(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+    def patch_tensor(tensor: Any, *scope: Any) -> None:
+        patch(tensor, *scope)
+        set_attribute = scope[0].set_attr if scope else setattr  # Before 3.6, nothing is put back.
+        set_attribute(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     stock._patch_lang_tensor = patch_tensor
 

@@ -29,6 +29,8 @@ class ProtonError(Exception):
 def trace(
     runner: CaseRunner, log: LaunchLog, request: Trace, scratch: str, flush: Callable[[], None]
 ) -> Traced:
+    if not hasattr(triton.knobs.proton, "disable"):
+        raise ProtonError(f"cycles per region need Triton 3.6, and this is {triton.__version__}")
     try:
         import triton.profiler as proton
     except (ImportError, OSError) as error:
