@@ -70,7 +70,8 @@ class Settings(Record):
     patience_s: Seconds = 20
     """What a variant may take to compile or run, beyond a multiple of the original's time."""
     worker_memory_mb: PositiveInt = Field(default_factory=_half_of_memory)
-    validation_pairs: int = 3
+    validation_pairs: int | None = None
+    """None means 3, or 1 for an engine that repeats its batches within a start."""
     metric: str | None = None
     """A pattern over the workload's output, whose group is the figure to validate by."""
     higher_is_better: bool = False
@@ -110,7 +111,7 @@ class Settings(Record):
 
     @field_validator("validation_pairs")
     @classmethod
-    def _enough_for_an_interval(cls, pairs: int) -> int:
-        if pairs < 0 or pairs == 1:
+    def _enough_for_an_interval(cls, pairs: int | None) -> int | None:
+        if pairs is not None and (pairs < 0 or pairs == 1):
             raise ValueError("it takes 2 pairs or more, or 0")
         return pairs

@@ -52,7 +52,7 @@ def double(x):
 """
 
 
-def validate(project, change, text=CALLS, measured=False, added="", **settings):
+def validate(project, change, text=CALLS, measured=False, added="", misses_graph_kernels=False, **settings):
     """Returns the result, the lines of its report, and how often the workload was started."""
     project.write("model.py", MODEL)
     variant = project.variant("self.linear(x) * 2", change, file="model.py")
@@ -62,6 +62,7 @@ def validate(project, change, text=CALLS, measured=False, added="", **settings):
     conditions = Conditions(
         workload="", cwd=project.root, target=target_named("MI355X"), measured=measured, torch="", triton=""
     )
+    conditions = conditions.model_copy(update={"misses_graph_kernels": misses_graph_kernels})
     logs = RunFolder.create(project.root / "runs").logs
     workload = Workload(command=project.program(textwrap.dedent(text)), conditions=conditions)
     patch = Candidate(variant=variant, kernels=("forward",), share=0.5, saved=0.1)
@@ -151,6 +152,7 @@ def scripted(project, monkeypatch):
                 found = Findings(
                     found.host, activities, model_calls=(slowed,), set_up_us={early.name: early.time_us}
                 )
+            found = dataclasses.replace(found, replays_graphs=bool(obstacle))
             return Observed(processes=(found,), warnings=(), overlaid=frozenset(overlay))
 
         monkeypatch.setattr(workload_runs, "observe", observe)
@@ -205,6 +207,11 @@ def test_patched_kernels_before_the_first_call_are_no_set_up(scripted):
 def test_calls_that_are_a_small_part_of_the_work_withdraw_nothing(scripted):
     validated, report, _ = scripted(wall_us=(200, 250), gpu_us=(9000, 6000))
     assert not validated.dropped and "most GPU time lies outside them" in report
+
+
+def test_gpu_time_is_no_figure_where_the_profiler_loses_the_kernels_of_graphs(scripted):
+    validated, report, _ = scripted(wall_us=(1, 1), obstacle="in a graph", misses_graph_kernels=True)
+    assert not validated.validation.gain and "loses kernels that a graph launches" in report
 
 
 def test_a_model_that_cannot_be_timed_leaves_all_pairs_to_gpu_time(scripted):

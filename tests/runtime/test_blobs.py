@@ -31,14 +31,14 @@ def test_an_index_table_comes_back_whole(tmp_path, fill):
     assert torch.equal(values.rebuild(tree, [storage], "cpu"), table) and keeper.keep(span) is contents
 
 
-@pytest.mark.parametrize(("pool_bytes", "kind"), [(3 << 30, "D"), (1 << 30, "DS")])
-def test_a_replayed_view_of_a_pool_is_compiled_for_amd_as_in_the_workload(tmp_path, pool_bytes, kind):
+@pytest.mark.parametrize(("pool_bytes", "is_small"), [(3 << 30, False), (1 << 30, True)])
+def test_a_replayed_view_of_a_pool_is_compiled_for_amd_as_in_the_workload(tmp_path, pool_bytes, is_small):
     view = torch.empty(pool_bytes // 2, dtype=torch.bfloat16)[1024:2048]
-    assert HIPBackend.get_tensor_specialization(view, align=True) == kind
+    assert HIPBackend.is_within_2gb(view) == is_small
     tree, [span] = values.flatten([view])
     stored = blobs.Keeper(CAP, with_payloads=False).keep(span).write(tmp_path)
     storages = [Arena().allocate(stored.size, "cpu", 1 << 16)]
     offsets.follow(offsets.sizes_of(Case("", None, None, None, tree, (stored,), 1), tree, storages))
     [replayed] = values.rebuild(tree, storages, "cpu")
-    assert HIPBackend.get_tensor_specialization(replayed.view(2, -1), align=True) == kind
+    assert HIPBackend.is_within_2gb(replayed.view(2, -1)) == is_small
     offsets.follow({})

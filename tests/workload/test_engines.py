@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from hyperloom.errors import InputError
+from hyperloom.runtime.wire import Machine
+from hyperloom.settings import Settings
+from hyperloom.workload import engines
 from hyperloom.workload.engines import template_named
 
 BENCHMARK = """
@@ -81,6 +85,7 @@ def test_bad_engine_options_are_one_line(project, arguments, message):
 @pytest.mark.parametrize(
     ("tree", "files"),
     [
+        ("sglang-0.5.11", ["sglang/bench_one_batch.py", "sglang/srt/server_args.py"]),
         ("sglang-0.5.16", ["sglang/benchmark/one_batch.py", "sglang/srt/server_args.py"]),
         ("sglang-1.0.1", ["sglang/benchmark/options.py", "sglang/srt/arg_groups/fields/*.py"]),
         ("vllm-0.17.1", ["vllm/benchmarks/latency.py", "vllm/engine/arg_utils.py"]),
@@ -89,11 +94,45 @@ def test_bad_engine_options_are_one_line(project, arguments, message):
 def test_the_engines_sources_declare_every_flag_of_their_template(tree, files):
     root, template = sources(tree), template_named(tree.partition("-")[0])
     text = "".join(file.read_text() for pattern in files for file in root.glob(pattern))
-    declared = set(re.findall(r'add_argument\(\s*"--([\w-]+)"', text))
+    declared = set(re.findall(r'(?:add_argument\(|",)\s*"--([\w-]+)"', text))
     declared |= {name.replace("_", "-") for name in re.findall(r"(?m)^    (\w+): A\[", text)}
-    words = [*template.arguments, *template.dummy_weights, *template.eager]
+    version = template.version_in(root / tree.partition("-")[0])
+    words = [*template.arguments, *template.dummy_weights, *version.eager]
     assert {word[2:] for word in words if word.startswith("--")} <= declared
-    assert (root / f"{template.module.replace('.', '/')}.py").is_file()
+    if tree.startswith("sglang"):
+        benchmark = (root / f"{version.module.replace('.', '/')}.py").read_text()
+        parameters = set(
+            re.findall(r"\w+", benchmark.partition("def latency_test_run_once(")[2].partition(")")[0])
+        )
+        assert {
+            "model_runner",
+            "rank_print",
+            "reqs",
+            "batch_size",
+            "input_len",
+            "output_len",
+            "tp_rank",
+        } <= parameters
+        assert "max-running-requests" in declared
+
+
+def test_a_preset_brings_the_flags_that_its_model_needs_and_the_template_fits_the_version(
+    project, monkeypatch
+):
+    def command(framework, file):
+        package = project.write(f"{framework}/{file}", "").parents[file.count("/")]
+        monkeypatch.setattr(engines, "describe", lambda *_: Machine("", "", None, (), str(package)))
+        workload = engines.engine_workload(
+            "MiniMax-M3-MXFP8", engines.Serving(framework=framework), (), Settings()
+        )
+        return " ".join([*workload.command, *workload.conditions.eager_flags])
+
+    assert "--block-size 128" in command("vllm", "entrypoints/cli/main.py")
+    with pytest.raises(InputError, match="version is not one"):
+        command("sglang", "other.py")
+    assert "--disable-cuda-graph" in command("sglang", "bench_one_batch.py")
+    assert "benchmark.one_batch " in command("sglang", "benchmark/one_batch.py")
+    assert "benchmark.model_batch " in command("sglang", "benchmark/model_batch.py")
 
 
 @pytest.mark.parametrize("tree", ["xfuser-0.5.0", "xfuser-0.7.0"])

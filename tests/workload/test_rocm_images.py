@@ -4,12 +4,15 @@ import json
 import sys
 import tempfile
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 
 from hyperloom.records.run import Conditions
-from hyperloom.runtime import machine
+from hyperloom.runtime import machine, self_checks
+from hyperloom.runtime.activity import Event, in_traffic
+from hyperloom.runtime.probe import marks
 from hyperloom.runtime.wire import Plan
 from hyperloom.settings import Settings
 from hyperloom.targets import PEAKS, choose_target, peaks_of, target_named
@@ -62,3 +65,26 @@ def test_runs_with_temporary_folders_of_their_own_share_a_gpus_lock(tmp_path, mo
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / name))
         folders.add(gpu_lock._folder())
     assert len(folders) == 1
+
+
+@pytest.mark.parametrize(("seen", "misses"), [(448, True), (512, False)])
+def test_a_profiler_that_drops_the_kernels_of_a_graph_is_found_out(monkeypatch, seen, misses):
+    events = [Event(0, 1, "add")] * seen + [Event(0, 1, "fill")] * 70
+    monkeypatch.setattr(self_checks, "torch", mock.MagicMock())
+    monkeypatch.setattr(self_checks, "start_profiler", lambda: None)
+    monkeypatch.setattr(self_checks, "stop_profiler", lambda _: events)
+    assert self_checks.misses_graph_kernels() == misses
+
+
+def test_a_profile_holds_only_an_engines_traffic(tmp_path, monkeypatch):
+    monkeypatch.setenv("HYPERLOOM_PROBE", str(tmp_path / "plan.json"))
+    events = [
+        Event(5, 1, "weights"),
+        Event(25, 1, "warm-up", 9),
+        Event(15, 1, "traffic"),
+        Event(30, 1, "after"),
+    ]
+    assert in_traffic(events) == events
+    for mark, moment in (("begun", "10"), ("ended", "28")):
+        marks.file_of(mark, tmp_path).write_text(moment)
+    assert [event.name for event in in_traffic(events)] == ["traffic"]

@@ -38,7 +38,9 @@ NoiseFloor = Annotated[
 Pairs = Annotated[
     int | None,
     typer.Option(
-        "--validate", metavar="PAIRS", help="Whole runs without and with the patches. Default: 3; 0 for none."
+        "--validate",
+        metavar="PAIRS",
+        help="Runs without and with the patches. Default: 3, or 1 for SGLang and vLLM; 0 for none.",
     ),
 ]
 Metric = Annotated[

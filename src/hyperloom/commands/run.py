@@ -136,7 +136,7 @@ def _require_valid(request: Request, settings: Settings) -> None:
         raise InputError(
             "nothing to run: give --model NAME, a command after --, --analysis FILE or --trace FILE"
         )
-    if (settings.accuracy or settings.metric) and not settings.validation_pairs:
+    if (settings.accuracy or settings.metric) and settings.validation_pairs == 0:
         raise InputError("--metric and --accuracy need --validate with 2 pairs or more")
     if settings.accuracy:
         require_program(settings.accuracy, request.cwd or Path.cwd(), "the accuracy command")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from hyperloom.judge import outputs, steady_state
+from hyperloom.judge import engine_figures, outputs, steady_state
 from hyperloom.judge.statistics import mean_interval
 from hyperloom.judge.workload_runs import ACCURACY, UNPROFILED, WORKLOAD, FaultError, Outcome, Role, Runner
 from hyperloom.patches.folder import Patch
@@ -15,6 +15,7 @@ from hyperloom.workload.workload import Workload
 
 LEAST_WORK = 0.9
 """Of the unpatched side's counts. Rounding alone can make a model's answers a little shorter."""
+PAIRS, ENGINE_PAIRS = 3, 1
 PAIRS_TO_WITHDRAW = 3
 """By wall time, which differs from one process to the next far more than GPU time does."""
 
@@ -58,7 +59,8 @@ class Validator:
     def validate(self, candidates: Sequence[Candidate]) -> Validated:
         kept = sorted(candidates, key=lambda candidate: -candidate.saved)
         files = tuple(sorted({file for candidate in kept for file in candidate.files}))
-        self._runner = Runner(self._workload, self._settings, self._logs, files)
+        kernels = tuple(name for candidate in kept for name in candidate.kernels)
+        self._runner = Runner(self._workload, self._settings, self._logs, files, kernels)
         try:
             self._original(WORKLOAD)
             kept, first = self._working_set(kept)
@@ -140,9 +142,13 @@ class Validator:
 
     def _require_like_outputs(self, outcome: Outcome) -> None:
         original = self._original(WORKLOAD)
-        if outputs.gross_change(original, original, outcome) and (
-            change := outputs.gross_change(original, self._repeated(), outcome)
-        ):
+
+        def gross_change(repeated: Outcome) -> str | None:
+            if original.sweep and repeated.sweep and outcome.sweep:
+                return engine_figures.gross_change(original.sweep, repeated.sweep, outcome.sweep)
+            return outputs.gross_change(original, repeated, outcome)
+
+        if gross_change(original) and (change := gross_change(self._repeated())):
             raise FaultError("wrong", f"{change} ({outcome.log})")
 
     def _repeated(self) -> Outcome:
@@ -169,13 +175,19 @@ class Validator:
         has_second = len(self._unpatched[WORKLOAD]) > 1 or self._unpatched[UNPROFILED]
         change, notes = outputs.compare(original, self._repeated() if has_second else None, first)
         found: dict[str, object] = {"accurate": accurate, "outputs": change, "notes": timed.notes + notes}
-        if first.launches or original.launches:
+        if original.sweep and first.sweep:
+            found["greedy"] = engine_figures.greedy_outputs(original.sweep, first.sweep)
+        if self._workload.has_sweep:
+            found["launches"] = engine_figures.patched_launches(original, first)
+        elif first.launches or original.launches:
             found |= {"original_launches": original.launches, "patched_launches": first.launches}
         return timed.model_copy(update=found)
 
     def _time(self, kept: Sequence[Candidate], first: Outcome) -> Validation:
         """A model's pairs are shared between GPU time and wall time, since a run can give only one."""
-        pairs, original = self._settings.validation_pairs, self._original(WORKLOAD)
+        pairs, original = self._settings.validation_pairs or PAIRS, self._original(WORKLOAD)
+        if original.sweep and not self._settings.metric:
+            return self._by_engine(kept, first, self._settings.validation_pairs or ENGINE_PAIRS)
         if self._settings.metric or not any(original.model_calls):
             return self._weighed(kept, self._by_figure(kept, first, pairs))
         timed = None
@@ -187,6 +199,23 @@ class Validator:
             timed = self._weighed(kept, timed or self._by_figure(kept, first, pairs))
             return _noted(timed, f"There is no wall time, since {error}.")
         return self._weighed(kept, timed.model_copy(update={"steady_state": steady}))
+
+    def _by_engine(self, kept: Sequence[Candidate], first: Outcome, pairs: int) -> Validation:
+        runs = [first, *(self._pair(WORKLOAD, kept, pair) for pair in range(1, pairs))]
+        sides = self._unpatched[WORKLOAD][:pairs], runs
+        for run in (run for side in sides for run in side if not run.sweep or not run.sweep.seconds):
+            return Validation(
+                notes=(f"There is no figure, since the engine's time never got steady ({run.log}).",)
+            )
+        batches = engine_figures.batch_results(*([run.sweep for run in side if run.sweep] for side in sides))
+        asked = batches[0]
+        return Validation(
+            gain=asked.gain,
+            original=tuple(asked.batch.tokens / seconds for seconds in asked.original_s),
+            patched=tuple(asked.batch.tokens / seconds for seconds in asked.patched_s),
+            batches=batches,
+            notes=self._weigh(kept, asked.gain, share=0),
+        )
 
     def _by_figure(self, kept: Sequence[Candidate], first: Outcome, pairs: int) -> Validation:
         settings, runs = self._settings, []
@@ -266,8 +295,7 @@ class Validator:
         """Withdraws patches that make the whole slower. Returns what the reader should know of the gain."""
         slower = f"slower{measure} with"
         if self._is_slower(gain):
-            figures = f"{gain.estimate:.3f}x ({gain.low:.3f} to {gain.high:.3f})"
-            self._withdraw(kept, "slower", f"that is {slower} the patches, at {figures}")
+            self._withdraw(kept, "slower", f"that is {slower} the patches, at {gain}")
             return (f"The patches are withdrawn, since the whole workload is {slower} them.",)
         if self._is_loss(gain.estimate):
             return (

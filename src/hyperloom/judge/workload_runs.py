@@ -12,9 +12,10 @@ from hyperloom.patches.diff import PatchError
 from hyperloom.patches.folder import Patch, groups_of
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Decision
-from hyperloom.runtime.wire import Activity, ModelCalls, Plan
+from hyperloom.runtime.wire import Activity, Launches, ModelCalls, Plan, Sweep
 from hyperloom.settings import Settings
 from hyperloom.workload.process import Observed, WorkloadError, observe
+from hyperloom.workload.profile import LOST_IN_GRAPHS
 from hyperloom.workload.workload import Workload
 
 Role = Literal["workload", "accuracy command", "unprofiled workload"]
@@ -39,6 +40,8 @@ class Outcome(Record):
     """Of the Triton kernels that the patched files define or launch."""
     model_calls: tuple[tuple[ModelCalls, ...], ...] = ()
     """By process."""
+    sweep: Sweep | None = None
+    counted: tuple[Launches, ...] = ()
 
 
 class FaultError(Exception):
@@ -62,8 +65,16 @@ def metric_in(log: Path, pattern: str) -> float:
 
 
 class Runner:
-    def __init__(self, workload: Workload, settings: Settings, logs: Path, files: tuple[str, ...]) -> None:
-        """`files` are those that any of the patches changes."""
+    def __init__(
+        self,
+        workload: Workload,
+        settings: Settings,
+        logs: Path,
+        files: tuple[str, ...],
+        kernels: tuple[str, ...],
+    ) -> None:
+        """`files` and `kernels` are those that any of the patches changes."""
+        self._kernels = kernels
         self._workload, self._settings, self._logs, self._files = workload, settings, logs, files
         self._runs = 0
         self._is_set_up_patched = False
@@ -73,14 +84,18 @@ class Runner:
         self._runs += 1
         log = self._logs / f"validate-{self._runs:02}-{role.split()[0]}-{len(patches)}-patches.log"
         is_timed = workload.conditions.measured and role == WORKLOAD
+        has_tables = any(file.endswith(".json") for file in self._files)
+        is_engine = workload.has_sweep and role == WORKLOAD
         plan = Plan(
-            "profile" if is_timed and not self._settings.metric else "run",
+            "profile" if is_timed and not self._settings.metric and not is_engine else "run",
             "gpu" if workload.conditions.measured else "interpret",
             workload.conditions.target,
             builds=str(self._logs.with_name("builds")),
             # A config file steers launchers that lie outside it, so their launches may rightly change.
-            patched_files=() if any(file.endswith(".json") for file in self._files) else self._files,
-            watches_models=role != ACCURACY,
+            patched_files=self._files if is_engine or not has_tables else (),
+            watches_models=role != ACCURACY and not is_engine,
+            counts_launches=is_engine,
+            kernels=self._kernels if is_engine else (),
         )
         command = self._settings.accuracy if role == ACCURACY else workload.small_command or workload.command
         try:
@@ -107,6 +122,8 @@ class Runner:
             work=_work(observed),
             launches=sum(each.calls for each in patched),
             model_calls=tuple(process.model_calls for process in observed.processes if is_computed),
+            sweep=observed.sweep if is_computed else None,
+            counted=tuple(launches for process in observed.processes for launches in process.launches),
         )
 
     def without_set_up(self, outcome: Outcome) -> float:
@@ -121,6 +138,11 @@ class Runner:
                 return metric_in(log, self._settings.metric), ""
             except InputError as error:
                 return 0, str(error)
+        if self._workload.has_sweep:
+            return 0, f"the engine's benchmark could not be given a sweep (logs/{log.name})"
+        has_graphs = any(process.replays_graphs for process in observed.processes)
+        if has_graphs and self._workload.conditions.misses_graph_kernels:
+            return 0, f"{LOST_IN_GRAPHS}; --metric needs no profiler"
         time_us = sum(activity.time_us for process in observed.processes for activity in process.activities)
         return time_us, "" if time_us else f"the profiler saw no GPU time (logs/{log.name})"
 

@@ -76,6 +76,15 @@ def combined_speedup(kernels: Sequence[Dispatched]) -> float | None:
     return sum(each.time_us for each in kernels) / sum(each.time_us / (each.speedup or 1) for each in kernels)
 
 
+def _served(kernel: Kernel, branch: Branch) -> float | None:
+    """Calls that no case stands for count as not served."""
+    if not branch.finalist or not branch.finalist.guard:
+        return None
+    names, cases = {name for row in branch.finalist.guard.rows for name in row.cases}, branch.recording.cases
+    total = max(kernel.calls, sum(case.calls for case in cases))
+    return round(sum(case.calls for case in cases if case.name in names) / total, 4)
+
+
 def dispatched(
     kernel: Kernel, branch: Branch, verdict: Verdict, is_offered: bool, folder: RunFolder
 ) -> Dispatched:
@@ -106,6 +115,7 @@ def dispatched(
         checked=verdict.checked,
         bitwise=verdict.bitwise,
         domain=verdict.domain,
+        served=_served(kernel, branch) if patch else None,
         patch=patch,
         patch_root=branch.finalist.root if branch.finalist else None,
         patch_base=branch.patch_base,

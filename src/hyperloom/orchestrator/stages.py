@@ -125,7 +125,7 @@ class Stages:
 
     def _in_the_workload(self, found: list[Candidate]) -> Validated:
         workload, settings = self.workload, self.settings
-        if not workload or not found or not settings.validation_pairs:
+        if not workload or not found or settings.validation_pairs == 0:
             return Validated()
         # Without a GPU there is no figure, and a preset's small sizes would miss every guard.
         if workload.small_command and not settings.accuracy:

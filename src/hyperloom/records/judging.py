@@ -8,7 +8,7 @@ from pydantic import Field
 from hyperloom.records.base import Record
 from hyperloom.records.domain import Domain, Guard
 from hyperloom.runtime.requests import Method, Resources, Trial
-from hyperloom.runtime.wire import Case
+from hyperloom.runtime.wire import Batch, Case
 
 Decision = Literal[
     "keep", "within_noise", "slower", "inconclusive", "wrong", "failed", "unmeasured", "no_variant"
@@ -107,6 +107,9 @@ class Interval(Record):
     low: float
     high: float
 
+    def __str__(self) -> str:
+        return f"{self.estimate:.3f}x ({self.low:.3f} to {self.high:.3f})"
+
 
 class CaseResult(Record):
     name: str
@@ -162,11 +165,39 @@ class OutputChange(Record):
     """Between two runs without patches. None if there was only one."""
 
 
+class BatchResult(Record):
+    """An engine's own time for one batch: the median of each start's steady repeats."""
+
+    batch: Batch
+    original_s: tuple[float, ...]
+    patched_s: tuple[float, ...]
+    gain: Interval
+
+
+class GreedyOutputs(Record):
+    """How many prompts of an engine's first batch get the tokens that they got without patches."""
+
+    prompts: int
+    same_first: int
+    same_whole: int
+    unpatched_same_whole: int | None = None
+    """Between two rounds without patches."""
+
+
+class PatchedLaunches(Record):
+    """From Python, in an engine's start-up and first round. A graph's capture counts once."""
+
+    kernel: str
+    patched: int
+    """Those whose text or config never ran without the patches."""
+    total: int
+
+
 class Validation(Record):
     """The whole workload with all the kept patches, against itself without them."""
 
     metric: str | None = None
-    """The user's pattern. None for GPU time, in microseconds."""
+    """The user's pattern. None for GPU time, in microseconds, and for an engine's `batches`."""
     gain: Interval | None = None
     """None for a single pair of runs."""
     predicted: float | None = None
@@ -180,4 +211,8 @@ class Validation(Record):
     original_launches: int | None = None
     patched_launches: int | None = None
     """In one run, of the Triton kernels that the patched files define or launch. None if none was seen."""
+    batches: tuple[BatchResult, ...] = ()
+    """Of an engine. The first gives the `gain`, and its tokens per second are the figures."""
+    greedy: GreedyOutputs | None = None
+    launches: tuple[PatchedLaunches, ...] = ()
     notes: tuple[str, ...] = ()

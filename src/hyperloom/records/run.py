@@ -32,6 +32,8 @@ class Dispatched(Kernel):
     bitwise: bool | None = None
     domain: tuple[Domain, ...] = ()
     """The calls that its patch serves. Empty for a patch without a guard."""
+    served: float | None = None
+    """The share of its calls that the cases of those rows stand for."""
     patch: str | None
     patch_root: Path | None
     """Where `git apply` or `patch -p1` takes the patch."""
@@ -69,6 +71,8 @@ class Conditions(Record):
     target: Target
     measured: bool
     gpus: tuple[Gpu, ...] = ()
+    misses_graph_kernels: bool = False
+    """Whether the profiler lost kernels that a graph launched, in a check at the start."""
     torch: str
     triton: str
 

@@ -5,6 +5,7 @@ from statistics import geometric_mean
 
 from hyperloom.records.judging import Interval, OutputChange, SteadyState, Validation
 from hyperloom.records.run import Dispatched, Run, Skipped
+from hyperloom.report.serving import engine_lines, served
 from hyperloom.report.triage import source_or_reason
 from hyperloom.text import counted
 
@@ -12,7 +13,7 @@ COLUMNS = ("Kernel", "GPU time", "Source or reason", "Decision", "Speed-up (95% 
 
 
 def speedup_text(interval: Interval | None) -> str:
-    return f"{interval.estimate:.3f}x ({interval.low:.3f} to {interval.high:.3f})" if interval else "-"
+    return str(interval) if interval else "-"
 
 
 def decision_text(kernel: Dispatched) -> str:
@@ -63,6 +64,7 @@ def headline(run: Run) -> list[str]:
     return [
         result,
         *(_validation(run.validation) if run.validation else ()),
+        *(served(kernel) for kernel in dispatched if kernel.served is not None),
         *(
             [f"The agent used {tokens:,} tokens."]
             if (tokens := sum(each.tokens for each in dispatched))
@@ -75,7 +77,8 @@ def headline(run: Run) -> list[str]:
 def _validation(validation: Validation) -> Iterator[str]:
     if validation.steady_state:
         yield _steady_state(validation.steady_state)
-    if validation.original:
+    yield from engine_lines(validation)
+    if validation.original and not validation.batches:
         measure = "your metric" if validation.metric else "GPU time"
         predicted = (
             f" The kernels' shares predict {validation.predicted:.3f}x in GPU time."

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import math
 import os
 import threading
 from collections import Counter
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from hyperloom.runtime.probe import marks
 from hyperloom.runtime.wire import Activity, Findings
 
 if TYPE_CHECKING:
@@ -46,6 +48,12 @@ def stop_profiler(profiler: Any) -> list[Event]:
     )
 
 
+def in_traffic(events: list[Event]) -> list[Event]:
+    """Without an engine's start-up and warm-up. Any other workload keeps all."""
+    begun, ended = marks.time_ns("begun") or 0, marks.time_ns("ended") or math.inf
+    return [event for event in events if begun <= (event.launch_ns or event.start_ns) <= ended]
+
+
 class WorkloadActivity:
     """Profiles a process from its first use of the GPU. Starting sooner would break a later fork."""
 
@@ -66,13 +74,19 @@ class WorkloadActivity:
             set_device(device)
             self._device = device
 
+        def note_replay(graph: Any) -> None:
+            self._replays_graphs = True
+            replay(graph)
+
         torch.cuda._lazy_init, torch._C._cuda_setDevice = initialise_and_start, follow_device
+        replay, torch.cuda.CUDAGraph.replay = torch.cuda.CUDAGraph.replay, note_replay
 
     def _reset(self) -> None:
         self._thread: threading.Thread | None = None
         self._started, self._stop = threading.Event(), threading.Event()
         self._events: list[Event] = []
         self._error: Exception | None = None
+        self._replays_graphs = False
 
     def _start(self) -> None:
         # A profiler must stop on the thread that started it, and any thread may be the one that exits.
@@ -98,6 +112,7 @@ class WorkloadActivity:
             return findings
         self._stop.set()
         self._thread.join()
+        self._events = in_traffic(self._events)
         trials = observer.autotuning_ns if observer else []
         names = {each.name for each in self._events}
         definitions = {name: observer.definition(name) if observer else None for name in names}
@@ -125,7 +140,9 @@ class WorkloadActivity:
             cause = self._error or "does the workload run a profiler of its own?"
             remarks += (f"torch.profiler saw nothing in process {os.getpid()}: {cause}",)
             activities = findings.activities
-        return dataclasses.replace(findings, activities=activities, warnings=remarks)
+        return dataclasses.replace(
+            findings, activities=activities, warnings=remarks, replays_graphs=self._replays_graphs
+        )
 
     def time_before(self, moment_ns: int) -> dict[str, float]:
         """In microseconds, by kernel."""

@@ -1,5 +1,6 @@
 """Run as a program: prints which torch, Triton and GPU this interpreter has."""
 
+import dataclasses
 import gc
 import importlib.util
 import os
@@ -38,5 +39,11 @@ def describe(package: str | None) -> wire.Machine:
 if __name__ == "__main__":
     gc.disable()
     sys.dont_write_bytecode = False  # uv installs none, and each later process would compile torch anew.
-    print("\n" + wire.dumps(describe(next(iter(sys.argv[1:]), None))), flush=True)
+    machine = describe(next(iter(sys.argv[1:]), None))
+    print("\n" + wire.dumps(machine), flush=True)
+    if machine.gpu:  # The last answer counts, so a check that crashes costs only itself.
+        from hyperloom.runtime.self_checks import misses_graph_kernels
+
+        checked = dataclasses.replace(machine, misses_graph_kernels=misses_graph_kernels())
+        print("\n" + wire.dumps(checked), flush=True)
     os._exit(0)  # Taking torch apart would take another second.

@@ -30,6 +30,9 @@ ATEN_KERNEL = "at::native::"
 """In the names of the kernels that torch's own operators launch."""
 PATCH_LOG = "patched"
 """In the probe's folder, a line for each patched file that a process has loaded."""
+SWEEP = "sweep.json"
+Tokens = tuple[tuple[int, ...], ...]
+"""By prompt."""
 T = TypeVar("T")
 
 
@@ -65,6 +68,7 @@ class Machine:
     """The visible ones that are like the first."""
     package: str | None
     """The folder of the package that was asked for, if it is installed."""
+    misses_graph_kernels: bool = False
 
 
 @dataclass(frozen=True)
@@ -383,6 +387,8 @@ class Plan:
     """Whether methods, and functions that take objects, are recorded whole and not at their launches."""
     watches_models: bool = False
     """Whether to seed torch, and to time and sample the outermost calls of `nn.Module`s."""
+    counts_launches: bool = False
+    """Those of the `kernels` and the `patched_files`, until an engine is timed."""
 
 
 @dataclass(frozen=True)
@@ -435,6 +441,42 @@ class ModelCalls:
 
 
 @dataclass(frozen=True)
+class Batch:
+    prompts: int
+    input_len: int
+    output_len: int
+
+    @property
+    def tokens(self) -> int:
+        return self.prompts * (self.input_len + self.output_len)
+
+    def __str__(self) -> str:
+        return f"{self.prompts} x {self.input_len:,} tokens in and {self.output_len:,} out"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What one start of an engine made of its batches. The first is the one that the user asked for."""
+
+    batches: tuple[Batch, ...]
+    rounds: int
+    seconds: tuple[tuple[float, ...], ...]
+    """By batch and repeat, once steady. Empty if it was not timed, or never got steady."""
+    tokens: Tokens
+    """Of the first batch, in the last round."""
+    earlier_tokens: Tokens
+    """In the round before."""
+
+
+@dataclass(frozen=True)
+class Launches:
+    kernel: str
+    code: str
+    """A digest of its text, its constexprs and its options."""
+    count: int
+
+
+@dataclass(frozen=True)
 class Findings:
     """What the probe saw in one process."""
 
@@ -452,6 +494,8 @@ class Findings:
     """Counts that patches to the plan's `patched_files` must leave as they are."""
     model_calls: tuple[ModelCalls, ...] = ()
     operators: Operators = Operators()
+    launches: tuple[Launches, ...] = ()
+    replays_graphs: bool = False
 
 
 def names_kernel(device_name: str, function: str) -> bool:

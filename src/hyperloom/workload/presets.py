@@ -25,6 +25,8 @@ class Preset(Record):
     scope: str
     model: str | None = None
     """The served model that it stands for."""
+    engine_flags: dict[str, tuple[str, ...]] = {}
+    """What an engine needs to serve that model."""
     framework: Framework | None = None
 
 

@@ -16,7 +16,7 @@ from hyperloom.patches.folder import Group, write_folder
 from hyperloom.records.base import Record
 from hyperloom.runtime import wire
 from hyperloom.runtime.loading.overlay import LOG_VARIABLE
-from hyperloom.runtime.probe import endings, exits
+from hyperloom.runtime.probe import endings, exits, marks
 from hyperloom.settings import Settings
 from hyperloom.workload.gpu_lock import gpu_lock
 from hyperloom.workload.piped import replayed
@@ -26,6 +26,7 @@ from hyperloom.workload.supervised import Supervised
 from hyperloom.workload.workload import Workload
 
 LAST_LINES = 12
+TRUST_HINT = "If you trust the model's own code, give an engine `-- --trust-remote-code`."
 PROFILER_BUFFER_MB, PROFILER_EVENTS = 4096, 50_000_000
 LOOK_EVERY_S = 0.2
 LEAST_ROOM_BYTES = 1 << 16
@@ -34,8 +35,9 @@ LEAST_ROOM_BYTES = 1 << 16
 class WorkloadError(InputError):
     def __init__(self, what: str, log: Path, command: Sequence[str]) -> None:
         lines = last_output(log, keys_in(command))
+        hint = f"{TRUST_HINT} " if any("trust_remote_code" in line for line in lines) else ""
         super().__init__(
-            f"the workload {what}. " + (f"The end of {log}:" if lines else "It printed nothing."), lines
+            f"the workload {what}. {hint}" + (f"The end of {log}:" if lines else "It printed nothing."), lines
         )
         self.what = what
 
@@ -49,6 +51,7 @@ class Observed(Record):
     """What befell each process that ended badly, whether or not its parent noticed."""
     was_reached: bool = True
     """Whether the probe started in any process."""
+    sweep: wire.Sweep | None = None
 
 
 def observe(
@@ -99,6 +102,10 @@ def observe(
             if not fault:
                 exits.ask_to_save(folder, exits.unsaved(folder))
             faults = endings.faults(folder)
+        swept = folder / wire.SWEEP
+        # SGLang exits with 0 whatever became of its ranks.
+        if not fault and marks.file_of("expected", folder).exists() and not swept.exists():
+            fault = f"lost a process, which {faults[0]}" if faults else "ended before its benchmark did"
         _require_room(folder, log, has_failed=bool(fault or faults))
         if fault:
             raise WorkloadError(fault, log, command)
@@ -122,6 +129,7 @@ def observe(
             ),
             faults=tuple(faults),
             was_reached=endings.was_reached(folder),
+            sweep=wire.loads(wire.Sweep, swept.read_bytes()) if swept.exists() else None,
         )
 
 

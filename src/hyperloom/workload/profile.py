@@ -19,6 +19,9 @@ from hyperloom.workload.workload import Workload
 
 WATCH_FAULT = rb"(?i)dispatch_?mode|__torch_dispatch__"
 NOTABLE_SET_UP = 0.01
+LOST_IN_GRAPHS = (
+    "this machine's profiler loses kernels that a graph launches (see `hyperloom doctor --self-test`)"
+)
 NO_CHAINS = (
     "Chains are statements inside a function that run at least twice, under `torch.no_grad()` and outside "
     "torch.compile, with `fuse` among the backends."
@@ -37,6 +40,8 @@ def profile_workload(
     # An engine replays graphs of compiled code, and its eager operators are those of its warm-up.
     finds_chains &= not conditions.eager_flags and not workload.only_makes_inputs
     plan = Plan("profile", workload.execution, conditions.target, watches_operators=finds_chains)
+    if conditions.misses_graph_kernels:
+        workload = workload.model_copy(update={"command": (*workload.command, *conditions.eager_flags)})
     observed = _observed(workload, plan, log, settings)
     uses: list[Use] = []
     launched: list[tuple[Activity, Use | None]] = []
@@ -65,6 +70,10 @@ def profile_workload(
         key=lambda kernel: (-kernel.time_us, -kernel.fusable.saving if kernel.fusable else -1, -kernel.calls)
     )
     warnings = []
+    if conditions.misses_graph_kernels and conditions.eager_flags:
+        warnings.append(f"The engine was profiled without its graphs, since {LOST_IN_GRAPHS}.")
+    if conditions.misses_graph_kernels and any(process.replays_graphs for process in observed.processes):
+        warnings.append(f"Kernels in graphs may rank too low or be missing, since {LOST_IN_GRAPHS}.")
     if (set_up_us := sum(each.time_us for each, _ in launched) - total_us) > NOTABLE_SET_UP * total_us:
         warnings.append(
             f"{set_up_us / 1000:.1f} ms of GPU time is left out as set-up: torch operators that built a "

@@ -55,7 +55,7 @@ def describe(python: str, package: str | None) -> wire.Machine:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(f"cannot run {python}: {getattr(error, 'strerror', 'it did not answer')}") from None
-    answer = next((line for line in done.stdout.splitlines() if line.startswith('{"torch"')), None)
+    answer = next((line for line in done.stdout.splitlines()[::-1] if line.startswith('{"torch"')), None)
     if answer is None:
         cause = done.stderr.strip().rpartition("\n")[2] or "it is not Python 3.10 or newer"
         raise InputError(

@@ -16,6 +16,8 @@ from hyperloom.targets import choose_target
 from hyperloom.workload.presets import find_framework, preset_named
 from hyperloom.workload.python import describe, python_of
 
+SWEEPS = "hyperloom.runtime.engines."
+
 
 class Workload(Record):
     command: tuple[str, ...]
@@ -24,6 +26,11 @@ class Workload(Record):
     conditions: Conditions
     only_makes_inputs: bool = False
     """With torch's operators, as a preset for a framework's kernels does."""
+
+    @property
+    def has_sweep(self) -> bool:
+        """Whether it is an engine that reports its own times and tokens."""
+        return any(word.startswith(SWEEPS) for word in self.command[:3])
 
     @property
     def execution(self) -> Execution:
@@ -98,6 +105,7 @@ def _conditions(name: str, machine: Machine, settings: Settings, command: tuple[
         target=target,
         measured=measured,
         gpus=machine.gpus if measured else (),
+        misses_graph_kernels=measured and machine.misses_graph_kernels,
         torch=machine.torch,
         triton=machine.triton,
     )

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 import triton.language as tl
 from triton.runtime import interpreter as stock
+from triton.runtime.jit import KernelInterface
 
 from hyperloom.runtime.cpu import externs, hazards
 
@@ -65,6 +66,8 @@ def correct() -> None:
     builder.create_dot = lambda self, a, b, *rest: dot(self, _widen(a), _widen(b), *rest)
     builder.get_bf16 = lambda self, number: _narrow(np.array([number]), tl.bfloat16)
     stock.ReduceScanOpInterface.apply = _reducing_in_float32(stock.ReduceScanOpInterface.apply)
+    if not hasattr(stock.InterpretedFunction, "run"):
+        _launch_through_run()
     _allow_runtime_loop_bounds()
     _pass_floats_as_tensors()
     _allow_aliases()
@@ -169,6 +172,21 @@ def _reducing_in_float32(apply: Callable[..., Any]) -> Callable[..., Any]:
         )
 
     return corrected
+
+
+def _launch_through_run() -> None:
+    """As the compiler's kernels do, where the hook is. Triton 3.4 gives each kernel a `run` of its own."""
+    kind, define = stock.InterpretedFunction, stock.InterpretedFunction.__init__
+
+    def define_without_run(self: Any, *args: Any, **kwargs: Any) -> None:
+        define(self, *args, **kwargs)
+        del self.run
+
+    def run(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+        if not warmup:
+            stock.GridExecutor(self.rewrite(), self.arg_names, grid)(*args, **kwargs)
+
+    kind.__init__, kind.run, kind.__getitem__ = define_without_run, run, KernelInterface.__getitem__
 
 
 def _allow_runtime_loop_bounds() -> None:

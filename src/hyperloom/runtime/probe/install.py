@@ -20,6 +20,7 @@ from hyperloom.runtime.native.interception import Interceptor
 from hyperloom.runtime.native.routes import ROUTES
 from hyperloom.runtime.probe.endings import Endings
 from hyperloom.runtime.probe.exits import Saver
+from hyperloom.runtime.probe.marks import after_vllms_start
 
 if TYPE_CHECKING:
     from hyperloom.runtime.probe.chain_calls import ChainRecorder
@@ -37,7 +38,7 @@ def install(plan_file: Path) -> None:
         with (plan_file.parent / wire.PATCH_LOG).open("ab", buffering=0) as file:
             file.write(os.fsencode(path) + b"\n")
 
-    sees_launches = plan.task != "run" or plan.execution != "gpu"
+    sees_launches = plan.task != "run" or plan.execution != "gpu" or plan.counts_launches
     probe = Probe(plan, plan_file.parent) if sees_launches or plan.watches_models else None
     interceptor = Interceptor(plan, probe.watcher if probe and sees_launches else None, on_patched)
     hooks: dict[str, Callable[[Any], object]] = {
@@ -45,6 +46,7 @@ def install(plan_file: Path) -> None:
     }
     hooks |= {"torch": probe.on_torch} if probe else {}
     hooks["triton"] = probe.on_triton if probe and sees_launches else lambda _: remember_choices(plan)
+    hooks["vllm.entrypoints.llm"] = after_vllms_start
     sys.meta_path.insert(0, AfterImport(hooks, may_hurry=plan.execution != "gpu"))
 
 
@@ -133,6 +135,7 @@ class Probe:
     def on_triton(self, triton: ModuleType) -> None:
         from hyperloom.runtime.cpu.pretend import pretend_triton
         from hyperloom.runtime.launches import watch
+        from hyperloom.runtime.probe.launch_counts import LaunchCounter
         from hyperloom.runtime.probe.native_calls import NativeRecorder
         from hyperloom.runtime.probe.observer import Observer
         from hyperloom.runtime.probe.recorder import Recorder
@@ -140,7 +143,9 @@ class Probe:
 
         if self.plan.execution != "gpu":
             pretend_triton(self.plan.target)
-        if self.plan.task != "record":
+        if self.plan.counts_launches:
+            self.observer = LaunchCounter(self.plan, self.saver.hold)
+        elif self.plan.task != "record":
             self.observer = (WorkCounter if self.plan.patched_files else Observer)(self.plan, self.saver.hold)
         else:
             self.observer = (NativeRecorder if self.plan.natives else Recorder)(
@@ -160,6 +165,8 @@ class Probe:
         host = wire.Host(
             sys.executable, str(Path.cwd()), tuple(map(str, sys.path)), tuple(sys.argv), dict(self.choices)
         )
+        if self.observer:
+            self.observer.follow_traffic()
         findings = self.observer.findings(host) if self.observer else wire.Findings(host)
         if self.activity:
             findings = self.activity.add_to(findings, self.observer, self.operators)

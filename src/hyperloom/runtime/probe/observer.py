@@ -14,6 +14,7 @@ import triton
 
 from hyperloom.runtime.kernels import definition_of, function_of
 from hyperloom.runtime.launches import Call, Watcher
+from hyperloom.runtime.probe.marks import Awaited
 from hyperloom.runtime.wire import Activity, Definition, Entry, Findings, Host, Library, Plan
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Observer(Watcher):
         self.operators: Callable[[], OperatorLog | None] = lambda: None
         self._defined: dict[str, list[Any]] = {}
         self._libraries: dict[str, Library] = {}
+        self._traffic = Awaited("begun")
         self.reset()
         os.register_at_fork(after_in_child=self.reset)
         define = triton.JITFunction.__init__
@@ -44,8 +46,17 @@ class Observer(Watcher):
         self.autotuning_ns: list[tuple[int, int]] = []
         self.warnings: dict[str, str] = {}
 
+    def follow_traffic(self) -> None:
+        if self._traffic.has_just_come():
+            self.forget_start_up()
+
+    def forget_start_up(self) -> None:
+        """The functions stay known, since a graph replays what it captured then."""
+        self.launched.subtract(dict(self.launched))
+
     def launch(self, call: Call, run: Callable[..., Any]) -> Any:
         self.hold()
+        self.follow_traffic()
         log, execute = self.operators(), functools.partial(self._execute, call, run)
         compiled = log.launch(call.caller, execute) if log else execute()
         name = getattr(compiled, "name", call.function.__name__)
@@ -110,6 +121,7 @@ class Observer(Watcher):
         activities = [
             Activity(name, calls, 0.0, definition_of(function), self.launchers(name))
             for (name, function), calls in self.launched.items()
+            if calls
         ]
         return Findings(
             host,

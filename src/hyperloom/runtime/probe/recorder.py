@@ -70,6 +70,11 @@ class Recorder(Observer):
         self._launches, self._warm_up = Counter[str](), Counter[str]()
         self._obstacles: dict[str, str] = {}
 
+    def forget_start_up(self) -> None:
+        super().forget_start_up()
+        self._collector.discard()
+        self._launches, self._warm_up = Counter[str](), Counter[str]()
+
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         code = frame.f_code
         if self._kernels.isdisjoint(code.co_names):
@@ -158,6 +163,7 @@ class Recorder(Observer):
                 entry.group.replace(line, entry.snapshot, *entry.launches[line])
 
     def _begin(self, kind: CalleeKind, origin: Hashable, arguments: Any, grid: Any = None) -> Pending:
+        self.follow_traffic()
         key = Key(kind, origin, signature((arguments, grid)), signature((arguments, grid), coarse=True))
         if self._capturing is not None:
             if key not in self._capturing:

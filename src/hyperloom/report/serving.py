@@ -1,0 +1,85 @@
+"""What a run says to those who serve a model: the engine's own figures, and the calls that patches serve."""
+
+from collections.abc import Iterator, Sequence
+from statistics import geometric_mean
+
+from hyperloom.judge.domains.patterns import leaves
+from hyperloom.records.domain import Domain, SizeRange
+from hyperloom.records.judging import BatchResult, GreedyOutputs, Validation
+from hyperloom.records.run import Dispatched
+from hyperloom.text import counted
+
+ONE_PAIR = (
+    "The interval covers the repeats within one start of each side, after warm-up. It does not cover how one "
+    "start differs from the next; --validate 3 does."
+)
+
+
+def engine_lines(validation: Validation) -> Iterator[str]:
+    if validation.batches:
+        asked, *others = validation.batches
+        before, after = geometric_mean(validation.original), geometric_mean(validation.patched)
+        starts = len(validation.original)
+        covered = f"The interval is over {starts} starts of each side." if starts > 1 else ONE_PAIR
+        yield (
+            f"The engine's throughput on {asked.batch}: {asked.gain}, "
+            f"from {before:,.0f} to {after:,.0f} tokens per second. {covered}"
+        )
+        if others:
+            yield f"On other batches, as prompts x tokens in + out: {', '.join(map(_briefly, others))}."
+    if ran := {launches.kernel: launches.patched for launches in validation.launches if launches.patched}:
+        total = sum(launches.total for launches in validation.launches)
+        yield (
+            f"Of {total:,} launches from Python of the patched files' kernels, in start-up and one round, "
+            f"{sum(ran.values()):,} ran patched code: {', '.join(f'{name} {ran[name]:,}' for name in ran)}."
+        )
+    elif validation.launches:
+        yield "No Triton launch ran patched code in the engine, so its figures say nothing of those patches."
+    if validation.greedy:
+        yield _greedy(validation.greedy)
+
+
+def served(kernel: Dispatched) -> str:
+    sizes = [f"{axis} {_joined(spans)}" for axis, spans in _axes(kernel.domain).items()]
+    where = f", at {'; '.join(sizes)}" if sizes else ""
+    return f"The patch for {kernel.name} serves about {kernel.served:.0%} of its calls{where}."
+
+
+def _briefly(result: BatchResult) -> str:
+    batch = result.batch
+    return f"{batch.prompts}x{batch.input_len}+{batch.output_len} {result.gain.estimate:.2f}x"
+
+
+def _greedy(greedy: GreedyOutputs) -> str:
+    if greedy.same_whole == greedy.prompts:
+        return f"Greedy outputs are the same for all of {counted(greedy.prompts, 'prompt')}."
+    text = (
+        f"Of {counted(greedy.prompts, 'prompt')}, {greedy.same_whole} keep their whole greedy output, "
+        f"and {greedy.same_first} their first token."
+    )
+    if greedy.unpatched_same_whole is None:
+        return text
+    return f"{text} Between two rounds without patches, {greedy.unpatched_same_whole} keep the whole."
+
+
+def _axes(domains: Sequence[Domain]) -> dict[str, list[SizeRange]]:
+    """Each variable goes by the first axis that has it, since rows name theirs alike."""
+    axes: dict[str, list[SizeRange]] = {}
+    for domain in domains:
+        left = dict(domain.sizes)
+        for name, argument in domain.arguments.items():
+            for axis, size in (pair for leaf in leaves(argument) for pair in enumerate(leaf.shape)):
+                if (span := left.pop(str(size), None)) is not None:
+                    axes.setdefault(f"{name}.shape[{axis}]", []).append(span)
+    return axes
+
+
+def _joined(spans: Sequence[SizeRange]) -> str:
+    merged: list[SizeRange] = []
+    for span in sorted(spans, key=lambda span: (span.step, span.low)):
+        last = merged[-1] if merged else None
+        if last and last.step == span.step and span.low <= last.high + last.step:
+            merged[-1] = SizeRange(low=last.low, high=max(last.high, span.high), step=span.step)
+        else:
+            merged.append(span)
+    return f"from {' and '.join(map(str, merged))}"

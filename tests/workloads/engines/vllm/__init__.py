@@ -1,0 +1,5 @@
+from types import SimpleNamespace as SamplingParams
+
+from .entrypoints.llm import LLM
+
+__all__ = ["LLM", "SamplingParams"]
