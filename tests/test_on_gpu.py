@@ -243,3 +243,9 @@ def test_a_model_is_validated_by_wall_time_and_by_its_outputs(project):
     assert validation.original[0] < 1.5 * validation.steady_state.original_us[0]
     assert (validation.outputs.calls, validation.outputs.error) == (2, 0)
     assert (validation.original_launches, validation.patched_launches) == (0, 20)
+
+
+def test_the_self_test_passes(project):
+    done = project.hyperloom("doctor", "--self-test", "--json", gpu=True)
+    checks = json.loads(done.stdout)["checks"]
+    assert len(checks) == 13 and not [check for check in checks if not check["passed"]]

@@ -48,6 +48,13 @@ def test_a_pruned_run_still_opens(store, hyperloom):
     assert hyperloom("report", "a").returncode == 0
 
 
+def test_the_self_test_tries_the_judge_and_says_what_it_could_not_try(project):
+    done = project.hyperloom("doctor", "--self-test")
+    assert done.returncode == 0 and "GPU: none, so nothing was timed" in done.stdout, done.stderr
+    assert "| The judge refuses a wrong variant | passed | wrong |" in done.stdout
+    assert "| The judge passes a right variant | passed | unmeasured |" in done.stdout
+
+
 def test_doctor_gives_a_fix_for_what_is_missing_and_sends_nothing(hyperloom, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://me:hunter2@127.0.0.1:9/v1")
     done = hyperloom("doctor", "--json", "--python", "nowhere/python", "--source-root", ".")

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hyperloom.records.run import Dispatched, Run
 from hyperloom.report.summary import COLUMNS, headline, row, speedup_text
+from hyperloom.runtime.wire import SelfCheck
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.text import counted, fence_for, printable, shorten
 
@@ -62,6 +63,12 @@ def _section(kernel: Dispatched, folder: RunFolder) -> Iterator[str]:
         yield _text(f"The patch is {kernel.patch}, for git apply or patch -p1 in {kernel.patch_root}.")
         if len(diff) <= LONGEST_DIFF:
             yield f"{fence}diff\n{diff}\n{fence}"
+
+
+def self_test_report(machine: Mapping[str, str], checks: Sequence[SelfCheck]) -> str:
+    rows = [(check.name, "passed" if check.passed else "FAILED", check.found) for check in checks]
+    facts = _bullets(f"{name}: {value}" for name, value in machine.items())
+    return f"{facts}\n\n{_table(('Check', 'Result', 'Found'), rows)}"
 
 
 def _time(microseconds: float | None) -> str:

@@ -72,6 +72,13 @@ class Machine:
 
 
 @dataclass(frozen=True)
+class SelfCheck:
+    name: str
+    passed: bool
+    found: str
+
+
+@dataclass(frozen=True)
 class Host:
     """How a workload process was started, so that its launchers can be loaded again."""
 
