@@ -81,6 +81,9 @@ class Program:
         if not (present := [each for each in masks if each]):
             return call(function, pointer, *rest)
         mask = present[0] if len(present) == 1 else _index(infix(present[0], "&", present[1]), "mask")
+        if masks[0] and address.terms and not address.rows and self.block.rows > 1:
+            # Triton 3.4 does not broadcast a pointer to its mask.
+            pointer = Value("tl.broadcast({0}, {1})[0]", (pointer, mask))
         access = call(function, pointer, *rest, mask)
         access.template = access.template.replace(f"{{{len(rest) + 1}}}", f"mask={{{len(rest) + 1}}}")
         return access
