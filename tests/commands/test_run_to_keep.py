@@ -17,6 +17,7 @@ from hyperloom.orchestrator.progress import Silent
 from hyperloom.orchestrator.request import Request
 from hyperloom.records.judging import Variant
 from hyperloom.report.files import write_reports
+from hyperloom.report.summary import headline
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.store.tuning_database import TuningDatabase
@@ -201,3 +202,10 @@ def test_the_benchmark_records_a_space_of_configs_from_the_stored_run(runs, monk
     rows = Table.model_validate_json((tmp_path / "table.json").read_text()).rows
     timed = {row.values: row.speedup for row in rows if row.speedup}
     assert timed == pytest.approx({(2,): 1.5, (4,): 1, (8,): 0.75}, rel=0.03)
+
+
+def test_the_report_says_which_calls_the_patch_serves(runs):
+    assert runs.first.kernel["served"] == 1 and list(runs.first.kernel["sources"]) == ["kernels.py"]
+    assert "serves about 100% of its calls, at x.shape[0] from 257 to 512." in "".join(
+        headline(runs.first.result)
+    )

@@ -51,8 +51,9 @@ def self_test(settings: Settings) -> SelfTest:
     workload = command_workload([python, str(SCRIPT)], settings)
     conditions, target = workload.conditions, workload.conditions.target
     gpus = f"{len(conditions.gpus)} x {target.name} ({target.arch}, {target.compute_units} compute units)"
+    versions = (found.version for found in importlib.metadata.distributions(name="hyperloom"))
     machine = {
-        "Hyperloom": importlib.metadata.version("hyperloom"),
+        "Hyperloom": next(versions, "not installed"),
         "System": platform.platform(),
         "torch": conditions.torch,
         "Triton": conditions.triton,
