@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.agents.kernel.intake import read_profile
-from hyperloom.agents.kernel.sources import triage
+from hyperloom.commands.analyze import analysed
 from hyperloom.commands.run import optimise
 from hyperloom.commands.verify import verification
 from hyperloom.configuration import load_settings
 from hyperloom.errors import InputError
 from hyperloom.orchestrator.progress import Silent
 from hyperloom.orchestrator.request import Request
+from hyperloom.records.plan import Analysis
 from hyperloom.records.run import Run
-from hyperloom.records.triage import Triage
 from hyperloom.report.files import write_reports
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
@@ -29,9 +28,9 @@ class StoredRun:
     result: Run
 
 
-def analyze(path: PathLike, *, source_roots: Sequence[PathLike] = ()) -> Triage:
-    """Names each kernel's source in a report or trace, or the reason why it has none."""
-    return triage(read_profile(Path(path)), load_settings(source_roots=source_roots or None))
+def analyze(path: PathLike, *, source_roots: Sequence[PathLike] = ()) -> Analysis:
+    """Ranks where a report's or trace's time can be saved, and names each kernel's source."""
+    return analysed(Path(path), load_settings(source_roots=source_roots or None))
 
 
 def run(

@@ -10,12 +10,16 @@ import pytest
 from places import CHECKOUT
 from scripted_gpu import ScriptedGpu
 
+from hyperloom.agents.kernel.plan.ranking import plan_of
+from hyperloom.agents.kernel.plan.steps import Commands
+from hyperloom.agents.kernel.plan.tables.aiter import Aiter
 from hyperloom.commands.run import optimise
 from hyperloom.errors import InputError
 from hyperloom.judge.session import Session
 from hyperloom.orchestrator.progress import Silent
 from hyperloom.orchestrator.request import Request
 from hyperloom.records.judging import Variant
+from hyperloom.records.triage import Profile
 from hyperloom.report.files import write_reports
 from hyperloom.report.summary import headline
 from hyperloom.settings import Settings
@@ -72,6 +76,15 @@ def test_the_scripted_gain_is_kept(runs):
     ]
     assert 2.97 < kernel["interval"]["low"] < SHIPPED_US / BEST_US < kernel["interval"]["high"] < 3.03
     assert runs.first.result.validation is not None
+
+
+def test_the_plan_sets_what_was_achieved_beside_its_estimate(runs):
+    [entry], [kernel] = runs.first.result.opportunities, runs.first.result.kernels
+    assert entry.command == f"hyperloom apply {runs.first.folder.id}"
+    assert entry.command in runs.first.folder.read("report.md")
+    half = kernel.model_copy(update={"time_us": 100, "share": 0.5})
+    [entry] = plan_of([half], Profile(kernels=()), Aiter((), None), Commands("")).opportunities
+    assert (entry.gain_at_best, entry.gain_achieved) == (2, pytest.approx(1.5, rel=0.01))
 
 
 def test_its_domain_is_a_range_around_the_recorded_size(runs):

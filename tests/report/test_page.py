@@ -95,7 +95,10 @@ def test_analyze_writes_the_same_page(browser, hyperloom, tmp_path):
     assert hyperloom("analyze", "trace.json", "--html", "trace.json").returncode == 2
     assert hyperloom("analyze", "trace.json", "--html", "page.html").returncode == 0
     browser.get((tmp_path / "page.html").as_uri())
-    assert names(browser) == ["<script>"] and "0 of 1 kernel" in browser.find_element(By.TAG_NAME, "h1").text
+    assert (
+        names(browser) == ["<script>"] and "0 of 1 kernel" in browser.find_element(By.TAG_NAME, "header").text
+    )
+    assert browser.find_element(By.CSS_SELECTOR, "#plan strong").text == "<script>"
 
 
 def test_regions_are_shown_with_what_their_parts_leave(store, opened):

@@ -1,4 +1,4 @@
-"""`hyperloom analyze`: triage alone."""
+"""`hyperloom analyze`: triage and a plan."""
 
 from pathlib import Path
 from typing import Annotated
@@ -24,22 +24,27 @@ def analyze(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the result as a page.")
     ] = None,
+    tuner_inputs: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the inputs of TunableOp and of AITER's tuners here."),
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="GPU", help="The GPU that ran it, if the input does not say.")
+    ] = None,
     source_roots: SourceRoots = None,
     llm_resolve: LlmResolve = False,
     llm_model: LlmModel = None,
     as_json: Json = False,
 ) -> None:
-    """Name each kernel's source, or the reason why it has none."""
-    from hyperloom.agents.kernel.intake import read_inputs, read_profile
-    from hyperloom.agents.kernel.sources import triage
+    """Rank where time can be saved, and name each kernel's source."""
+    from hyperloom.commands.analyze import analysed
     from hyperloom.configuration import load_settings
     from hyperloom.report.triage import render_triage
 
     settings = load_settings(
         source_roots=source_roots or None, llm_resolve=llm_resolve or None, llm_model=llm_model
     )
-    profile = read_inputs(path, trace, capture) if trace else read_profile(path, capture)
-    result = triage(profile, settings)
+    result = analysed(path, settings, trace, capture, target, tuner_inputs)
     if html:
         from hyperloom.report.html import triage_page
 

@@ -6,7 +6,7 @@ from typing import Any
 from hyperloom.keys import hide_keys, keys_in
 from hyperloom.records.run import Run
 
-MESSAGES = ("detail", "notes", "remarks", "skipped", "warnings")
+MESSAGES = ("advice", "detail", "notes", "remarks", "skipped", "warnings")
 """Names and paths stay whole, since commands rely on them."""
 
 

@@ -1,10 +1,16 @@
 """The steps of a run before and after the kernels' branches."""
 
+import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from hyperloom.agents.kernel.backends.programs import handoff
+from hyperloom.agents.kernel.plan.floors import target_for
+from hyperloom.agents.kernel.plan.ranking import plan_of
+from hyperloom.agents.kernel.plan.steps import Commands
+from hyperloom.agents.kernel.plan.tables.aiter import Aiter
+from hyperloom.agents.kernel.plan.tables.tuner_inputs import SCRIPT, tuner_inputs
 from hyperloom.agents.kernel.selection import Selection, select
 from hyperloom.agents.kernel.sources import triage
 from hyperloom.agents.kernel.sources.builds import with_library_kernels
@@ -26,8 +32,9 @@ from hyperloom.orchestrator.redaction import redacted
 from hyperloom.orchestrator.state import RunState
 from hyperloom.orchestrator.supplied_patches import Given, assign, chains_of
 from hyperloom.records.judging import OFFERED, Decision, Verdict
+from hyperloom.records.plan import Plan
 from hyperloom.records.run import Dispatched, Run, Skipped
-from hyperloom.records.triage import Kernel, Profile, Triage
+from hyperloom.records.triage import Device, Kernel, Profile, Triage
 from hyperloom.runtime.wire import Definition
 from hyperloom.settings import OWN_BACKENDS, Settings
 from hyperloom.store.run_folder import RunFolder, kernel_folder
@@ -150,6 +157,7 @@ class Stages:
         ]
         kernels = tuple(self._kernels(state))
         judged = [kernel for kernel in kernels if isinstance(kernel, Dispatched)]
+        plan = self._plan(kernels, state["profile"], warnings)
         run = Run(
             id=self.folder.id,
             conditions=self.workload.conditions if self.workload else None,
@@ -161,10 +169,27 @@ class Stages:
             handoff=self._hand_off(triaged),
             warnings=tuple(dict.fromkeys(warnings)),
             kernels=kernels,
+            **dict(plan),
         )
         run = redacted(run, self.workload.command if self.workload else (), self.settings.accuracy)
         self.folder.write("run.json", run.as_json() + "\n")
         return run
+
+    def _plan(self, kernels: Sequence[Kernel], profile: Profile, warnings: list[str]) -> Plan:
+        """Writes the tuners' inputs too."""
+        device = profile.device
+        if self.workload and not self.supplied:
+            target = self.workload.conditions.target
+            device = Device(name=target.name, arch=target.arch, compute_units=target.compute_units)
+        installed = Aiter(self.settings.source_roots, target_for(device))
+        script = shlex.join(["sh", str(self.folder.path / "tuning" / SCRIPT)])
+        plan = plan_of(
+            kernels, profile, installed, Commands(script, run_id=self.folder.id if self.workload else None)
+        )
+        for name, text in tuner_inputs(plan.opportunities, installed).items():
+            self.folder.write(f"tuning/{name}", text)
+        warnings += installed.warnings
+        return plan
 
     def _kernels(self, state: RunState) -> Iterator[Dispatched | Skipped]:
         division, dropped = Division(state), state["validated"].dropped

@@ -11,6 +11,7 @@ from hyperloom.records.base import Record
 from hyperloom.records.diagnosis import Diagnosis
 from hyperloom.records.domain import Domain
 from hyperloom.records.judging import Attempt, CaseResult, Decision, Interval, Validation
+from hyperloom.records.plan import Plan
 from hyperloom.records.triage import Frame, Kernel
 from hyperloom.runtime.wire import Gpu, Target
 
@@ -86,7 +87,7 @@ class Conditions(Record):
         return fields
 
 
-class Run(Record):
+class Run(Plan):
     schema_version: Literal[1] = 1
     id: str
     conditions: Conditions | None

@@ -105,6 +105,55 @@ class HotKernel(Record):
     """The device's name for it, where `name` gives its operator and the function that ran that."""
 
 
+class Argument(Record):
+    """One of an operator's. A tensor has a dtype or a shape, and anything else at most a value."""
+
+    shape: tuple[int, ...] = ()
+    dtype: str | None = None
+    strides: tuple[int, ...] = ()
+    value: str = ""
+
+
+class OperatorCall(Record):
+    name: str
+    arguments: tuple[Argument, ...] = ()
+    """A report gives only the tensors."""
+    launches: int = 1
+    """The kernels that one such call runs."""
+
+    @property
+    def tensors(self) -> list[Argument]:
+        return [argument for argument in self.arguments if argument.shape]
+
+    def at(self, position: int) -> Argument:
+        return self.arguments[position] if position < len(self.arguments) else Argument()
+
+
+class Usage(Record):
+    """A kernel's launches from one place, with one set of shapes."""
+
+    kernel: str
+    calls: float
+    time_us: float
+    operators: tuple[OperatorCall, ...] = ()
+    """The innermost, and then those around it that are not ATen's."""
+    frames: tuple[Frame, ...] = ()
+    """Innermost first."""
+
+
+class Gaps(Record):
+    """The time between kernels, without long pauses."""
+
+    time_us: float = 0
+    before_replays_us: float = 0
+    """The part that ends with a graph's kernel."""
+    count: int = 0
+
+    @property
+    def are_around_replays(self) -> bool:
+        return 4 * self.before_replays_us > self.time_us
+
+
 class Device(Record):
     """A GPU, as far as an input describes it."""
 
@@ -128,6 +177,8 @@ class Profile(Record):
     vendor: Vendor | None = None
     libraries: tuple[LoadedLibrary, ...] = ()
     device: Device | None = None
+    usages: tuple[Usage, ...] = ()
+    gaps: Gaps = Gaps()
 
 
 class Kernel(HotKernel):

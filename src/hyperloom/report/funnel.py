@@ -24,6 +24,7 @@ class FunnelCount:
     title: str
     count: int
     share: float | None
+    time_us: float
 
 
 @dataclass(frozen=True)
@@ -66,4 +67,6 @@ def funnel(kernels: Sequence[Kernel], is_run: bool) -> list[Stage]:
 
 def tally(title: str, kernels: Sequence[Kernel]) -> FunnelCount:
     shares = [each.share for each in kernels if each.share is not None]
-    return FunnelCount(title, len(kernels), sum(shares) if shares else None)
+    return FunnelCount(
+        title, len(kernels), sum(shares) if shares else None, sum(each.time_us for each in kernels)
+    )

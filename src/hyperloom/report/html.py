@@ -14,9 +14,10 @@ from markupsafe import Markup
 
 from hyperloom.agents.kernel.diagnosis.description import describe, flattened, line_label
 from hyperloom.records.judging import Attempt
+from hyperloom.records.plan import Analysis
 from hyperloom.records.run import Dispatched, Run, Skipped
-from hyperloom.records.triage import Kernel, Triage
-from hyperloom.report import charts
+from hyperloom.records.triage import Kernel
+from hyperloom.report import charts, plan
 from hyperloom.report.funnel import funnel, tally
 from hyperloom.report.summary import decision_text, headline, speedup_text
 from hyperloom.store.run_folder import RunFolder
@@ -35,15 +36,30 @@ OUTCOMES = {
 def run_page(run: Run, folder: RunFolder) -> str:
     diffs = {each.patch: folder.read(each.patch) for each in run.dispatched if each.patch}
     return _page(
-        f"Hyperloom run {run.id}", run.kernels, run.warnings, run=run, diffs=diffs, headline=headline(run)
+        f"Hyperloom run {run.id}",
+        run.kernels,
+        run.warnings,
+        run=run,
+        planned=run,
+        diffs=diffs,
+        headline=headline(run),
     )
 
 
-def triage_page(triage: Triage, name: str) -> str:
+def triage_page(triage: Analysis, name: str) -> str:
     patchable = tally("", [each for each in triage.kernels if each.source])
     share = f", with {patchable.share:.1%} of the GPU time" if patchable.share else ""
     lines = [f"{patchable.count:,} of {counted(len(triage.kernels), 'kernel')} can be patched{share}."]
-    return _page(f"Hyperloom analysis of {name}", triage.kernels, triage.warnings, run=None, headline=lines)
+    if first := next(iter(triage.opportunities), None):
+        lines.insert(0, f"Look first at: {shorten(first.title, 100)}")
+    return _page(
+        f"Hyperloom analysis of {name}",
+        triage.kernels,
+        triage.warnings,
+        run=None,
+        planned=triage,
+        headline=lines,
+    )
 
 
 def _page(title: str, kernels: Sequence[Kernel], warnings: Sequence[str], **values: Any) -> str:
@@ -111,7 +127,7 @@ def _environment() -> jinja2.Environment:
         "dispatched": lambda each: isinstance(each, Dispatched),
         "skipped": lambda each: isinstance(each, Skipped),
     }
-    environment.globals |= {"charts": charts, "counted": counted}
+    environment.globals |= {"charts": charts, "counted": counted, "plan": plan}
     environment.filters |= {
         "outcome": _outcome,
         "refusals": _refusals,

@@ -4,13 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from hyperloom.records.plan import Opportunity
 from hyperloom.records.run import Dispatched, Run
+from hyperloom.report import plan
 from hyperloom.report.summary import COLUMNS, headline, row, speedup_text
 from hyperloom.runtime.wire import SelfCheck
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.text import counted, fence_for, printable, shorten
 
-MOST_OTHERS, LONGEST_DIFF = 10, 4000
+MOST_OTHERS, MOST_PLANNED, LONGEST_DIFF = 10, 8, 4000
 
 
 def render_run(run: Run, folder: RunFolder) -> str:
@@ -24,6 +26,14 @@ def render_run(run: Run, folder: RunFolder) -> str:
             "Duration": f"{run.duration_s:.0f} s",
         }
         blocks.append(_bullets(f"{name}: {value}" for name, value in facts.items()))
+    if run.opportunities:
+        rows = [(*plan.cells(entry), _step(entry)) for entry in run.opportunities[:MOST_PLANNED]]
+        blocks += [
+            "## Where time can be saved",
+            _text(plan.note(run)),
+            _table((*plan.COLUMNS, "Next"), rows),
+            "## Kernels",
+        ]
     shown = [each for at, each in enumerate(run.kernels) if at < MOST_OTHERS or isinstance(each, Dispatched)]
     blocks.append(_table(COLUMNS, [(shorten(name, 80), *cells) for name, *cells in map(row, shown)]))
     if left := len(run.kernels) - len(shown):
@@ -33,6 +43,13 @@ def render_run(run: Run, folder: RunFolder) -> str:
     for kernel in run.dispatched:
         blocks += _section(kernel, folder)
     return "\n\n".join(blocks) + "\n"
+
+
+def _step(entry: Opportunity) -> str:
+    found = plan.findings(entry)
+    return " ".join(
+        filter(None, [found and f"({found})", entry.advice, entry.command and f"Run: {entry.command}"])
+    )
 
 
 def _section(kernel: Dispatched, folder: RunFolder) -> Iterator[str]:

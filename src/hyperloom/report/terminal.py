@@ -10,11 +10,13 @@ from rich.table import Table
 from rich.text import Text
 
 from hyperloom.records.run import Dispatched, Run
+from hyperloom.report.plan import plan_lines
 from hyperloom.report.summary import COLUMNS, headline, row
+from hyperloom.report.width import terminal_width
 from hyperloom.text import counted, printable, shorten
 
 MOST_OTHERS = 8
-LOG_WIDTH = 220
+MOST_PLANNED = 5
 
 
 def print_table(columns: Sequence[str], rows: Sequence[Sequence[str]], green: Collection[int] = ()) -> None:
@@ -23,16 +25,17 @@ def print_table(columns: Sequence[str], rows: Sequence[Sequence[str]], green: Co
         table.add_column(Text(printable(column)), overflow="fold")
     for number, cells in enumerate(rows):
         table.add_row(*(Text(printable(cell)) for cell in cells), style="green" if number in green else "")
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = LOG_WIDTH
-    console.print(table)
+    Console(highlight=False, width=terminal_width()).print(table)
 
 
 def print_run(run: Run, folder: Path) -> None:
     def say(line: str = "") -> None:
         print(printable(line))
 
+    for line in (
+        plan_lines(run, MOST_PLANNED, "the report") if any(each.time_us for each in run.opportunities) else ()
+    ):
+        print(line)
     hidden = {id(kernel) for kernel in [each for each in run.kernels if not each.source][MOST_OTHERS:]}
     shown = [kernel for kernel in run.kernels if id(kernel) not in hidden]
     kept = [at for at, each in enumerate(shown) if isinstance(each, Dispatched) and each.decision == "keep"]

@@ -108,15 +108,20 @@ class Trace:
         event = {"ph": "X", "cat": cat, "name": name, "pid": 1, "tid": tid, "ts": start, "dur": duration}
         self.events.append({**event, "args": args})
 
-    def call(self, api, stack=(), op=None, dims=(), **args):
-        """`stack` runs from the outermost frame inward."""
+    def call(self, api, stack=(), op=None, dims=(), inputs=None, outer=None, **args):
+        """`stack` runs from the outermost frame inward. `outer` is (operator, inputs), around `op`."""
         self.link += 1
         self.host += 100
         for depth, frame in enumerate(stack):
             self.span("python_function", frame, self.host + depth, 90 - 2 * depth)
         if op:
-            inputs = {"Input Dims": [*dims, []], "Input type": ["c10::BFloat16"] * len(dims) + ["Scalar"]}
+            inputs = inputs or {
+                "Input Dims": [*dims, []],
+                "Input type": ["c10::BFloat16"] * len(dims) + ["Scalar"],
+            }
             self.span("cpu_op", op, self.host + 30, 30, **inputs)
+        if outer:
+            self.span("cpu_op", outer[0], self.host + 29, 32, **outer[1])
         category = "cuda_driver" if self.cuda else "cuda_runtime"
         self.span(category, api, self.host + 40, 5, correlation=self.link, **args)
         return self

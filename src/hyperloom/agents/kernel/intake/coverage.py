@@ -31,8 +31,14 @@ def overlay_report(report: Profile, trace: Profile) -> Profile:
             "In the report but not found in the trace, and listed with the report's times: "
             f"{', '.join(shorten(row.name) for row in absent)}."
         )
+    unmatched = [usage for usage in report.usages if usage.kernel not in matched]
     return Profile(
-        kernels=(*kernels, *absent), warnings=tuple(warnings), vendor=trace.vendor or report.vendor
+        kernels=(*kernels, *absent),
+        warnings=tuple(warnings),
+        vendor=trace.vendor or report.vendor,
+        device=trace.device or report.device,
+        usages=(*trace.usages, *unmatched),
+        gaps=trace.gaps,
     )
 
 

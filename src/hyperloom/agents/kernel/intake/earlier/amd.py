@@ -8,7 +8,7 @@ from hyperloom.agents.kernel.intake.documents import read_document
 from hyperloom.agents.kernel.intake.inputs import read_report
 from hyperloom.agents.kernel.intake.reports import cells
 from hyperloom.agents.kernel.intake.reports.hot_list import mark_cut
-from hyperloom.agents.kernel.intake.reports.rows import main_kernel, vendor_named_in
+from hyperloom.agents.kernel.intake.reports.rows import gpu_named_in, main_kernel
 from hyperloom.agents.kernel.intake.spellings import parse_frame
 from hyperloom.errors import InputError
 from hyperloom.records.base import Record
@@ -56,7 +56,7 @@ def read_amd_run(path: Path) -> EarlierRun:
         verdicts = (_NEVER_READ,) * len(profile.kernels)
     else:
         pairs = sorted(((_kernel(c), _verdict(c)) for c in candidates.values()), key=lambda p: -p[0].time_us)
-        vendor = vendor_named_in(stored.target_platform or "")
+        vendor = gpu_named_in(stored.target_platform or "")[0]
         profile = Profile(kernels=tuple(kernel for kernel, _ in pairs), vendor=vendor)
         verdicts = tuple(verdict for _, verdict in pairs)
     return EarlierRun(path=path, origin="amd_hyperloom", profile=profile, verdicts=verdicts)

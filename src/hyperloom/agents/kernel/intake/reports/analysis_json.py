@@ -8,7 +8,7 @@ from pydantic import JsonValue, ValidationError
 
 from hyperloom.agents.kernel.intake.documents import describe_invalid, read_document
 from hyperloom.agents.kernel.intake.reports import cells
-from hyperloom.agents.kernel.intake.reports.rows import Row, profile_of, vendor_named_in
+from hyperloom.agents.kernel.intake.reports.rows import Row, profile_of
 from hyperloom.agents.kernel.intake.spellings import dtype_name
 from hyperloom.records.base import Record
 from hyperloom.records.triage import Operand, Profile, ReportNotes
@@ -64,7 +64,7 @@ def read_analysis_json(path: Path) -> Profile:
                 warnings.append(f"Dropped member {position} of task {number}: {row}.")
             else:
                 rows.append(row)
-    return profile_of(rows, warnings, vendor_named_in(analysis.title or ""))
+    return profile_of(rows, warnings, analysis.title or "")
 
 
 def _row(task: _Task, member: _Member) -> Row | str:

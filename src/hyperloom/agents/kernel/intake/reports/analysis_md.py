@@ -8,7 +8,7 @@ from hyperloom.agents.kernel.intake.files import read_text
 from hyperloom.agents.kernel.intake.reports import cells
 from hyperloom.agents.kernel.intake.reports.document import Section, parse_sections
 from hyperloom.agents.kernel.intake.reports.hot_list import join_hot_list
-from hyperloom.agents.kernel.intake.reports.rows import Row, profile_of, vendor_named_in
+from hyperloom.agents.kernel.intake.reports.rows import Row, profile_of
 from hyperloom.agents.kernel.intake.reports.tables import OperationTable
 from hyperloom.errors import InputError
 from hyperloom.records.triage import Profile
@@ -46,7 +46,7 @@ def read_analysis_md(path: Path) -> Profile:
             warnings.append("The report has findings, but lists no operations. Analyze its trace.")
     _check_complete(path, text, warnings)
     warnings += _idle_warning(sections)
-    return profile_of(rows, warnings, vendor_named_in(text))
+    return profile_of(rows, warnings, text)
 
 
 def _rows(sections: Sequence[Section], warnings: list[str]) -> list[Row]:

@@ -5,15 +5,26 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from hyperloom.records.triage import Frame, HotKernel, Operand, Profile, ReportNotes, Vendor
+from hyperloom.records.triage import (
+    Argument,
+    Device,
+    Frame,
+    HotKernel,
+    Operand,
+    OperatorCall,
+    Profile,
+    ReportNotes,
+    Usage,
+    Vendor,
+)
 from hyperloom.text import shorten
 
 _HELPER = re.compile(
     r"postgsu|splitk_?reduce|reduce|quant|transpose|elementwise|fill|copy|memset|sort|align|subtensorop", re.I
 )
 _MAIN_WORK = re.compile(r"gemm|matmul|linear|attn|attention|fmha|conv(?!ert)|^Cijk_A", re.I)
-_AMD = re.compile(r"\bMI\d{3}|\bgfx\d", re.I)
-_NVIDIA = re.compile(r"\b(?:G?[ABH][12]00|NVIDIA)\b", re.I)
+_AMD = re.compile(r"\bMI\d{3}[AX]?|\bgfx\d\w*", re.I)
+_NVIDIA = re.compile(r"\b(?:(?:NVIDIA )?G?[ABH][12]00(?: (?:PCIe|NVL))?|NVIDIA)\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -29,15 +40,16 @@ class Row:
     notes: ReportNotes = field(default_factory=ReportNotes)
 
 
-def vendor_named_in(text: str) -> Vendor | None:
+def gpu_named_in(text: str) -> tuple[Vendor | None, Device | None]:
     """The first GPU named: in a comparison, that is the one to optimise."""
     amd, nvidia = _AMD.search(text), _NVIDIA.search(text)
     if amd and (not nvidia or amd.start() < nvidia.start()):
-        return "amd"
-    return "nvidia" if nvidia else None
+        return "amd", Device(name=amd[0])
+    return ("nvidia", Device(name=nvidia[0])) if nvidia else (None, None)
 
 
-def profile_of(rows: Iterable[Row], warnings: Sequence[str], vendor: Vendor | None) -> Profile:
+def profile_of(rows: Iterable[Row], warnings: Sequence[str], about: str) -> Profile:
+    """`about` is text that may name the GPU."""
     by_name: defaultdict[str, list[Row]] = defaultdict(list)
     timed_with: dict[str, str] = {}
     notices = list(warnings)
@@ -55,7 +67,26 @@ def profile_of(rows: Iterable[Row], warnings: Sequence[str], vendor: Vendor | No
             )
     kernels = [_kernel(name, group, timed_with.get(name)) for name, group in by_name.items()]
     kernels.sort(key=lambda kernel: -kernel.time_us)
-    return Profile(kernels=tuple(kernels), warnings=tuple(dict.fromkeys(notices)), vendor=vendor)
+    usages = [_usage(name, row) for name, group in by_name.items() for row in group if row.time_us]
+    vendor, device = gpu_named_in(about)
+    return Profile(
+        kernels=tuple(kernels),
+        warnings=tuple(dict.fromkeys(notices)),
+        vendor=vendor,
+        device=device,
+        usages=tuple(usages),
+    )
+
+
+def _usage(kernel: str, row: Row) -> Usage:
+    arguments = tuple(Argument(shape=operand.shape, dtype=operand.dtype) for operand in row.operands)
+    return Usage(
+        kernel=kernel,
+        calls=row.calls or 0,
+        time_us=row.time_us,
+        operators=(OperatorCall(name=row.operation, arguments=arguments),) if row.operation else (),
+        frames=(row.launcher,) if row.launcher and row.launcher.function else (),
+    )
 
 
 def main_kernel(names: Sequence[str]) -> str | None:

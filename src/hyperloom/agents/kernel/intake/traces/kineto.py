@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,6 +46,8 @@ class _Args(msgspec.Struct, gc=False):
     kernel_file: str | None = None
     dims: msgspec.Raw = msgspec.field(default=_EMPTY, name="Input Dims")
     types: msgspec.Raw = msgspec.field(default=_EMPTY, name="Input type")
+    strides: msgspec.Raw = msgspec.field(default=_EMPTY, name="Input Strides")
+    values: msgspec.Raw = msgspec.field(default=_EMPTY, name="Concrete Inputs")
 
     @property
     def link(self) -> int:
@@ -133,6 +136,12 @@ def _device(gpu: _Properties, vendor: Vendor | None) -> Device:
     )
 
 
+@cache
+def _needs_details(operator: str) -> bool:
+    """Other operators' values, such as offsets, would make most calls distinct and fill the memory."""
+    return bool(re.search(r"mm|linear|attention|attn|mha|moe", operator, re.IGNORECASE))
+
+
 def _args(event: _Event) -> _Args:
     try:
         args: _Args | None = _ARGS.decode(event.args)
@@ -172,7 +181,10 @@ class _Reader:
 
     def _operator(self, event: _Event) -> None:
         args = _args(event)
-        self._span(event, Operator(event.name, bytes(args.dims), bytes(args.types), bool(args.kernel_file)))
+        details = (bytes(args.strides), bytes(args.values)) if _needs_details(event.name) else ()
+        self._span(
+            event, Operator(event.name, bytes(args.dims), bytes(args.types), bool(args.kernel_file), *details)
+        )
 
     def _span(self, event: _Event, label: str | Operator) -> None:
         if event.ts is None or event.dur is None:

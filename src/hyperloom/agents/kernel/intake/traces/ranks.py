@@ -8,15 +8,15 @@ from pathlib import Path
 
 from hyperloom.agents.kernel.intake.formats import detect_format
 from hyperloom.agents.kernel.intake.traces import graphs
-from hyperloom.agents.kernel.intake.traces.health import health_warnings
+from hyperloom.agents.kernel.intake.traces.health import examine
 from hyperloom.agents.kernel.intake.traces.kineto import read_kineto
 from hyperloom.agents.kernel.intake.traces.rocprof import read_rocprof
 from hyperloom.agents.kernel.intake.traces.rocprof_csv import read_rocprof_csv
 from hyperloom.agents.kernel.intake.traces.rocprof_database import read_rocprof_database
-from hyperloom.agents.kernel.intake.traces.tally import KernelTally, hot_kernel, tally_kernels
+from hyperloom.agents.kernel.intake.traces.tally import KernelTally, hot_kernel, tally_kernels, usages_of
 from hyperloom.agents.kernel.intake.traces.timeline import Timeline
 from hyperloom.errors import InputError
-from hyperloom.records.triage import Device, Profile, Vendor
+from hyperloom.records.triage import Device, Gaps, Profile, Vendor
 from hyperloom.text import counted
 
 _FOLDER_LEVELS = 4
@@ -31,6 +31,7 @@ class _Rank:
     copy_time_us: float
     vendor: Vendor | None
     device: Device | None
+    gaps: Gaps
     number: int | None
     warnings: tuple[str, ...]
     gpus: Hashable
@@ -146,9 +147,10 @@ def _read_rank(path: Path, timeline: Timeline, capture: Path | None) -> _Rank:
             "record it with ProfilerActivity.CUDA, or rocprofv3 --kernel-trace"
         )
     tallies = tally_kernels(timeline)
+    gaps, faults = examine(timeline)
     warnings = (
         *timeline.warnings,
-        *health_warnings(timeline),
+        *faults,
         *_recover_launchers(path, timeline, tallies, capture),
     )
     return _Rank(
@@ -158,6 +160,7 @@ def _read_rank(path: Path, timeline: Timeline, capture: Path | None) -> _Rank:
         copy_time_us=timeline.copy_time_us,
         vendor=timeline.vendor,
         device=timeline.device,
+        gaps=gaps,
         number=timeline.rank,
         warnings=warnings,
         gpus=frozenset(lane.device for lane in kernels.lanes),
@@ -174,7 +177,7 @@ def _recover_launchers(
     if not hidden:
         return []
     warnings = []
-    replays = graphs.replayed_sequences(timeline)
+    replays = graphs.Replays(timeline)
     files = graphs.capture_files(path, given, timeline)
     for file in [path, *files]:
         try:
@@ -184,8 +187,8 @@ def _recover_launchers(
                 raise
             warnings.append(f"Skipped the capture trace {error}.")
             continue
-        for name, sites in graphs.captured_sites(capture, replays, hidden).items():
-            tallies[name].sites += [(site, tallies[name].replayed_us / len(sites)) for site in sites]
+        for name, sites in replays.sites_in(capture, hidden).items():
+            tallies[name].add_replayed(sites)
             hidden.remove(name)
         if not hidden:
             return warnings
@@ -207,5 +210,10 @@ def _profile(ranks: Sequence[_Rank], warnings: Sequence[str]) -> Profile:
     kernels = [hot_kernel(name, tally, total_us) for name, tally in tallies.items()]
     kernels.sort(key=lambda kernel: (-kernel.time_us, kernel.name))
     return Profile(
-        kernels=tuple(kernels), warnings=tuple(warnings), vendor=ranks[0].vendor, device=ranks[0].device
+        kernels=tuple(kernels),
+        warnings=tuple(warnings),
+        vendor=ranks[0].vendor,
+        device=ranks[0].device,
+        usages=tuple(usage for name, tally in tallies.items() for usage in usages_of(name, tally)),
+        gaps=Gaps(**{name: sum(getattr(rank.gaps, name) for rank in ranks) for name in Gaps.model_fields}),
     )

@@ -45,7 +45,7 @@ def read_rocprof_statistics(path: Path) -> Profile:
         Row(None, (kernel_name(name),), time_ns / 1000, calls, time_ns / total_ns if total_ns else None)
         for (name,), (calls, time_ns) in listed
     ]
-    return profile_of(rows, warnings, "amd")
+    return profile_of(rows, warnings, "").model_copy(update={"vendor": "amd"})
 
 
 def _rows(

@@ -35,6 +35,8 @@ class Operator(NamedTuple):
     dims: bytes
     types: bytes
     inductor: bool
+    strides: bytes = b""
+    values: bytes = b""
 
 
 class DeviceKernels:
