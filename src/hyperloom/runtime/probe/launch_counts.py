@@ -12,7 +12,8 @@ from typing import Any
 import triton
 from triton.runtime.autotuner import Autotuner, Heuristics
 
-from hyperloom.runtime.launches import Call, reach_of
+from hyperloom.runtime.kernels import reach_of
+from hyperloom.runtime.launches import Call
 from hyperloom.runtime.probe.marks import Awaited
 from hyperloom.runtime.probe.observer import Observer
 from hyperloom.runtime.wire import Findings, Host, Launches, Plan
