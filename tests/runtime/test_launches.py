@@ -45,7 +45,7 @@ def tuned(recorded, kernel, **changes):
 
 def checked(recorded, kernel, variant):
     judge = recorded.judge(kernel)
-    return judge.rank(variant, judge.baseline.cases[:1], thorough=True)
+    return judge.rank([variant], judge.baseline.cases[:1], thorough=True)[0]
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -86,7 +86,7 @@ def test_a_function_among_the_arguments_is_pinned_and_counts_as_the_kernels_code
     assert [helper.function for helper in recorded.cases("given_kernel")[0].launch.helpers] == ["_square"]
     variant = tuned(recorded, "written_kernel", BLOCK=128)
     judge = recorded.judge("written_kernel")
-    other = judge.rank(variant, judge.baseline.cases[1:], thorough=True)
+    [other] = judge.rank([variant], judge.baseline.cases[1:], thorough=True)
     assert (other.outcome, len(judge.baseline.cases)) == ("dropped", 2), other.detail
 
 

@@ -28,6 +28,7 @@ from hyperloom.runtime.launchers import tensor_type
 from hyperloom.runtime.wire import Launch, Scalar, Wrapper
 
 _thread = threading.local()
+_replaced: list[tuple[type, str, Any]] = []
 
 
 @dataclass
@@ -123,8 +124,10 @@ def watch(watcher: Watcher) -> None:
 
         innermost.append(InterpretedFunction)
     for kind in (*innermost, Autotuner, Heuristics):
-        kind.run = _watched(kind.run, watcher)
-    trial, launcher_of = Autotuner._bench, CompiledKernel.run.fget
+        _replace(kind, "run", _watched(kind.run, watcher))
+    trial = Autotuner._bench
+    # Triton 3.4 has no such property, and assigns each handle its launcher.
+    launcher_of = CompiledKernel.run.fget if hasattr(CompiledKernel, "run") else lambda own: vars(own)["run"]
 
     def watched_trial(self: Any, *args: Any, **kwargs: Any) -> list[float]:
         call = getattr(_thread, "call", None)
@@ -139,7 +142,25 @@ def watch(watcher: Watcher) -> None:
             return launcher_of(handle)
         return functools.partial(_launch_handle, handle, launcher_of, watcher)
 
-    Autotuner._bench, CompiledKernel.run = watched_trial, property(watched_launcher_of)
+    def keep_launcher(handle: Any, launcher: Any) -> None:
+        vars(handle)["run"] = launcher
+
+    _replace(Autotuner, "_bench", watched_trial)
+    _replace(CompiledKernel, "run", property(watched_launcher_of, keep_launcher))
+
+
+def unwatch() -> None:
+    while _replaced:
+        kind, name, original = _replaced.pop()
+        if original is None:
+            delattr(kind, name)
+        else:
+            setattr(kind, name, original)
+
+
+def _replace(kind: type, name: str, hook: Any) -> None:
+    _replaced.append((kind, name, vars(kind).get(name)))
+    setattr(kind, name, hook)
 
 
 def _watched(run: Callable[..., Any], watcher: Watcher) -> Callable[..., Any]:

@@ -3,17 +3,13 @@
 import dataclasses
 import functools
 import hashlib
-import inspect
 import os
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-import triton
-from triton.runtime.autotuner import Autotuner, Heuristics
-
-from hyperloom.runtime.kernels import reach_of
-from hyperloom.runtime.launches import Call
+from hyperloom.runtime.kernels import text_of
+from hyperloom.runtime.launches import Call, unwatch
 from hyperloom.runtime.probe.marks import Awaited
 from hyperloom.runtime.probe.observer import Observer
 from hyperloom.runtime.wire import Findings, Host, Launches, Plan
@@ -27,7 +23,6 @@ class LaunchCounter(Observer):
     def __init__(self, plan: Plan, hold: Callable[[], None]) -> None:
         super().__init__(plan, hold)
         self._end = Awaited("counted")
-        self._unhooked = {kind: kind.run for kind in (triton.JITFunction, Autotuner, Heuristics)}
 
     def reset(self) -> None:
         super().reset()
@@ -35,8 +30,7 @@ class LaunchCounter(Observer):
 
     def launch(self, call: Call, run: Callable[..., Any]) -> Any:
         if self._end.has_just_come():
-            for kind, unhooked in self._unhooked.items():
-                kind.run = unhooked
+            unwatch()
             return run()
         code = call.function.__code__
         files = {_real_path(code.co_filename), _real_path(call.caller.f_code.co_filename)}
@@ -44,21 +38,11 @@ class LaunchCounter(Observer):
             launch = call.describe()
             # An autotuner may choose differently in each start, which is no work of a patch.
             fixed = sorted((launch.constexprs | launch.options).items() - launch.autotuned.items(), key=repr)
-            self._counts[code.co_name, _digest(repr([_text(call.function), fixed]))] += 1
+            # Without decorators, where a guard may stand that serves no call.
+            described = repr([*map(text_of, call.reach[0]), fixed])
+            self._counts[code.co_name, hashlib.sha256(described.encode()).hexdigest()[:16]] += 1
         return super().launch(call, run)
 
     def findings(self, host: Host) -> Findings:
         launches = tuple(Launches(*key, count) for key, count in self._counts.items())
         return dataclasses.replace(super().findings(host), launches=launches)
-
-
-@functools.cache
-def _text(kernel: Any) -> str:
-    """Without decorators, where a guard may stand that serves no call."""
-    return _digest(
-        "".join(inspect.getsource(function).partition("def ")[2] for function in reach_of(kernel)[0])
-    )
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
