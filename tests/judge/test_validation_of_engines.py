@@ -94,6 +94,36 @@ def test_a_slower_engine_a_rank_that_dies_and_other_tokens_withdraw_the_patch(
     assert verdict.decision == decision and cause in verdict.detail, verdict
 
 
+def test_one_slow_start_withdraws_nothing(project, engine):
+    slow_once = """import os
+with open("starts", "a+") as starts:
+    print(os.environ["HYPERLOOM_PROBE"], file=starts)
+    starts.seek(0)
+    STEP_S = 0.002 if len(set(starts)) > 1 else 0.003"""
+    found = validate(project, engine("sglang"), "STEP_S = 0.002", slow_once)
+    assert not found.verdict and found.starts == 6
+    assert found.validation.batches[0].patched_s == pytest.approx([0.192, 0.128, 0.128])
+
+
+def test_no_hook_is_left_on_launches_when_the_engine_is_timed(project, monkeypatch):
+    monkeypatch.setenv("HYPERLOOM_PROBE", str(project.root / "plan.json"))
+    script = """
+        import triton
+        from hyperloom.runtime import launches, wire
+        from hyperloom.runtime.probe import launch_counts, marks
+
+        kinds = triton.JITFunction, triton.runtime.Autotuner, triton.compiler.CompiledKernel
+        counter = launch_counts.LaunchCounter(wire.Plan("run", "gpu", None), lambda: None)
+        before = [dict(vars(kind)) for kind in kinds]
+        launches.watch(counter)
+        print(sum(dict(vars(kind)) != own for kind, own in zip(kinds, before)))
+        marks.note("counted")
+        counter.launch(None, lambda: None)
+        print(sum(dict(vars(kind)) != own for kind, own in zip(kinds, before)))
+    """
+    assert project.python(project.write("hooks.py", script)).split() == ["3", "0"]
+
+
 def test_a_few_other_tokens_are_reported_and_a_time_that_keeps_falling_is_no_figure(project, engine):
     cold = ("[18.7, 9.2, 4.0, 1.3]", "[0.9**n for n in range(99)]")
     found = validate(project, engine("sglang"), *cold, "% 10_000", "% 10_000 + (token < 1000)")

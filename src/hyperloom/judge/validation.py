@@ -209,6 +209,8 @@ class Validator:
             )
         batches = engine_figures.batch_results(*([run.sweep for run in side if run.sweep] for side in sides))
         asked = batches[0]
+        if pairs < PAIRS_TO_WITHDRAW and self._is_slower(asked.gain):
+            return self._by_engine(kept, first, PAIRS_TO_WITHDRAW)
         return Validation(
             gain=asked.gain,
             original=tuple(asked.batch.tokens / seconds for seconds in asked.original_s),
