@@ -1,5 +1,6 @@
 """A whole run that ends in `keep` on a scripted GPU, and what can be done with it afterwards."""
 
+import dataclasses
 import json
 import math
 import shutil
@@ -7,6 +8,7 @@ import statistics
 from types import SimpleNamespace
 
 import pytest
+import torch
 from places import CHECKOUT
 from scripted_gpu import ScriptedGpu
 
@@ -22,7 +24,10 @@ from hyperloom.records.judging import Variant
 from hyperloom.records.triage import Profile
 from hyperloom.report.files import write_reports
 from hyperloom.report.summary import headline
+from hyperloom.runtime.blobs import Keeper
+from hyperloom.runtime.values import flatten
 from hyperloom.settings import Settings
+from hyperloom.store.recorded_calls import open_calls
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.store.tuning_database import TuningDatabase
 
@@ -174,6 +179,19 @@ def test_no_session_opens_on_a_tensor_that_is_cut_short(copy):
     [case] = json.loads(copy.read("01-scale_kernel/cases.json"))["cases"]
     file = copy.blobs / case["storages"][0]["blob"]
     file.write_bytes(file.read_bytes()[:-4])
+    assert refusal_to_open(copy) == f"{file} is damaged"
+
+
+def test_an_index_table_without_its_empty_pages_is_damaged_only_if_cut_short(copy):
+    table = torch.zeros(301, 1001, dtype=torch.int32)
+    table[5, :700] = 1
+    stored = Keeper(0, with_payloads=True).keep(flatten(table)[1][0]).write(copy.blobs)
+    fields = json.loads(copy.read("01-scale_kernel/cases.json"))
+    fields["cases"][0]["storages"][0] = dataclasses.asdict(stored)
+    copy.write("01-scale_kernel/cases.json", json.dumps(fields))
+    assert open_calls(copy, "scale_kernel")[2].cases[0].storages[0].fill == 0
+    file = copy.blobs / stored.blob
+    file.write_bytes(file.read_bytes()[:-4096])
     assert refusal_to_open(copy) == f"{file} is damaged"
 
 

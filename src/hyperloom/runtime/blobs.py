@@ -11,11 +11,10 @@ import numpy as np
 import torch
 
 from hyperloom.runtime.values import Span
-from hyperloom.runtime.wire import Storage
+from hyperloom.runtime.wire import PAGE_BYTES, Storage
 
 SAMPLE_VALUES = 1 << 16
 ALWAYS_KEPT_BYTES = 1 << 18
-PAGE_BYTES = 1 << 12
 INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 

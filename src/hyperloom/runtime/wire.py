@@ -31,6 +31,7 @@ ATEN_KERNEL = "at::native::"
 PATCH_LOG = "patched"
 """In the probe's folder, a line for each patched file that a process has loaded."""
 SWEEP = "sweep.json"
+PAGE_BYTES = 1 << 12
 Tokens = tuple[tuple[int, ...], ...]
 """By prompt."""
 T = TypeVar("T")
@@ -249,7 +250,7 @@ class Storage:
     sample_width: int = 0
     """If not 0, the blob is a sample of values this many bytes wide, to draw the contents from."""
     fill: int | None = None
-    """If given, the blob leaves out each page whose bytes all have this value."""
+    """If given, the blob starts with a flag for each page, and leaves out those that hold only this byte."""
     whole_size: int = 0
     """Of the workload's storage, of which this may be a part."""
 

@@ -63,5 +63,13 @@ def _require_tensors(run: RunFolder, recording: Recording) -> None:
             file = run.blobs / storage.blob
             if not file.exists():
                 raise InputError(f"the recorded tensors of the run {run.id} have been pruned")
-            if not storage.sample_width and file.stat().st_size != storage.size:
+            if not storage.sample_width and file.stat().st_size != _stored_bytes(storage, file):
                 raise InputError(f"{file} is damaged")
+
+
+def _stored_bytes(storage: wire.Storage, file: Path) -> int:
+    if storage.fill is None:
+        return storage.size
+    pages, rest = divmod(storage.size, wire.PAGE_BYTES)
+    with file.open("rb") as blob:
+        return pages + sum(blob.read(pages)) * wire.PAGE_BYTES + rest
