@@ -124,6 +124,7 @@ PINNED = {
     "F.gelu(self.norm(x)), F.silu(x), F.normalize(x), nn.Sigmoid()(x), torch.zeros_like(x).to(x.device)": {},
     "math.pi, math.sqrt(2), torch.finfo(torch.half).max, torch.is_tensor(y)": {},
     "x.dtype is torch.half, y is None": {},
+    "x + 1e-6, 1 - x, 2 / x, x * True, x**2, x > 0, torch.where(x > 0, x, 0.5)": {},
     "torch.linalg.vector_norm(x, dim=-1), torch.ops.aten.mul.Tensor(x, y), torch.split(x, 4, -1)": {},
 }
 

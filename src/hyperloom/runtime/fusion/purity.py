@@ -47,6 +47,8 @@ TENSOR_STATE = {
     "requires_grad",
     "storage_offset",
 }
+ASKED_BY_TORCH = "_wrapped_number"
+"""Of the tensor that it makes of a number, from C++, so that the question seems to be the caller's."""
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 WRITES = {"STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL"}
 
@@ -69,7 +71,7 @@ class Purity:
     def watching(self) -> Iterator[None]:
         def attribute(tensor: Any, name: str) -> Any:
             is_tested = name not in TENSOR_STATE and hasattr(type(tensor), name)
-            if not is_tested and (code := sys._getframe(1).f_code) in self._ran:
+            if not is_tested and name != ASKED_BY_TORCH and (code := sys._getframe(1).f_code) in self._ran:
                 self._noticed.append(f"`{code.co_name}` asks a tensor for `{name}`")
             return object.__getattribute__(tensor, name)
 

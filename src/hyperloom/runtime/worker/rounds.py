@@ -82,7 +82,7 @@ class Rounds:
             self._restore(None)
             outputs = self._collect(timer.call(0))
         first, again = (
-            list(map(_thinned, reference.outputs(each.result, each.storages)))
+            _copies(reference.outputs(each.result, each.storages))
             for each in (reference.first, reference.again)
         )
         if mismatch(first, again, outputs, "", reference.leeway):
@@ -100,7 +100,7 @@ class Rounds:
 
     def _collect(self, result: Any) -> list[Any]:
         """Copies the outputs, then poisons the result so that no later call can pass it off as its own."""
-        copies = [_thinned(each).clone() for each in self._reference.outputs(result, self._storages)]
+        copies = _copies(self._reference.outputs(result, self._storages))
         for copy, unwritten in zip(copies, self._unwritten, strict=False):
             if copy.shape == unwritten.shape:
                 bytes_of(copy).masked_fill_(unwritten[..., None], 0)
@@ -136,6 +136,11 @@ class Rounds:
         for _ in range(calls):
             arm()
         return (time.perf_counter() - start) * 1e6 / calls
+
+
+def _copies(outputs: Sequence[Any]) -> list[Any]:
+    """A copy of a view has other strides than the view, so only copies can be compared with copies."""
+    return [_thinned(each).clone() for each in outputs]
 
 
 def _thinned(tensor: Any) -> Any:
