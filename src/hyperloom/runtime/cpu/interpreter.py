@@ -1,7 +1,7 @@
 """Corrects Triton's interpreter, which holds bf16 and fp8 as raw integers and then computes on those.
 
-All use of the interpreter's private API is in this file. `self_test` guards it: if a Triton release
-defeats the corrections, nothing counts as checked.
+`self_test` guards this use of its private API: if a Triton release defeats the corrections, nothing counts
+as checked.
 """
 
 import ast
@@ -18,6 +18,7 @@ from triton.runtime import interpreter as stock
 from triton.runtime.jit import KernelInterface
 
 from hyperloom.runtime.cpu import externs, hazards
+from hyperloom.runtime.cpu.shortcuts import take_shortcuts
 
 NARROW = {
     "bf16": torch.bfloat16,
@@ -39,6 +40,7 @@ E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -
 
 
 def correct() -> None:
+    take_shortcuts()
     builder = stock.InterpreterBuilder
     for name in ARITHMETIC:
         if hasattr(builder, name):
