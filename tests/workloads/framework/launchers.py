@@ -44,7 +44,7 @@ def bounded(x):
 
 def nested(x):
     (M, N), out = x.shape, torch.empty_like(x)
-    config = by_standard_bound(M, N)
+    config = by_standard_bound("NESTED", M, N)
     double[(triton.cdiv(M, config["BLOCK_M"]),)](x, out, M, N, **config)
     return out
 

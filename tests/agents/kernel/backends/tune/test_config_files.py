@@ -133,6 +133,14 @@ def test_a_shared_reader_with_a_folder_for_each_gpu_gets_a_file_that_it_only_tri
     assert confirm(recorded, variant, [case]).checked
 
 
+@pytest.mark.parametrize("text", ['by_standard_bound("NESTED", 1, 32)', "from .launchers import nested"])
+def test_a_file_that_another_kernel_may_read_is_left_alone(recorded, text):
+    other = recorded.project.write("framework/fused.py", text)
+    proposal = propose(recorded, [case_of(recorded, "nested")])
+    other.unlink()
+    assert ".json" not in proposal.finalist.diff and "fused.py may read" in "".join(proposal.notes)
+
+
 def test_a_callers_bounds_beat_the_standard_and_no_lower_entry_is_hidden():
     reader = 'STANDARD_M_BOUNDS = (8, 16, 32, 64)\nkey = f"M_LEQ_{bound}"'
     assert aiter_keying(reader, "get(M, bounds=(4, 64))").bounds == (4, 64)

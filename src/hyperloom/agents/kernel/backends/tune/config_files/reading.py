@@ -52,6 +52,8 @@ def reading_of(case: Case, site: LaunchSite) -> Reading:
     if path.is_symlink():
         raise DeclinedError(f"{path.name} is a link to a file that others may read")
     readers = [Path(file) for file in dict.fromkeys((lookup.reader, *lookup.callers))]
+    if not choice and (other := _other_user(path, readers)):
+        raise DeclinedError(f"{other.name} may read {path.name} too, for calls that were not judged")
     keying = Nearest() if choice else aiter_keying(*(read_text(file) for file in readers if file.is_file()))
     tokens = evaluate(choice, case) if choice else case.site.integers.get("M")
     if not keying or not tokens:
@@ -66,6 +68,19 @@ def reading_of(case: Case, site: LaunchSite) -> Reading:
         text = read_text(source)
         return Reading(path, parsed(text), text, keying, tokens)
     return Reading(path, {"1": _default(site, case)}, "{}\n", keying, tokens)
+
+
+def _other_user(path: Path, readers: list[Path]) -> Path | None:
+    """AITER's shared reader takes a family's name, and several kernels may give it the same one."""
+    tree = next((folder.parent for folder in path.parents if folder.name == "configs"), None)
+    family = '"' + re.sub(r"^(gfx|MI)\w+-|-\w+=.*", "", path.stem) + '"'
+    naming = {file: text for file in readers if file.is_file() and family in (text := read_text(file))}
+    if not tree or not naming:
+        return None
+    # Another kernel names it too, or borrows the function that does. The shared reader's importers need not.
+    signs = [family, *(f".{file.stem} import" for file, text in naming.items() if "M_LEQ_{" not in text)]
+    others = (file for file in sorted(tree.rglob("*.py")) if file not in readers and file.is_file())
+    return next((file for file in others if any(sign.encode() in file.read_bytes() for sign in signs)), None)
 
 
 def _nearest_choice(code: ast.AST) -> ast.expr | None:
