@@ -94,25 +94,19 @@ def test_bad_engine_options_are_one_line(project, arguments, message):
 def test_the_engines_sources_declare_every_flag_of_their_template(tree, files):
     root, template = sources(tree), template_named(tree.partition("-")[0])
     text = "".join(file.read_text() for pattern in files for file in root.glob(pattern))
-    declared = set(re.findall(r'(?:add_argument\(|",)\s*"--([\w-]+)"', text))
+    declared = set(re.findall(r'(?:add_argument\(|(?<="),)\s*"--([\w-]+)"', text))
     declared |= {name.replace("_", "-") for name in re.findall(r"(?m)^    (\w+): A\[", text)}
     version = template.version_in(root / tree.partition("-")[0])
     words = [*template.arguments, *template.dummy_weights, *version.eager]
     assert {word[2:] for word in words if word.startswith("--")} <= declared
     if tree.startswith("sglang"):
         benchmark = (root / f"{version.module.replace('.', '/')}.py").read_text()
-        parameters = set(
-            re.findall(r"\w+", benchmark.partition("def latency_test_run_once(")[2].partition(")")[0])
+        once, caller = (
+            set(re.findall(r"\w+", benchmark.partition(f"def {name}(")[2].partition(")")[0]))
+            for name in ("latency_test_run_once", "latency_test")
         )
-        assert {
-            "model_runner",
-            "rank_print",
-            "reqs",
-            "batch_size",
-            "input_len",
-            "output_len",
-            "tp_rank",
-        } <= parameters
+        assert {"model_runner", "rank_print", "reqs", "batch_size", "input_len", "output_len"} <= once
+        assert "tp_rank" in caller
         assert "max-running-requests" in declared
 
 

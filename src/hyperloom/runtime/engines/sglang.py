@@ -70,7 +70,8 @@ def hook(benchmark: Any) -> None:
 
         if not has_swept:
             has_swept = True
-            sweep.run(asked_batches(), greedily, given["tp_rank"] == 0, _first_ranks)
+            rank = sys._getframe(1).f_locals["tp_rank"]  # From 1.0 on, only the caller is told.
+            sweep.run(asked_batches(), greedily, rank == 0, _first_ranks)
         return None if sweep.skips_own_batches() else original(*args, **kwargs)
 
     setattr(benchmark, RUN_ONCE, run_once)

@@ -24,9 +24,7 @@ def prepare_synthetic_inputs_for_latency_test(batch_size, input_len, custom_inpu
     return custom_inputs or [[0] * input_len] * batch_size
 
 
-def latency_test_run_once(
-    arguments, model_runner, rank_print, reqs, batch_size, input_len, output_len, tp_rank
-):
+def latency_test_run_once(arguments, model_runner, rank_print, reqs, batch_size, input_len, output_len):
     if batch_size > arguments.max_running_requests:
         return None
     tokens, _, batch = model_runner.extend(reqs)
@@ -36,10 +34,10 @@ def latency_test_run_once(
     return {"total_latency": model_runner.seconds * (model.WARM_UP.pop(0) if is_cold else 1)}
 
 
-def latency_test(arguments, rank):
-    model.RANK, sizes = rank, (arguments.batch_size, arguments.input_len)
+def latency_test(arguments, tp_rank):
+    model.RANK, sizes = tp_rank, (arguments.batch_size, arguments.input_len)
     reqs = prepare_synthetic_inputs_for_latency_test(*sizes)
-    latency_test_run_once(arguments, Runner(), print, reqs, *sizes, arguments.output_len, tp_rank=rank)
+    latency_test_run_once(arguments, Runner(), print, reqs, *sizes, arguments.output_len)
 
 
 if __name__ == "__main__":
