@@ -138,6 +138,14 @@ def test_two_exports_of_one_file_do_not_mix(project, run):
     assert json.loads(done.stdout) == PATCHED
 
 
+def test_a_run_under_an_earlier_export_says_that_its_patches_are_on(project, run, monkeypatch):
+    export_run(run, project.root / "out")
+    paths = [project.root / "out", project.root / "tree", *filter(None, [os.environ.get("PYTHONPATH")])]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, paths)))
+    [warning] = project.record("import engine.other\nscale(torch.randn(9))", "scale_kernel").capture.warnings
+    assert "engine/other.py under an exported folder's patch" in warning
+
+
 def test_pip_installs_it_offline(project, run):
     export_run(run, project.root / "out")
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-cache-dir", "--target", "site"]

@@ -86,11 +86,11 @@ def observe(
         variables = _variables(plan, folder)
         is_fed = settings.pipes_input and tuple(command) != settings.accuracy
         (folder / wire.PATCH_LOG).touch()
+        variables[LOG_VARIABLE] = str(folder / wire.PATCH_LOG)
         if texts:
             write_folder(folder / "export", patched)
             first, *others = variables["PYTHONPATH"].split(os.pathsep)
             variables["PYTHONPATH"] = os.pathsep.join([first, str(folder / "export"), *others])
-            variables[LOG_VARIABLE] = str(folder / wire.PATCH_LOG)
         with (
             gpu_lock(*(gpu.uuid for gpu in workload.conditions.gpus)),
             replayed(log.with_name("stdin")) if is_fed else contextlib.nullcontext() as stdin,
@@ -106,6 +106,7 @@ def observe(
         # SGLang exits with 0 whatever became of its ranks.
         if not fault and marks.file_of("expected", folder).exists() and not swept.exists():
             fault = f"lost a process, which {faults[0]}" if faults else "ended before its benchmark did"
+        loaded = set(os.fsdecode((folder / wire.PATCH_LOG).read_bytes()).split("\n")) - {""}
         _require_room(folder, log, has_failed=bool(fault or faults))
         if fault:
             raise WorkloadError(fault, log, command)
@@ -117,6 +118,11 @@ def observe(
             warnings.append(
                 f"Process {pid} of the workload died before it could save, so its kernels are missing."
             )
+        if foreign := loaded - texts.keys():
+            warnings.append(
+                f"The workload ran {min(foreign)} under an exported folder's patch, but the judge reads the "
+                "file as it ships. Take the folder off PYTHONPATH, or `pip uninstall hyperloom-patches`."
+            )
         if blobs:
             blobs.mkdir(0o700, exist_ok=True)
             for file in folder.glob("*.bin"):
@@ -124,9 +130,7 @@ def observe(
         return Observed(
             processes=tuple(processes),
             warnings=tuple(dict.fromkeys(warnings)),
-            overlaid=frozenset(
-                os.fsdecode((folder / wire.PATCH_LOG).read_bytes()).split("\n") & texts.keys()
-            ),
+            overlaid=frozenset(loaded & texts.keys()),
             faults=tuple(faults),
             was_reached=endings.was_reached(folder),
             sweep=wire.loads(wire.Sweep, swept.read_bytes()) if swept.exists() else None,
