@@ -118,9 +118,9 @@ def observe(
             warnings.append(
                 f"Process {pid} of the workload died before it could save, so its kernels are missing."
             )
-        if foreign := loaded - texts.keys():
+        if loaded and not texts:
             warnings.append(
-                f"The workload ran {min(foreign)} under an exported folder's patch, but the judge reads the "
+                f"The workload ran {min(loaded)} under an exported folder's patch, but the judge reads the "
                 "file as it ships. Take the folder off PYTHONPATH, or `pip uninstall hyperloom-patches`."
             )
         if blobs:
