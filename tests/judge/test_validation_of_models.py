@@ -145,8 +145,8 @@ def scripted(project, monkeypatch):
             calls = ModelCalls("Model", "", 10, (wall_us[bool(overlay)],), obstacle=obstacle)
             found = Findings(Host("", "", (), ()), model_calls=(calls,))
             if plan.task == "profile":
-                files = tuple(overlay) if is_set_up_patched else ()
-                early = Activity("early", 1, set_up_us[bool(overlay)], Definition("", "", 1), files)
+                launchers = tuple(Definition("launch", file, 1) for file in overlay if is_set_up_patched)
+                early = Activity("early", 1, set_up_us[bool(overlay)], Definition("", "", 1), launchers)
                 activities = (Activity("gemm", 1, gpu_us[bool(overlay)], None), early)
                 slowed = dataclasses.replace(calls, times_us=(1e6,))
                 found = Findings(
