@@ -158,3 +158,8 @@ def test_specialisations_of_one_function_share_a_branch_and_add_up(recorded):
         (0, (case,)) for case in cases
     ]
     assert division.pooled[0].share == pytest.approx(0.007)
+
+
+def test_a_compiled_launch_runs_once_and_is_seen_once_until_the_hook_is_taken_out(project):
+    script = shutil.copy(WORKLOADS / "compiled_launches.py", project.root)
+    assert project.python(script) == "4 3 2 1\n"
