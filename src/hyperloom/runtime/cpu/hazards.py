@@ -11,10 +11,42 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 RACE = "its programs race: one reads or overwrites what another has stored, with no atomic between them"
 STRAY_READ = "it reads past the ends of its buffers"
+
+
+class Store(NamedTuple):
+    addresses: Any
+    bits: Any
+    low: int
+    high: int
+
+    def pairs(self) -> Iterator[tuple[int, int]]:
+        return zip(self.addresses.tolist(), self.bits.tolist(), strict=True)
+
+
+class Stores:
+    """Most programs keep to a range of their own, so single addresses are listed only on demand."""
+
+    def __init__(self) -> None:
+        self.all: list[Store] = []
+        self._low, self._high = math.inf, -math.inf
+        self._by_address, self._listed = dict[int, int](), 0
+
+    def add(self, store: Store) -> None:
+        self.all.append(store)
+        self._low, self._high = min(self._low, store.low), max(self._high, store.high)
+
+    def reach(self, low: int, high: int) -> bool:
+        return low <= self._high and high >= self._low
+
+    def by_address(self) -> dict[int, int]:
+        for store in self.all[self._listed :]:
+            self._by_address.update(store.pairs())
+        self._listed = len(self.all)
+        return self._by_address
 
 
 @dataclass
@@ -28,15 +60,12 @@ class Watch:
 
     def begin_launch(self) -> None:
         self._edges = self.fences()
-        self._stored: dict[int, Any] = {}
-        self._own: dict[int, Any] = {}
-        self._low, self._high = math.inf, -math.inf
+        self._earlier, self._own = Stores(), Stores()
 
     def begin_program(self) -> None:
-        if self._own:
-            self._low, self._high = min(self._low, min(self._own)), max(self._high, max(self._own))
-            self._stored |= self._own
-        self._own, self.may_hold_lock = {}, False
+        for store in self._own.all:
+            self._earlier.add(store)
+        self._own, self.may_hold_lock = Stores(), False
 
     def load(self, addresses: Any) -> None:
         if not addresses.size:
@@ -44,18 +73,23 @@ class Watch:
         low, high = int(addresses.min()), int(addresses.max())
         if bisect.bisect(self._edges, low) % 2 or bisect.bisect(self._edges, high) % 2:
             self.found.add(STRAY_READ)
-        if self.may_hold_lock or high < self._low or low > self._high:
+        if self.may_hold_lock or not self._earlier.reach(low, high):
             return
-        if any(address not in self._own for address in self._stored.keys() & addresses.tolist()):
+        shared = self._earlier.by_address().keys() & addresses.tolist()
+        if shared and not shared <= self._own.by_address().keys():
             self.found.add(RACE)
 
     def store(self, addresses: Any, values: Any) -> None:
         """Programs that store the same value in one place do no harm."""
-        stored = dict(zip(addresses.tolist(), values.view(f"u{values.itemsize}").tolist(), strict=True))
-        shared = () if self.may_hold_lock else stored.keys() & self._stored.keys()
-        if any(stored[address] != self._stored[address] for address in shared):
+        if not addresses.size:
+            return
+        bits = values.view(f"u{values.itemsize}")
+        self._own.add(store := Store(addresses, bits, int(addresses.min()), int(addresses.max())))
+        if self.may_hold_lock or not self._earlier.reach(store.low, store.high):
+            return
+        earlier, stored = self._earlier.by_address(), dict(store.pairs())
+        if any(stored[address] != earlier[address] for address in stored.keys() & earlier.keys()):
             self.found.add(RACE)
-        self._own |= stored
 
 
 _watches: list[Watch] = []

@@ -252,7 +252,11 @@ def _show_hazards() -> None:
 
     def live(values: Any, pointers: Any, mask: Any) -> Any:
         shape = pointers.data.shape
-        return np.broadcast_to(values.data, shape)[np.broadcast_to(mask.data, shape).astype(bool)]
+        data, chosen = (
+            each.data if each.data.shape == shape else np.broadcast_to(each.data, shape)
+            for each in (values, mask)
+        )
+        return data[chosen.astype(bool)]
 
     def set_grid_idx(self: Any, *index: int) -> None:
         if watch := hazards.active():
