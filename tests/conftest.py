@@ -1,4 +1,5 @@
 import functools
+import gc
 import itertools
 import json
 import os
@@ -39,6 +40,18 @@ JUDGES = itertools.count()
 @functools.cache
 def has_gpu():
     return describe(sys.executable, None).gpu is not None
+
+
+def pytest_configure():
+    gc.set_threshold(100_000)  # As the command line does.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would search torch and every test module again.
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or Triton's bindings report leaks.
 
 
 def pytest_runtest_setup(item):

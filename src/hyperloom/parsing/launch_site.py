@@ -25,12 +25,15 @@ def names_in(node: ast.AST, context: type[ast.expr_context] = ast.Load) -> set[s
 
 
 def names_taken(node: ast.AST) -> set[str]:
-    declared = (
-        getattr(each, "arg", None) or getattr(each, "name", None)
-        for each in ast.walk(node)
-        if isinstance(each, ast.arg | Function)
-    )
-    return names_in(node) | names_in(node, ast.Store) | set(filter(None, declared))
+    taken = set()
+    for each in ast.walk(node):
+        if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Del):
+            taken.add(each.id)
+        elif isinstance(each, ast.arg):
+            taken.add(each.arg)
+        elif isinstance(each, Function):
+            taken.add(each.name)
+    return taken
 
 
 def imported_names(module: ast.Module) -> set[str]:

@@ -1,6 +1,7 @@
 """Notes each torch operator of a workload's main thread, with the Python stack that ran it."""
 
 import bisect
+import functools
 import itertools
 import os
 import sys
@@ -27,6 +28,7 @@ SET_UP_METHODS = {"__init__", "_apply", "load_state_dict", "reset_parameters"}
 TRITON_LAUNCH = "a Triton kernel"
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _OURS = str(Path(__file__).parents[1]) + os.sep
+_real_path = functools.cache(os.path.realpath)
 
 
 @dataclass
@@ -175,7 +177,7 @@ def _place(frame: FrameType) -> Place:
         span = next(itertools.islice(positions(), frame.f_lasti // 2, None), span)
     line, end_line, column, end_column = span
     return Place(
-        os.path.realpath(code.co_filename),
+        _real_path(code.co_filename),
         frame.f_globals.get("__package__") or "",
         getattr(code, "co_qualname", code.co_name).replace(".<locals>", ""),
         code.co_firstlineno,

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -106,11 +107,9 @@ def _candidates(place: Place, placed: Sequence[tuple[Use, int]]) -> Iterator[_Fo
     ):  # Not every frame has a source that we can read.
         text = read_text(Path(place.path))
         module = parse(text)
+        functions, rebound = _functions_and_rebound_names(module)
         around = [
-            each
-            for each in ast.walk(module)
-            if isinstance(each, Function)
-            and first_line_of(each) <= place.first_line <= (each.end_lineno or 0)
+            each for each in functions if first_line_of(each) <= place.first_line <= (each.end_lineno or 0)
         ]
         function = around[-1] if around else None
         if not function or (first_line_of(function), function.name) != (
@@ -119,8 +118,6 @@ def _candidates(place: Place, placed: Sequence[tuple[Use, int]]) -> Iterator[_Fo
         ):
             return
         closure = {name for each in around[:-1] for name in flow.parameters_of(each) | bound_anywhere(each)}
-        declared = (each for each in ast.walk(module) if isinstance(each, ast.Global | ast.Nonlocal))
-        rebound = {name for each in declared for name in each.names}
         for candidate in Candidates(
             function, Reading(function, placed), closure | _constants(module, function)
         ):
@@ -130,6 +127,14 @@ def _candidates(place: Place, placed: Sequence[tuple[Use, int]]) -> Iterator[_Fo
             )
             if has_its_own_lines(candidate, text) and not is_at_risk:
                 yield _Found(candidate, place, text, names_taken(function))
+
+
+@functools.lru_cache(maxsize=32)
+def _functions_and_rebound_names(module: ast.Module) -> tuple[list[Function], set[str]]:
+    nodes = list(ast.walk(module))
+    declared = (each for each in nodes if isinstance(each, ast.Global | ast.Nonlocal))
+    functions = [each for each in nodes if isinstance(each, Function)]
+    return functions, {name for each in declared for name in each.names}
 
 
 def _constants(module: ast.Module, function: Function) -> set[str]:
