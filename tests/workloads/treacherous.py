@@ -156,8 +156,13 @@ def with_a_drawn_flag(x, signs):
 
 
 @triton.jit
-def pairs_kernel(x_ptr, stride, size, PAIRS: tl.constexpr, BLOCK: tl.constexpr, VALUE: tl.constexpr):
-    offsets = tl.program_id(0) * 2 * PAIRS + tl.arange(0, BLOCK)
+def first_of(program, pairs):
+    return program * 2 * pairs
+
+
+@triton.jit
+def pairs_kernel(x_ptr, stride, size, BLOCK_PAIRS: tl.constexpr, BLOCK: tl.constexpr, VALUE: tl.constexpr):
+    offsets = first_of(tl.program_id(0), BLOCK_PAIRS) + tl.arange(0, BLOCK)
     tl.store(x_ptr + offsets * stride, VALUE, offsets < size)
 
 

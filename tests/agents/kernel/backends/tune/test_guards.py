@@ -89,7 +89,7 @@ def test_an_early_choice_steps_aside_when_a_setting_has_changed(recorded):
     def launched(text):
         with recorded.workers.runner() as worker:
             [launch] = worker.ask(Check(case, {str(file.path): text}, Trial()), Checked, 60).launches
-        return launch.grid[0], launch.constexprs.get("PAIRS")
+        return launch.grid[0], launch.constexprs.get("BLOCK_PAIRS")
 
     assert launched(file.text) == (2, 16)
     assert launched(file.text.replace("IS_PLAIN = False", "IS_PLAIN = True")) == (4, None)

@@ -46,7 +46,14 @@ def tile_knobs(
             1 << power for power in range((MOST_SPLITS if is_split else LARGEST_TILE).bit_length())
         )
         knobs.append(Knob(name, values, True, uses, is_shared, helper, load=int(name in usage.shaping)))
-    return knobs
+    return [knob for knob in knobs if knob.load or not _follows_another(site, knob, knobs)]
+
+
+def _follows_another(site: LaunchSite, knob: Knob, knobs: list[Knob]) -> bool:
+    """As the queries in a tile of rows do. The launcher then works it out anew, and keeps the two in step."""
+    passed = site.arguments.get(knob.name)
+    sources = {node for part in site.feeding(passed) for node in ast.walk(part)} if passed else set()
+    return any(node in sources for other in knobs if other is not knob for _, node in other.uses)
 
 
 def _steps_a_loop(tile: str, usage: Usage, launch: Launch) -> bool:
