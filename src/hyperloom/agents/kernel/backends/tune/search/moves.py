@@ -31,7 +31,7 @@ def moved(config: Config, move: Move, knobs: Sequence[Knob]) -> Config:
         values.update(knob.requires)
     for other in knobs:
         is_rival = move[1] and other is not knob and other.family and other.family == knob.family
-        if is_rival or any(values[name] != needed for name, needed in other.requires):
+        if is_rival or (other.requires and any(values[name] != needed for name, needed in other.requires)):
             values[other.name] = 0
     return tuple(values.items())
 
