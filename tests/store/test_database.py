@@ -146,5 +146,5 @@ def test_a_database_of_the_first_format_opens_whole_and_its_keys_still_match(tun
     assert database.add([row]) == 0 and len(database.everything()) == 2
     assert "  BLOCK=64, fold.as=loop, fold.masked=True: 2.00x\n" in tunings("list").stdout
     exported = tunings("export", "--format", "rocmlir")
-    assert exported.stdout.endswith("\ngfx942\t304\t8\t-t f32 -m 1 -n 2 -k 3 -supportsSplitK true\tv4:1,2\n")
+    assert exported.stdout.endswith("\ngfx942\t304\t8\t-t f32 -m 1 -n 2 -k 3\tv4:1,2\n")
     assert "Left out 1 Triton tuning" in exported.stderr

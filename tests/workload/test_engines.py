@@ -46,7 +46,8 @@ def test_an_engines_benchmark_is_the_workload_and_is_recorded_eagerly_on_one_ran
     project.write("sglang/benchmark/one_batch.py", BENCHMARK)
     options = ["--framework", "sglang", "--tp", "2", "--dummy-weights", "--budget", "0.001"]
     kernels, folder = project.run("--model", "minimax-m3-mxfp8", *options, "--", "--batch-size", "8")
-    profiled, recorded = map(json.loads, (project.root / "calls.jsonl").read_text().splitlines())
+    profiled, recorded, *validated = map(json.loads, (project.root / "calls.jsonl").read_text().splitlines())
+    assert validated == [profiled] * 2
     assert profiled[:4] == ["--model-path", "MiniMaxAI/MiniMax-M3-MXFP8", "--tp-size", "2"]
     assert profiled[-4:] == ["--load-format", "dummy", "--batch-size", "8"]
     assert recorded == [*profiled, "--disable-decode-cuda-graph", "--disable-prefill-cuda-graph"]
