@@ -96,7 +96,8 @@ def test_a_stored_winner_that_turns_out_wrong_is_forgotten(recorded, database):
 
 def test_its_recorded_calls_open_as_they_are_recorded_now(recorded, tmp_path):
     def without_blobs(case):
-        storages = tuple(dataclasses.replace(each, blob=None) for each in case.storages)
+        """And without the size of a view's pool, which that release did not note."""
+        storages = tuple(dataclasses.replace(each, blob=None, whole_size=0) for each in case.storages)
         return dataclasses.replace(case, storages=storages)
 
     root, run = recorded.project.root, RunFolder.create(tmp_path)

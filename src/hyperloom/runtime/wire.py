@@ -252,7 +252,7 @@ class Storage:
     fill: int | None = None
     """If given, the blob starts with a flag for each page, and leaves out those that hold only this byte."""
     whole_size: int = 0
-    """Of the workload's storage, of which this may be a part."""
+    """Of the workload's storage, of which this may be a part. 0 in the first release's runs."""
 
 
 @dataclass(frozen=True)
