@@ -72,7 +72,9 @@ def test_a_report_alone_gives_starter_scripts_that_run(project):
     kernels, folder = project.run("--analysis", project.write("analysis.md", REPORT), "--source-root", ".")
     assert "decision" not in kernels["scale_kernel"]
     assert "under 0.5%" in kernels["accumulate_kernel"]["skipped"]
-    assert "rows=...," in (folder / kernels["accumulate_kernel"]["starter"]).read_text()
+    assert "it takes 3 tensors, and the input has 1" in kernels["accumulate_kernel"]["skipped"]
+    assert kernels["accumulate_kernel"]["starter"] is None
+    assert "hyperloom run -- COMMAND" in (folder / "report.md").read_text()
     starter = folder / kernels["scale_kernel"]["starter"]
     [case] = project.record(f"exec(open({str(starter)!r}).read())", "scale_kernel").cases("scale_kernel")
     assert (case.launch.tensors["x_ptr"].shape, case.launch.tensors["x_ptr"].dtype) == ((4, 50), "bfloat16")

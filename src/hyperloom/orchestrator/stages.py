@@ -14,7 +14,7 @@ from hyperloom.agents.kernel.plan.tables.tuner_inputs import SCRIPT, tuner_input
 from hyperloom.agents.kernel.selection import Selection, select
 from hyperloom.agents.kernel.sources import triage
 from hyperloom.agents.kernel.sources.builds import with_library_kernels
-from hyperloom.agents.kernel.starter import starter_script
+from hyperloom.agents.kernel.starters.offers import Starter, starters_for
 from hyperloom.judge.validation import Candidate, Validated, Validator
 from hyperloom.judge.workload_runs import metric_in
 from hyperloom.orchestrator.combinations import clashes
@@ -197,11 +197,12 @@ class Stages:
         offered = {
             name for each in candidates(state["branches"], kernels) for name in each.kernels
         } - dropped.keys()
+        starters = {} if self.workload else self._starters(kernels, state["profile"])
         for position, kernel in enumerate(kernels):
             entry = division.entries.get(position)
             branch = finished.get(entry.branch) if entry else None
             if not entry:
-                yield self._skipped(kernel, position, state)
+                yield self._skipped(kernel, position, state, starters.get(position))
             elif not branch or not branch.verdict or (self.given and branch.verdict.untouched):
                 yield Skipped(
                     **dict(kernel),
@@ -252,16 +253,22 @@ class Stages:
         )
         return handoff.export(self.folder, self.settings.geak_handoff, triaged.kernels, target)
 
-    def _skipped(self, kernel: Kernel, position: int, state: RunState) -> Skipped:
+    def _starters(self, kernels: Sequence[Kernel], profile: Profile) -> dict[int, Starter]:
+        self.progress.stage(SUBJECT, "trying starter scripts")
+        target = target_for(profile.device) or choose_target(self.settings.target, None)[0]
+        starters = starters_for(kernels, profile.usages, target, self.settings, self.folder.logs)
+        written = sum(each.script is not None for each in starters.values())
+        self.progress.done(SUBJECT, counted(written, "starter script"))
+        return starters
+
+    def _skipped(self, kernel: Kernel, position: int, state: RunState, starter: Starter | None) -> Skipped:
         selection = state["selection"]
         lead = selection.twins.get(position, position)
         reason = selection.left_out.get(position) or state["capture"].missed[selection.chosen[lead]]
-        starter = None
-        if not self.workload and kernel.source and kernel.source.path.suffix == ".py":
-            if script := starter_script(kernel):
-                starter = self.folder.write(
-                    f"{kernel_folder(position, kernel.source.function)}/starter.py", script
-                )
-            else:
-                reason += "; no starter script, as neither it nor a launcher is a top-level function"
-        return Skipped(**dict(kernel), skipped=reason if kernel.source else kernel.reason, starter=starter)
+        path = None
+        if starter and starter.script and kernel.source:
+            name = f"{kernel_folder(position, kernel.source.function)}/starter.py"
+            path = self.folder.write(name, starter.script)
+        if starter and starter.remark:
+            reason = f"{reason}; {starter.remark}" if position in selection.left_out else starter.remark
+        return Skipped(**dict(kernel), skipped=reason if kernel.source else kernel.reason, starter=path)

@@ -40,9 +40,13 @@ def headline(run: Run) -> list[str]:
     conditions, dispatched = run.conditions, run.dispatched
     if conditions is None:
         starters = sum(isinstance(kernel, Skipped) and kernel.starter is not None for kernel in run.kernels)
-        advice = " Fill one in, and run `hyperloom run -- python starter.py`." if starters else ""
+        advice = " Check one's guesses, and run `hyperloom run -- python starter.py`." if starters else ""
         written = counted(starters, "starter script")
-        return [f"No workload was given, so nothing was tuned. Wrote {written}.{advice}"]
+        return [
+            f"No workload was given, so nothing was tuned. Wrote {written}.{advice}",
+            "To record the real workload: `hyperloom run -- COMMAND`, or for an engine "
+            "`hyperloom run --framework ENGINE --model MODEL`.",
+        ]
     patches = sum(kernel.patch is not None for kernel in dispatched)
     tried = f"{counted(len(dispatched), 'kernel')} dispatched"
     if run.decision:

@@ -365,6 +365,21 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A starter script, and the kernel that it is to launch."""
+
+    function: str
+    script: str
+
+
+@dataclass(frozen=True)
+class Trials:
+    target: Target
+    trials: tuple[Trial, ...]
+    limit_s: int
+
+
+@dataclass(frozen=True)
 class Plan:
     """What the probe in a workload is to do."""
 

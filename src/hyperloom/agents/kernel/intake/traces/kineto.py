@@ -138,8 +138,11 @@ def _device(gpu: _Properties, vendor: Vendor | None) -> Device:
 
 @cache
 def _needs_details(operator: str) -> bool:
-    """Other operators' values, such as offsets, would make most calls distinct and fill the memory."""
-    return bool(re.search(r"mm|linear|attention|attn|mha|moe", operator, re.IGNORECASE))
+    """The values of torch's small operators, such as offsets, would make most calls distinct."""
+    is_users = not re.match(
+        r"aten::|autograd::|_?c10d|record_param_comms|triton_(poi|red|per|tem)_", operator
+    )
+    return is_users or bool(re.search(r"mm|linear|attention|attn|mha|moe", operator, re.IGNORECASE))
 
 
 def _args(event: _Event) -> _Args:

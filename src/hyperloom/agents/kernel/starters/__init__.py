@@ -1,0 +1,1 @@
+"""Workload scripts for kernels that only a report or a trace names."""
