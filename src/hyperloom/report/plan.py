@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from hyperloom.records.plan import Opportunity, Plan
-from hyperloom.report.width import wrapped
+from hyperloom.report.width import terminal_width, wrapped
 from hyperloom.text import counted, printable, shorten
 
 COLUMNS = ("Time", "Share", "Floor", "At best", "What")
@@ -63,7 +63,10 @@ def plan_lines(plan: Plan, most: int, elsewhere: str) -> Iterator[str]:
     first: dict[tuple[str, str | None], int] = {}
     for number, entry in enumerate(shown, 1):
         row, found = cells(entry), findings(entry)
-        yield from wrapped(f"{row[-1]}: {found}" if found else row[-1], _figures(str(number), row))
+        title, figures = f"{row[-1]}: {found}" if found else row[-1], _figures(str(number), row)
+        beside = wrapped(title, figures)
+        fits = all(len(line) <= terminal_width() for line in beside)
+        yield from beside if fits else [figures.rstrip(), *wrapped(title, " " * 6)]
         if (earlier := first.setdefault((entry.advice, entry.command), number)) != number:
             yield f"{' ' * 6}Next, as in {earlier}."
             continue

@@ -14,6 +14,10 @@ def terminal_width() -> int:
     return max(NARROWEST, shutil.get_terminal_size((LOG_WIDTH, 0)).columns)
 
 
+def has_terminal() -> bool:
+    return shutil.get_terminal_size((0, 0)).columns > 0
+
+
 def wrapped(text: str, start: str = "") -> list[str]:
     """Further lines begin below the end of `start`. Paths and names stay whole."""
     return textwrap.wrap(

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -11,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hyperloom.errors import InputError, StoppedError, is_disk_full
-from hyperloom.keys import hide_keys, keys_in
+from hyperloom.keys import keys_in
 from hyperloom.patches.folder import Group, write_folder
 from hyperloom.records.base import Record
 from hyperloom.runtime import wire
@@ -19,13 +18,13 @@ from hyperloom.runtime.loading.overlay import LOG_VARIABLE
 from hyperloom.runtime.probe import endings, exits, marks
 from hyperloom.settings import Settings
 from hyperloom.workload.gpu_lock import gpu_lock
+from hyperloom.workload.logs import last_output
 from hyperloom.workload.piped import replayed
 from hyperloom.workload.python import environment
 from hyperloom.workload.reach import Reach
 from hyperloom.workload.supervised import Supervised
 from hyperloom.workload.workload import Workload
 
-LAST_LINES = 12
 TRUST_HINT = "If you trust the model's own code, give an engine `-- --trust-remote-code`."
 PROFILER_BUFFER_MB, PROFILER_EVENTS = 4096, 50_000_000
 LOOK_EVERY_S = 0.2
@@ -167,25 +166,12 @@ def _require_room(folder: Path, log: Path, has_failed: bool) -> None:
         raise StoppedError(f"the workload met a full disk, as {log} shows")
 
 
-def last_output(log: Path, keys: Sequence[str] = ()) -> list[str]:
-    """The end of a log, with each traceback cut down to its innermost frame."""
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - (1 << 16)))
-        text = hide_keys(file.read().decode(errors="replace"), keys)
-    text = re.sub(
-        r"Traceback \(most recent call last\):\n(?:(  File .*\n)(?:    .*\n)*|  \[.*\n)+", r"\1", text
-    )
-    text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
-    # The profiler says this of being started on a thread of its own, and works all the same.
-    lines = [line for line in text.splitlines() if line.strip() and "External init callback" not in line]
-    return [line.expandtabs()[:300] for line in lines[-LAST_LINES:]]
-
-
 def _variables(plan: wire.Plan, folder: Path) -> dict[str, str]:
     on_gpu = plan.execution == "gpu"
     variables = {
         **environment(gpu=on_gpu, interpret=not on_gpu),
         "HYPERLOOM_PROBE": str(folder / "plan.json"),
+        "PYTHONFAULTHANDLER": "1",  # So that a segmentation fault names its line.
     }
     if plan.task == "record" or not on_gpu:
         # With only the first, vLLM still sets out to compile, and fails.

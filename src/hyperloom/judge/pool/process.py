@@ -12,7 +12,7 @@ from hyperloom.errors import StoppedError, is_disk_full
 from hyperloom.keys import without_secrets
 from hyperloom.runtime import wire
 from hyperloom.runtime.requests import Failure, Preload, Preloaded, Setup
-from hyperloom.workload.process import last_output
+from hyperloom.workload.logs import last_output
 from hyperloom.workload.python import environment, only_gpu
 from hyperloom.workload.supervised import END_LIMIT_S, Supervised
 

@@ -30,7 +30,9 @@ if (visible := os.environ.get("ROCR_VISIBLE_DEVICES")) and "HIP_VISIBLE_DEVICES"
 try:
     import ray
 except ImportError:
-    raise InputError("--ray needs Ray; install it with `pip install 'hyperloom[ray]'`") from None
+    raise InputError(
+        "--ray needs Ray; install it with `pip install 'hyperloom[ray]'`, or `scripts/setup ray`"
+    ) from None
 
 MOST_WITHOUT_GPUS = 16
 PART_BYTES = 64 << 20

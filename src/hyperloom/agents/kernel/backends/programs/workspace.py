@@ -18,7 +18,7 @@ from hyperloom.endpoint import NO_KEY
 from hyperloom.errors import is_disk_full
 from hyperloom.keys import secrets_of
 from hyperloom.patches.diff import read_text
-from hyperloom.workload.process import last_output
+from hyperloom.workload.logs import last_output
 from hyperloom.workload.supervised import Supervised
 
 DRIVER = Path(__file__).with_name("driver.py")
