@@ -1,9 +1,10 @@
 """Runs a chain on real tensors whose free sizes are multiples of primes, and notes its graph."""
 
+import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -28,6 +29,8 @@ from hyperloom.runtime.fusion.tensors import Tensors, dtype_name
 HOST_READS = {"tolist", "numpy", "__array__", "data_ptr", "__dlpack__"}
 """These reach no operator."""
 _TORCH = str(Path(torch.__file__).parent) + os.sep
+_OURS = str(Path(__file__).parents[1]) + os.sep
+_EXPANSIONS = (reductions.__file__, complex_product.__file__)
 
 
 def trace(call: Callable[[], Any], inputs: Mapping[str, Any], primes: Mapping[str, int]) -> Graph:
@@ -38,10 +41,42 @@ def trace(call: Callable[[], Any], inputs: Mapping[str, Any], primes: Mapping[st
             raise UnfusableError(f"{name} shares its memory with another input")
         tensors.define(tensor, "input")
         tensors.name(tensor, name)
-    with torch.no_grad(), _NoHostReads(), _Tracer(tensors):
+    with torch.no_grad(), _NoHostReads(), _Tracer(tensors), _naming_last_values(tensors):
         returned = call()
     result = _result(returned, tensors)
     return Graph(tuple(tensors.nodes), result, tuple(tensors.labels.values()))
+
+
+@contextlib.contextmanager
+def _naming_last_values(tensors: Tensors) -> Iterator[None]:
+    """A name is seen at the next operator, which a function's last assignment does not have."""
+    scopes: list[dict[str, Any]] = []
+
+    def on_event(frame: FrameType, event: str, _: Any) -> None:
+        if event == "return" and _has_names(frame) and frame.f_code.co_filename not in _EXPANSIONS:
+            scopes.append(dict(frame.f_locals))
+
+    before = sys.getprofile()
+    sys.setprofile(on_event)
+    try:
+        yield
+    finally:
+        sys.setprofile(before)
+    for scope in reversed(scopes):
+        _name_all(tensors, scope)
+
+
+def _has_names(frame: FrameType) -> bool:
+    """The user's source does, and so do our own expansions of an operator."""
+    path = frame.f_code.co_filename
+    return path in _EXPANSIONS or not path.startswith((_TORCH, _OURS))
+
+
+def _name_all(tensors: Tensors, scope: Mapping[str, Any], left_out: Sequence[str] = ()) -> None:
+    for name, value in list(scope.items()):
+        is_known = isinstance(value, torch.Tensor) and tensors.knows(value)
+        if is_known and name.isidentifier() and name not in left_out:
+            tensors.name(value, name)
 
 
 class _NoHostReads(TorchFunctionMode):  # type: ignore[misc]
@@ -166,16 +201,13 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         frames = []
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_code is not trace.__code__:
-            if frame.f_code.co_filename != __file__ and not frame.f_code.co_filename.startswith(_TORCH):
+            if _has_names(frame):
                 frames.append(frame)
             frame = frame.f_back
         # A caller's name says more than that of a helper's parameter.
         for frame in reversed(frames):
-            is_ours = frame.f_code.co_filename in (reductions.__file__, complex_product.__file__)
-            for name, value in list(frame.f_locals.items()):
-                is_known = isinstance(value, torch.Tensor) and self.tensors.knows(value)
-                if is_known and name.isidentifier() and not (is_ours and name in ("x", "source", "each")):
-                    self.tensors.name(value, name)
+            is_ours = frame.f_code.co_filename in _EXPANSIONS
+            _name_all(self.tensors, frame.f_locals, ("x", "source", "each") if is_ours else ())
 
 
 def _promoted(rule: Rule, arguments: dict[str, Any], result: Any) -> Any:

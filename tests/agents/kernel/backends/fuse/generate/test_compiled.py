@@ -17,7 +17,7 @@ ON_AMD = ("modulated_norm", "swiglu", "qk_norm_rope", "norm_rope_pairs", "fp8_by
 def test_each_form_moves_16_bytes_at_a_time_and_compiles_once(compiling, name, target):
     kernels, is_reused = compiling(fused_checks.compile_form, name, target)
     assert is_reused
-    assert len(kernels) == (2 if name in ("rope_halves", "qk_norm_rope") else 1)
+    assert len(kernels) == 1
     for accesses in kernels:
         narrow = {kind: count for kind, count in accesses.items() if kind not in WIDE[target]}
         assert WIDE[target] <= accesses.keys()

@@ -74,6 +74,19 @@ def test_a_size_is_found_in_an_axis_that_is_a_multiple_of_it(interpreted):
     assert "tokens = x.shape[0] // 4" in text
 
 
+def test_results_that_need_nothing_of_each_other_share_a_launch(interpreted):
+    draws = {"q": "draw(b, t, 5, 64)", "k": "draw(b, t, 3, 64)", "program": "draw(b, 7, 64)"}
+    made = chain("return q * 2, k + 1, program - 3", **draws)
+    text = interpreted(fused_checks.run_chain, made)
+    assert text.count("num_warps=") == 1 and "elif program <" in text
+
+
+def test_a_row_that_is_divided_by_its_own_maximum_has_no_idle_lanes(interpreted):
+    made = chain("return x / x.abs().amax(-1, keepdim=True)", x="draw(b, t, 3584)")
+    text = interpreted(fused_checks.run_chain, made)
+    assert "col_mask" not in text and all(f"tl.arange(0, {each})" in text for each in (2048, 1024, 512))
+
+
 def test_a_row_with_a_nan_has_no_other_extreme(interpreted):
     lines = "x = x.masked_fill(x > 2, torch.inf) * 0 + x", "return x.amax(-1), x.amin(-1), x.abs().amax(-1)"
     assert "tl.max" in interpreted(fused_checks.run_chain, chain(*lines, x="draw(b, t, 40)"))

@@ -50,6 +50,14 @@ def test_each_tile_gives_other_kernels_with_short_lines(name):
     assert max(len(line) for text in texts for line in text.splitlines()) <= 110
 
 
+def test_the_last_value_keeps_its_name_too():
+    def halved(x):
+        half = x / 2
+        return half
+
+    assert "return half" in generate(graph_of(halved, {"x": torch.ones(TOKENS, 8)}), "f", TILE, {}).text
+
+
 def test_the_users_text_stays_text():
     x, name, note = torch.ones(TOKENS, 8), "self.blocks[0]\n{0}):", '"""\n{0} \\'
     generated = generate(trace(lambda: (x + 1, note), {name: x}, {"a b": TOKENS}), "fused", TILE, {})

@@ -10,7 +10,7 @@ import keyword
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.backends.fuse.generate.kernel import write_kernel
+from hyperloom.agents.kernel.backends.fuse.generate.kernel import write_kernels
 from hyperloom.agents.kernel.backends.fuse.generate.launcher import write_launcher
 from hyperloom.agents.kernel.backends.fuse.generate.memory import Memory
 from hyperloom.agents.kernel.backends.fuse.generate.names import RESERVED
@@ -53,10 +53,7 @@ def generate(graph: Graph, name: str, tile: Tile, broadcast: Mapping[str, tuple[
     if not stages:
         raise UnfusableError("it computes nothing")
     memory = Memory(graph, name, [root.node for stage in stages for root in stage.roots], broadcast)
-    kernels = [
-        write_kernel(memory.kernel_name(stage.roots[-1].node, len(stages)), stage, tile, memory)
-        for stage in stages
-    ]
+    kernels = write_kernels(stages, tile, memory)
     launcher, parameters = write_launcher(name, kernels, memory, pairs)
     text = "\n\n\n".join([*(each.text for each in kernels), launcher]) + "\n"
     imports = ["import torch"] if "torch." in text else []

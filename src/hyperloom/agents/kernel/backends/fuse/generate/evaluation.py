@@ -75,6 +75,8 @@ class Evaluation:
         self.labels = {_elements(label.view): label.name for label in self.graph.labels}
         self.reductions: list[int] = []
         self.run: Size | None = None
+        self.divides = False
+        """Whether each column takes an exact division."""
         self._known: dict[tuple[int, Index], Value] = {}
         self._root, self._width, self._span = stage.roots[0], 1, range(1)
 
@@ -144,6 +146,7 @@ class Evaluation:
             self._read(each.view, self._through(node, each.view, index)) if each.view else each.constant
             for each in node.operands
         ]
+        self.divides |= node.operator == "div" and bool(index.columns and node.operands[1].view)
         return formulas.apply(node, operands)
 
     def _repeats(self, index: Index) -> float:

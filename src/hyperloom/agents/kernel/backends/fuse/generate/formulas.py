@@ -28,12 +28,14 @@ KEEP_NAN = "propagate_nan=tl.PropagateNan.ALL"
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 BITWISE = {"and": "&", "or": "|", "xor": "^"}
 FP8_LIMITS = {
-    "float8_e4m3fn": (">", 464.0, 0x7F),
-    "float8_e5m2": (">=", 61440.0, 0x7C),
-    "float8_e4m3fnuz": (">=", 248.0, 0x80),
-    "float8_e5m2fnuz": (">=", 61440.0, 0x80),
+    "float8_e4m3fn": (">", 464.0),
+    "float8_e5m2": (">=", 61440.0),
+    "float8_e4m3fnuz": (">=", 248.0),
+    "float8_e5m2fnuz": (">=", 61440.0),
 }
-"""From where a value rounds to beyond the largest one, and the bits that torch gives it."""
+"""From where a value rounds to beyond the largest one."""
+E5M2_INFINITY = 0x7C
+"""In its place the other formats have a NaN."""
 IN_LIBDEVICE = "cos erf exp exp2 expm1 log log1p log2 rsqrt sin tanh trunc"
 WORDS = {"add": "sum", "sub": "diff", "rsub": "diff", "mul": "scaled", "div": "scaled", "addcmul": "affine"}
 
@@ -87,11 +89,12 @@ def _copy(dtype: str, source: Any, saturates: bool = True) -> Value:
     if saturates or value.dtype == dtype or _bound(value) < FP8_LIMITS[dtype][1]:
         return cast(value, dtype)
     # A GPU's conversion saturates, and torch's does not.
-    symbol, limit, bits = FP8_LIMITS[dtype]
     value = cast(value, FLOAT)
+    is_beyond = infix(call("tl.abs", value), *FP8_LIMITS[dtype])
+    if dtype != "float8_e5m2":  # Not by its bits, as ptxas 12.8 can lose a shift of a converted pair.
+        return cast(where(is_beyond, math.nan, value), dtype)
     plain = bitcast(cast(value, dtype), "uint8")
-    beyond = literal(bits) if bits == 0x80 else infix(infix(plain, "&", 0x80), "|", bits)
-    return bitcast(where(infix(call("tl.abs", value), symbol, limit), beyond, plain), dtype)
+    return bitcast(where(is_beyond, infix(infix(plain, "&", 0x80), "|", E5M2_INFINITY), plain), dtype)
 
 
 def _bound(value: Value) -> float:

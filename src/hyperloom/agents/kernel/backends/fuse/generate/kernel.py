@@ -1,11 +1,12 @@
 """The text of one kernel, and what its launch needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.fuse.generate.evaluation import Evaluation, Stage
 from hyperloom.agents.kernel.backends.fuse.generate.memory import Memory, is_aligned
-from hyperloom.agents.kernel.backends.fuse.generate.program import Program
-from hyperloom.agents.kernel.backends.fuse.generate.statements import wrapped, write_statements
+from hyperloom.agents.kernel.backends.fuse.generate.program import PROGRAM_ID, Program
+from hyperloom.agents.kernel.backends.fuse.generate.statements import INDENT, wrapped, write_statements
 from hyperloom.agents.kernel.backends.fuse.generate.tiling import Tile, cut
 from hyperloom.runtime.fusion.graph import ONE, Size
 
@@ -20,24 +21,81 @@ class Kernel:
     tensors: tuple[int, ...]
     variables: tuple[str, ...]
     programs: str
-    rows: Size
+    rows: tuple[Size, ...]
     warps: int
 
 
-def write_kernel(name: str, stage: Stage, tile: Tile, memory: Memory) -> Kernel:
-    block = cut(stage.outline, tile)
+@dataclass(frozen=True)
+class _Part:
+    """The code of one stage."""
+
+    stage: Stage
+    program: Program
+    body: list[str]
+    programs: str
+
+    def can_run_beside(self, earlier: "_Part") -> bool:
+        reads_it = any(root.node in self.program.pointers for root in earlier.stage.roots)
+        return not reads_it and self.program.block.warps == earlier.program.block.warps
+
+
+def write_kernels(stages: Sequence[Stage], tile: Tile, memory: Memory) -> list[Kernel]:
+    """Stages that need nothing of each other, as queries and keys, share a launch. That saves host time."""
+    launches: list[list[_Part]] = []
+    for part in (_part(stage, tile, memory) for stage in stages):
+        if launches and all(map(part.can_run_beside, launches[-1])):
+            launches[-1].append(part)
+        else:
+            launches.append([part])
+    return [
+        _kernel(memory.kernel_name(parts[-1].stage.roots[-1].node, len(launches)), parts, memory)
+        for parts in launches
+    ]
+
+
+def _part(stage: Stage, tile: Tile, memory: Memory) -> _Part:
+    block, rows = cut(stage.outline, tile), stage.outline.rows
     program = Program(stage.outline, block, memory)
     stores = Evaluation(stage, program).stores()
-    tensors = sorted(program.pointers)
-    variables = [each for each in memory.variables if each in program.variables]
-    parameters = [program.pointers[each] for each in tensors] + [memory.variables[each] for each in variables]
-    body = write_statements(stores, parameters, block.steps > 1 or sum(stage.outline.counts) <= ROOMY_ROW)
+    loads_first = block.steps > 1 or sum(stage.outline.counts) <= ROOMY_ROW
+    body = write_statements(stores, _parameters(program), loads_first)
+    return _Part(stage, program, body, _programs(program.run or rows, rows, block.rows, block.steps, memory))
+
+
+def _parameters(program: Program) -> list[str]:
+    variables = [name for each, name in program.memory.variables.items() if each in program.variables]
+    return [name for _, name in sorted(program.pointers.items())] + variables
+
+
+def _kernel(name: str, parts: Sequence[_Part], memory: Memory) -> Kernel:
+    pointers = dict(sorted(each for part in parts for each in part.program.pointers.items()))
+    rows = tuple(part.stage.outline.rows for part in parts)
+    used = set[str]().union(
+        *(part.program.variables for part in parts), *(each.variables for each in rows[:-1])
+    )
+    variables = [each for each in memory.variables if each in used]
+    parameters = [*pointers.values(), *(memory.variables[each] for each in variables)]
     changing = [f'"{memory.variables[each]}"' for each in variables if not _is_aligned(each, memory)]
     decorator = wrapped("@triton.jit(do_not_specialize=[", changing, "])") if changing else "@triton.jit"
-    text = "\n".join([decorator, wrapped(f"def {name}(", parameters, "):"), *body])
-    rows = stage.outline.rows
-    programs = _programs(program.run or rows, rows, block.rows, block.steps, memory)
-    return Kernel(name, text, tuple(tensors), tuple(variables), programs, rows, block.warps)
+    helpers, body = _in_turn(parts, memory) if len(parts) > 1 else ([], parts[0].body)
+    text = "\n\n\n".join([*helpers, "\n".join([decorator, wrapped(f"def {name}(", parameters, "):"), *body])])
+    programs = " + ".join(part.programs for part in parts)
+    return Kernel(name, text, tuple(pointers), tuple(variables), programs, rows, parts[0].program.block.warps)
+
+
+def _in_turn(parts: Sequence[_Part], memory: Memory) -> tuple[list[str], list[str]]:
+    """A function for each part, and the lines that give each its share of the programs."""
+    helpers, lines = [], [f"{INDENT}program = {PROGRAM_ID}"]
+    counts = [part.programs for part in parts]
+    for place, part in enumerate(parts):
+        name, parameters = memory.function_name(part.stage.roots[-1].node), _parameters(part.program)
+        head = wrapped(f"def {name}(", ["program", *parameters], "):")
+        helpers.append("\n".join(["@triton.jit", head, *part.body]).replace(PROGRAM_ID, "program"))
+        test = f"{'elif' if place else 'if'} program < {' + '.join(counts[: place + 1])}"
+        lines.append(f"{INDENT}{'else' if part is parts[-1] else test}:")
+        own = " - ".join(["program", *counts[:place]])
+        lines.append(wrapped(f"{2 * INDENT}{name}(", [own, *parameters], ")"))
+    return helpers, lines
 
 
 def _is_aligned(variable: str, memory: Memory) -> bool:

@@ -14,7 +14,7 @@ class Memory:
         self, graph: Graph, function: str, stored: Iterable[int], broadcast: Mapping[str, tuple[int, ...]]
     ) -> None:
         self.graph, self.function = graph, function
-        self._taken = {function}
+        self._taken, self._pointers = {function}, dict[int, str]()
         self.inputs = [number for number, node in enumerate(graph.nodes) if node.operator == "input"]
         self.broadcast = {number: broadcast.get(graph.nodes[number].name, ()) for number in self.inputs}
         self.tensors = {number: self.claim(graph.nodes[number].name) for number in self.inputs}
@@ -37,11 +37,21 @@ class Memory:
         self._taken.add(name := free_name(self._taken, *wishes))
         return name
 
+    def pointer(self, node: int) -> str:
+        if node not in self._pointers:
+            self._pointers[node] = self.claim(f"{self.tensors.get(node, 'partial')}_ptr")
+        return self._pointers[node]
+
     def kernel_name(self, root: int, kernels: int) -> str:
-        middle = f"_{self.tensors[root]}" if kernels > 1 else ""
-        # The launcher's own underscores keep it apart from another's kernels.
+        return self._own_name(f"{self.tensors[root]}_kernel" if kernels > 1 else "kernel")
+
+    def function_name(self, root: int) -> str:
+        return self._own_name(self.tensors[root])
+
+    def _own_name(self, ending: str) -> str:
+        """The launcher's own underscores keep it apart from another's kernels."""
         lead = "_" * (len(self.function) - len(self.function.lstrip("_")))
-        return lead + self.claim(f"{self.function}{middle}_kernel")
+        return lead + self.claim(f"{self.function}_{ending}")
 
     def spell(self, size: Size) -> str:
         factors = [self.variables[name] for name in size.variables]

@@ -5,7 +5,7 @@ import keyword
 import re
 from collections.abc import Container, Iterator
 
-RESERVED = {"float", "libdevice", "self", "tl", "torch", "triton"}
+RESERVED = {"float", "libdevice", "program", "self", "tl", "torch", "triton"}
 LAUNCH_OPTIONS = {
     *("backend", "debug", "enable_fp_fusion", "grid", "num_ctas", "num_stages", "num_warps"),
     *("options", "params", "specialization", "warmup"),

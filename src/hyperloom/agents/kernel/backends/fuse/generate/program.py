@@ -5,10 +5,11 @@ import operator
 
 from hyperloom.agents.kernel.backends.fuse.generate.index import ROW, Digit, Index, Term
 from hyperloom.agents.kernel.backends.fuse.generate.memory import Memory
-from hyperloom.agents.kernel.backends.fuse.generate.names import free_name
 from hyperloom.agents.kernel.backends.fuse.generate.tiling import Block, Outline, padded
 from hyperloom.agents.kernel.backends.fuse.generate.values import Binding, Value, call, infix, literal, where
 from hyperloom.runtime.fusion.graph import ONE, Size
+
+PROGRAM_ID = "tl.program_id(0)"
 
 
 class Program:
@@ -61,9 +62,7 @@ class Program:
         return functools.reduce(operator.add, self._summands(index, group) or [literal(0)])
 
     def _access(self, function: str, node: int, address: Index, group: int, rest: list[Value]) -> Value:
-        if node not in self.pointers:
-            taken = [*self.pointers.values(), *self.memory.variables.values()]
-            self.pointers[node] = free_name(taken, f"{self.memory.tensors.get(node, 'partial')}_ptr")
+        self.pointers[node] = self.memory.pointer(node)
         address = self.memory.address(node, address)
         pointer = Value(self.pointers[node])
         for summand in self._summands(address, group):
@@ -135,7 +134,7 @@ class Program:
         return self._digit(flat, digit.inner, digit.size, rows)
 
     def _row_block(self) -> Value:
-        program = Value("tl.program_id(0)")
+        program = Value(PROGRAM_ID)
         if self.block.steps == 1:
             return program
         value = infix(program, "//", self.block.steps)
@@ -163,7 +162,7 @@ class Program:
         return _index(infix(self._row(), "<", self._size(rows)), "row_mask")
 
     def _step(self) -> Value:
-        value = infix(Value("tl.program_id(0)"), "%", self.block.steps)
+        value = infix(Value(PROGRAM_ID), "%", self.block.steps)
         value.role, value.word = "index", "col_block"
         return value
 

@@ -1,6 +1,7 @@
 """Decides which nodes are stored, and which kernel stores each."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 from hyperloom.agents.kernel.backends.fuse.generate.evaluation import (
@@ -29,6 +30,7 @@ from hyperloom.runtime.fusion.graph import (
 
 NARROWEST_ROW = 32
 """To share a kernel, a node's rows are cut no shorter."""
+NARROWEST_PART, MOST_PARTS = 512, 3
 
 
 def plan(graph: Graph) -> list[Stage]:
@@ -125,6 +127,8 @@ def _settled(graph: Graph, stage: Stage) -> Stage:
         evaluation = Evaluation(stage, Program(stage.outline, Block(), memory))
         try:
             evaluation.stores()
+            if evaluation.reductions and evaluation.divides:
+                _require_full_lanes(stage, evaluation)
             break
         except SplitError as wish:
             spans = [each for each in evaluation.spans(wish.width) if each != wish.span] + list(wish.parts)
@@ -139,3 +143,12 @@ def _settled(graph: Graph, stage: Stage) -> Stage:
     counts = tuple(map(len, evaluation.spans(longest)))
     outline = Outline(stage.outline.rows, counts, bool(evaluation.reductions), evaluation.run)
     return dataclasses.replace(stage, outline=outline)
+
+
+def _require_full_lanes(stage: Stage, evaluation: Evaluation) -> None:
+    """A division is slow enough to set the pace, so a row of 3072 is taken as 2048 and 1024, not as 4096."""
+    for width in (root.width for root in stage.roots):
+        is_worth_it = 1 < width.bit_count() <= MOST_PARTS and width % NARROWEST_PART == 0
+        if is_worth_it and len(evaluation.spans(width)) == 1:
+            edges = sorted({width >> shift << shift for shift in range(width.bit_length() + 1)})
+            raise SplitError(width, range(width), tuple(itertools.starmap(range, itertools.pairwise(edges))))

@@ -72,6 +72,7 @@ def cut(outline: Outline, tile: Tile) -> Block:
         rows = max(rows, min(ROWS_ACROSS, LARGEST_BLOCK // padded(width)))
     if not outline.rows.variables:
         rows = min(rows, padded(outline.rows.factor))
-    growth = max(1, padded(width) * (rows if outline.run else 1) // tile.elements)
+    lanes = 1 << (width.bit_length() - 1)  # Rounded down, so that a lesser span still fills its threads.
+    growth = max(1, lanes * (rows if outline.run else 1) // tile.elements)
     steps = -(-longest // columns) if columns else 1
     return Block(rows, columns, steps, min(MOST_WARPS, tile.warps * growth))
