@@ -38,9 +38,15 @@ def begin(context: RunContext, branch: Branch) -> Branch:
     branch = branch.model_copy(update={"baseline": found, "notes": recording.notes + found.notes})
     if branch.finalist:
         return announce(context, adopt(context, branch, confirm(context, branch, branch.finalist)))
-    if recording.cases[0].callee.chain:
+    return branch
+
+
+def diagnosed(context: RunContext, branch: Branch) -> Branch:
+    assert branch.baseline
+    if branch.diagnosis or branch.recording.cases[0].callee.chain:
         return branch
-    return branch.model_copy(update={"diagnosis": diagnose(found.cases[0], {}, context.workers(branch))})
+    diagnosis = diagnose(branch.baseline.cases[0], {}, context.workers(branch))
+    return branch.model_copy(update={"diagnosis": diagnosis})
 
 
 def confirm(

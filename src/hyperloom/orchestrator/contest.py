@@ -6,13 +6,14 @@ import time
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.backend import Proposal, Task
 from hyperloom.agents.kernel.backends.registry import Backend
 from hyperloom.agents.kernel.backends.task.bundle import Bundle
 from hyperloom.errors import StoppedError, is_disk_full
-from hyperloom.orchestrator.branch import Confirmation, adopt, announce, confirm
+from hyperloom.orchestrator.branch import Confirmation, adopt, announce, confirm, diagnosed
 from hyperloom.orchestrator.conclusion import joint_decision
 from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.state import Branch, Contest
@@ -52,6 +53,18 @@ class Contests:
         ]
 
     def generate(self, contest: Contest) -> Contest:
+        """Only a backend that writes code reads the diagnosis, so the others do not wait for it."""
+        with ThreadPoolExecutor() as pool:
+            pending = [pool.submit(diagnosed, self.context, each) for each in contest.members]
+            if self.backends[contest.turn].writes_code:
+                contest = contest.model_copy(update={"members": tuple(each.result() for each in pending)})
+            proposal, spent = self._search(contest)
+            lead, *others = (each.result() for each in pending)
+        members = (lead.model_copy(update=spent), *others)
+        return contest.model_copy(update={"members": members, "proposal": proposal})
+
+    def _search(self, contest: Contest) -> tuple[Proposal, dict[str, object]]:
+        """Also the fields of the first member that tell what the search took."""
         context, backend, lead = self.context, self.backends[contest.turn], contest.members[0]
         context.progress.stage(lead.function, f"{backend.name}: searching")
         bundle, started = self._bundle(contest), time.monotonic()
@@ -65,13 +78,11 @@ class Contests:
             proposal = Proposal(finalist=None, fault=f"{type(error).__name__}: {error} ({log})")
         context.require_open()  # What an interrupted backend returns is not its last word.
         attempts = sorted(bundle.judge.attempts, key=lambda attempt: attempt.patch)
-        spent = {
+        return proposal, {
             "attempts": tuple(attempts),
             "search_s": round(lead.search_s + time.monotonic() - started, 1),
             "tokens": lead.tokens + proposal.tokens,
         }
-        members = (lead.model_copy(update=spent), *contest.members[1:])
-        return contest.model_copy(update={"members": members, "proposal": proposal})
 
     def decide(self, contest: Contest) -> list[Branch]:
         backend, proposal, members = self.backends[contest.turn], contest.proposal, list(contest.members)
