@@ -25,7 +25,7 @@ with torch.no_grad():
         counted(torch.randn(20, 256))
 """
 USER = """
-import contextlib, json, os
+import contextlib, functools, json, os
 
 os.environ["TRITON_INTERPRET"] = "1"
 import torch
@@ -73,6 +73,11 @@ block, x = layers.Block(512).bfloat16().requires_grad_(False), torch.ones(3, 7, 
 launches.clear()
 block(x, torch._neg_view(x[:, 0].clone()))
 seen["negated lazily"] = len(launches)
+shipped = layers.Norm.forward
+layers.Norm.forward = functools.wraps(shipped)(lambda self, x: -shipped(self, x))
+call("a method replaced")
+layers.Norm.forward = shipped
+call("the method put back")
 call("another global", change=lambda block: setattr(options, "OFFSET", True))
 print(json.dumps(seen))
 """
@@ -134,6 +139,7 @@ def test_the_applied_patch_serves_its_domain_and_nothing_else(untimed):
         "other sizes",
         "one token",
         "a default device",
+        "the method put back",
     }
     assert project.hyperloom("revert", untimed.folder).returncode == 0
     assert (project.root / "eager/layers.py").read_text() == shipped

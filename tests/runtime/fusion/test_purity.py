@@ -34,6 +34,9 @@ class Layer(nn.Module):
     def factor(cls):
         return cls.scale
 
+    def halved(self, x):
+        return x / 2
+
     def measured(self, x):
         self.sizes["rows"] = x.shape[0]
         return x
@@ -47,6 +50,10 @@ def imported():
 def remembered(x, seen=[]):
     seen.append(1)
     return x
+
+
+def doubled(x):
+    return x * 2
 
 
 def tagged():
@@ -119,6 +126,8 @@ def test_what_a_guard_would_miss_is_refused(chain_of, value, reason):
 PINNED = {
     "x.to(DTYPE)": {"DTYPE.__repr__()": "torch.float16"},
     "ACT(x)": {"ACT.__name__": "tanh"},
+    "doubled(x)": {"doubled.__globals__['__name__']": "watched.layers"},
+    "self.halved(x)": {"Layer.halved.__globals__['__name__']": "watched.layers"},
     "tagged.scale": {"tagged.scale": 2.0},
     "torch.backends.cudnn.benchmark": {"torch.backends.cudnn.benchmark": False},
     "F.gelu(self.norm(x)), F.silu(x), F.normalize(x), nn.Sigmoid()(x), torch.zeros_like(x).to(x.device)": {},
@@ -134,6 +143,10 @@ def test_what_a_guard_can_test_is_pinned(chain_of, value, pins):
     findings = recorded(chain_of, value)
     assert findings.tallies["_chain"].obstacle is None
     assert findings.cases[0].launch.scalars == {f"watched.layers:{text}": each for text, each in pins.items()}
+
+
+def test_the_call_that_shows_what_a_chain_reads_is_counted_too(chain_of):
+    assert sum(case.calls for case in recorded(chain_of, "self.norm(x)").cases) == 4
 
 
 def test_the_recorded_workload_may_transform_and_compile_its_chain(chain_of):

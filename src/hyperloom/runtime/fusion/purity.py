@@ -118,6 +118,7 @@ class Purity:
         steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
         if _has_a_mutable_default(code):
             yield f"`{code.co_name}` has a default argument that can change"
+        self._pin_method(code, ran.globals)
         lines = {offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2)}
         # A function that the call itself made closes over the call's own values.
         closure = {} if any(code in each.co_consts for each in self._ran) else ran.closure
@@ -154,9 +155,19 @@ class Purity:
             if is_constant or (owner is not None and _is_trusted(owner) and is_fixed(value)):
                 continue
             pin = _pin(name, value) if step.opname == "LOAD_GLOBAL" and ran.globals.get("__package__") else {}
-            self.globals |= {f"{ran.globals['__name__']}:{text}": each for text, each in pin.items()}
+            self._note(ran.globals, pin)
             if not is_fixed(value) and (callable(value) or not pin):
                 yield f"`{code.co_name}` uses `{name}`, which is not among its arguments"
+
+    def _pin_method(self, code: CodeType, scope: dict[str, Any]) -> None:
+        name = getattr(code, "co_qualname", "")
+        if "." in name and scope.get("__package__"):
+            with contextlib.suppress(AttributeError, KeyError):  # An inner function, or a private method.
+                owner, *path = name.split(".")
+                self._note(scope, _home_of(name, functools.reduce(getattr, path, scope[owner])))
+
+    def _note(self, scope: dict[str, Any], pin: dict[str, Scalar]) -> None:
+        self.globals |= {f"{scope['__name__']}:{text}": each for text, each in pin.items()}
 
 
 def is_watched(frame: FrameType) -> bool:
@@ -172,8 +183,15 @@ def _pin(name: str, value: Any) -> dict[str, Scalar]:
         return {f"{name}.__repr__()": repr(value)}
     # A function under another name than its own was chosen among several.
     if inspect.isroutine(value) and name.rpartition(".")[2] != value.__name__:
-        return {f"{name}.__name__": value.__name__}
-    return {}
+        return {f"{name}.__name__": value.__name__} | _home_of(name, value)
+    return _home_of(name, value)
+
+
+def _home_of(name: str, value: Any) -> dict[str, Scalar]:
+    """A program may replace a function with one of its own. Unlike `__module__`, no wrapper copies this."""
+    if not inspect.isfunction(getattr(value, "__func__", value)) or _is_trusted(value):
+        return {}
+    return {f"{name}.__globals__['__name__']": value.__globals__["__name__"]}
 
 
 @functools.cache

@@ -43,6 +43,7 @@ class ChainRecorder:
         self._keeper = Keeper(min(self._plan.cap_bytes, CAP_BYTES), True)
         self._collector = CaseCollector()
         self._objections: dict[Hashable, str | None] = {}
+        self._described_in_part = Counter[str]()
         self._calls, self._obstacles = Counter[str](), dict[str, str]()
 
     def add_to(self, findings: Findings) -> Findings:
@@ -98,7 +99,7 @@ class ChainRecorder:
         with listing, reads.watching(arguments), purity.watching():
             result = function(*arguments)
         if len(reads) > known:  # The arguments were described in part. The next call will have them whole.
-            self._calls[chain.name] -= 1
+            self._described_in_part[chain.name] += 1
             return result
         objection = (listing.obstacle and f"it runs {listing.obstacle}") or purity.objection()
         if not objection and reads.has_written:
@@ -107,7 +108,7 @@ class ChainRecorder:
         if objection:
             self._obstacles.setdefault(chain.name, objection)
         elif group and listing.names:
-            group.calls[chain.name, None] += 1
+            group.calls[chain.name, None] += 1 + self._described_in_part.pop(chain.name, 0)
             if group.key == key:
                 tree, spans = flatten((described, {}))
                 snapshot = Snapshot(tree, [self._keeper.keep(span) for span in spans])

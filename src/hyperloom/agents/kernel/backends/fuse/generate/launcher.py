@@ -40,9 +40,7 @@ class _Launcher:
     def __init__(self, memory: Memory, kernels: Sequence[Kernel]) -> None:
         self.memory, self.nodes = memory, memory.graph.nodes
         self.used = {number for kernel in kernels for number in kernel.tensors}
-        self.variables = {
-            name for kernel in kernels for each in (kernel, *kernel.rows) for name in each.variables
-        }
+        self.variables = {name for each in kernels for name in each.variables + product(each.rows).variables}
         self.layouts = {number: self._layout(number) for number in memory.tensors}
 
     def _layout(self, number: int) -> View:
