@@ -172,4 +172,4 @@ def test_another_thread_may_call_a_chain_that_is_being_recorded(chain_of, monkey
     monkeypatch.setattr("watched.layers.ACT", tanh)
     call(torch.ones(4, 8))
     assert "__getattribute__" not in {*vars(torch.Tensor), *vars(torch.nn.LayerNorm)}
-    assert not findings().tallies["_chain"].launches
+    assert findings().tallies["_chain"].launches == 1
