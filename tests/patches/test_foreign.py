@@ -29,3 +29,12 @@ def test_a_series_is_one_patch_from_the_first_commit_to_the_last(tmp_path, outpu
     git("checkout", "HEAD~2")
     diff, root = place(read_patch(tmp_path / "series"), [tmp_path], ())
     assert {file.path.name: file.text for file in apply_diff(diff, root)} == COMMITS[-1]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("  ", ""), ("", "  ")])
+def test_spaces_at_the_ends_of_lines_need_not_match_and_stay_as_they_are(tmp_path, ours, theirs):
+    (tmp_path / "kernel.py").write_text(f"import table{ours}\nBLOCK = 64{ours}\n")
+    header = "--- a/kernel.py\n+++ b/kernel.py\n@@ -1,2 +1,2 @@\n"
+    given = f"{header} import table{theirs}\n-BLOCK = 64{theirs}\n+BLOCK = 8\n"
+    [file] = apply_diff(*place(given, [tmp_path], ()))
+    assert file.text == f"import table{ours}\nBLOCK = 8\n"

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 import typer
@@ -40,6 +41,8 @@ def hyperloom() -> None:
 def main() -> None:
     gc.set_threshold(100_000)  # By default, collections take a third of the imports' time.
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name need not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="hyperloom")
     except HyperloomError as error:

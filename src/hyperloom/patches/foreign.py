@@ -101,20 +101,28 @@ def _name(file: FileDiff, strip: int) -> str:
 def _patched(file: FileDiff, path: Path, before: list[str]) -> str:
     newline = "\r\n" if before and before[0].endswith("\r\n") else "\n"
     plain = [line.replace("\r\n", "\n") for line in before]
-    hunks = [
-        Hunk(_start(hunk, plain, path), tuple(line.replace("\n", newline) for line in hunk.lines))
-        for hunk in file.hunks
-    ]
+    hunks = []
+    for hunk in file.hunks:
+        start = _start(hunk, plain, path)
+        own = iter(before[start:])
+        lines = (
+            line.replace("\n", newline) if line[0] == "+" else line[0] + next(own) for line in hunk.lines
+        )
+        hunks.append(Hunk(start, tuple(lines)))
     return edited(path, before, [edit for hunk in hunks for edit in edits_of(hunk)]).text
 
 
 def _start(hunk: Hunk, lines: list[str], path: Path) -> int:
     """A hunk may have moved, but never into code that only looks alike."""
 
-    def places(wanted: list[str]) -> Iterator[int]:
-        return (at for at in range(len(lines) + 1) if lines[at : at + len(wanted)] == wanted)
+    def places(wanted: list[str], among: list[str] = lines) -> Iterator[int]:
+        return (at for at in range(len(among) + 1) if among[at : at + len(wanted)] == wanted)
 
-    found = list(places(hunk.context))
+    def trimmed(texts: list[str]) -> list[str]:
+        """Editors and mail add and strip spaces at a line's end."""
+        return [re.sub(r"(?<![ \t])[ \t]+$", "", text) for text in texts]
+
+    found = list(places(hunk.context)) or list(places(trimmed(hunk.context), trimmed(lines)))
     if hunk.start in found or len(found) == 1:
         return hunk.start if hunk.start in found else found[0]
     if not found and next(places([line[1:] for line in hunk.lines if line[0] != "-"]), None) is not None:

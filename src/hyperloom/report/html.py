@@ -63,7 +63,7 @@ def triage_page(triage: Analysis, name: str) -> str:
 
 
 def _page(title: str, kernels: Sequence[Kernel], warnings: Sequence[str], **values: Any) -> str:
-    script = (PAGE / "table.js").read_text()
+    script = (PAGE / "table.js").read_text("utf-8")
     outcomes = {
         outcome: tally(label, [each for each in kernels if _outcome(each) == outcome])
         for outcome, label in OUTCOMES.items()
@@ -78,7 +78,7 @@ def _page(title: str, kernels: Sequence[Kernel], warnings: Sequence[str], **valu
             warnings=warnings,
             outcomes={outcome: each for outcome, each in outcomes.items() if each.count},
             stages=funnel(kernels, values["run"] is not None),
-            style=Markup((PAGE / "style.css").read_text()),
+            style=Markup((PAGE / "style.css").read_text("utf-8")),
             script=Markup(script),
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )

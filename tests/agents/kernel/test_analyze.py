@@ -81,3 +81,12 @@ def test_heavy_libraries_stay_unloaded(write):
     heavy = {"torch", "triton", "openai", "langgraph"}
     assert imported("analyze", write("t.json", TRACE)) & {*heavy, "pydantic"} == {"pydantic"}
     assert imported("--help") & {*heavy, "pydantic"} == set()
+
+
+def test_an_ascii_locale_prints_any_name_and_writes_the_page(project, monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    (project.root / "stats.csv").write_text("Name,Calls,TotalDurationNs\ngr\xf6\xdfe,1,9000\n", "utf-8")
+    done = project.hyperloom("analyze", "stats.csv", "--html", "page.html")
+    assert done.returncode == 0 and "gr\\xf6\\xdfe" in done.stdout
+    assert "gr\xf6\xdfe" in (project.root / "page.html").read_text("utf-8")

@@ -45,6 +45,8 @@ def database(path):
         CSV.replace("\n", "\r\n").encode("utf-8-sig"),
         ("\n" + CSV.replace("\n", "\n\n")).encode("utf-16"),
         CSV.replace(", ", "@").replace(",", ";").replace("@", ", ").encode(),
+        f"sep=,\nDecode step,,\n\n{CSV}Total,,,,{3 * BEGIN},{4 * BEGIN}\n".encode(),
+        CSV.replace("2\n", "2.0\n").encode(),
     ],
 )
 def test_the_csv_however_it_was_saved(write, saved):
@@ -58,6 +60,13 @@ def test_a_cut_row_is_named_and_rounded_times_are_refused(write):
     assert "line 5 is cut short" in profile.warnings[0]
     with pytest.raises(InputError, match="spreadsheet"):
         read_profile(write("b.csv", CSV.replace("17000000000000", "1.7E+")))
+
+
+def test_a_total_and_a_row_without_a_name_are_no_kernels(write):
+    rows = f'Title\nName,Calls,TotalDurationNs\n"{NORM}",2,60001\ngate,1,20000\nTotal,3,80001\n,3,80001\n'
+    profile = read_profile(write("a.csv", rows))
+    assert costs(profile) == COSTS
+    assert profile.warnings == ("Skipped 1 damaged row of a.csv: line 6 names no kernel.",)
 
 
 def test_the_database_and_one_that_is_not_rocprofs(tmp_path):

@@ -23,6 +23,8 @@ Format = Literal[
 ]
 REPORTS: tuple[Format, ...] = ("markdown", "report_json", "rocprof_statistics")
 TRACES: tuple[Format, ...] = ("torch_trace", "rocprof_trace", "rocprof_csv", "rocprof_database")
+MOST_LINES_TO_HEADER = 12
+"""A spreadsheet may have a title above it."""
 ROCPROF_ROOT = "rocprofiler-sdk-tool"
 _FORMAT_OF_ARRAY: dict[str, Format] = {
     "": "torch_trace",
@@ -41,7 +43,8 @@ def detect_format(path: Path) -> Format:
         raise InputError(f"{path}: the file is empty")
     # Markdown can open with a bracket too, but not with one of these after it.
     if not (head.startswith(b"{") or (head.startswith(b"[") and head[1:].lstrip()[:1] in b'[]{"')):
-        return _text_format(head[:4096].decode(errors="replace").splitlines()[0])
+        lines = head[:8192].decode(errors="replace").splitlines()[:MOST_LINES_TO_HEADER]
+        return next(filter(None, map(csv_format, lines)), "markdown")
     decoders = dict.fromkeys(_FORMAT_OF_ARRAY, msgspec.json.Decoder(list[msgspec.Raw]))
     for key, _ in JsonStream(path, decoders, enter=ROCPROF_ROOT):
         return _FORMAT_OF_ARRAY[key]
@@ -54,11 +57,12 @@ def csv_header(line: str) -> tuple[str, list[str]]:
     return delimiter, [re.sub(r"[\W_]", "", title.lower()) for title in line.split(delimiter)]
 
 
-def _text_format(first_line: str) -> Format:
-    columns = set(csv_header(first_line)[1])
+def csv_format(line: str) -> Format | None:
+    """Of the file that has this line as its header."""
+    columns = set(csv_header(line)[1])
     if {"name", "calls", "totaldurationns"} <= columns:
         return "rocprof_statistics"
     if {"starttimestamp", "endtimestamp"} <= columns:
         # A file of counters repeats each dispatch for every counter.
         return "rocprof_csv" if "kernelname" in columns and "countername" not in columns else "other_csv"
-    return "markdown"
+    return None

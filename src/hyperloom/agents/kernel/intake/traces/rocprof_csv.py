@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hyperloom.agents.kernel.intake.files import blocks
-from hyperloom.agents.kernel.intake.formats import csv_header
+from hyperloom.agents.kernel.intake.formats import csv_format, csv_header
 from hyperloom.agents.kernel.intake.reports.rows import Row, profile_of
 from hyperloom.agents.kernel.intake.traces.rocprof import kernel_name
 from hyperloom.agents.kernel.intake.traces.timeline import NO_CORRELATION, Lane, Timeline
@@ -16,7 +16,8 @@ from hyperloom.records.triage import Profile
 from hyperloom.text import AS_WINDOWS, counted, shorten
 
 _SPAN = ("starttimestamp", "endtimestamp")
-_WHOLE_NUMBER = re.compile(r"\s*\d{1,20}\s*")
+_WHOLE_NUMBER = re.compile(r"\s*\d{1,20}(\.00?)?\s*")  # With three zeros, the point may set off thousands.
+_TOTAL = re.compile(r"(grand |sub)?total:?", re.IGNORECASE)
 
 
 def read_rocprof_csv(path: Path) -> Timeline:
@@ -51,25 +52,31 @@ def read_rocprof_statistics(path: Path) -> Profile:
 def _rows(
     path: Path, texts: Sequence[str], numbers: Sequence[str], warnings: list[str]
 ) -> Iterator[tuple[list[str], list[int]]]:
-    """The cells of the named columns. A column of text may be missing."""
+    """The cells of the named columns. The first of text is the kernel's name, and others may be missing."""
     lines = _lines(path)
-    delimiter, header = csv_header(next((line for line in lines if line.strip()), ""))
+    start, titles = next(((at, line) for at, line in enumerate(lines, 1) if csv_format(line)), (0, ""))
+    if not titles:
+        raise InputError(f"{path}: it has none of rocprofv3's headers")
+    delimiter, header = csv_header(titles)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     read, dropped, first_fault = 0, 0, ""
     try:
         for cells in reader:
-            if not any(cells):
-                continue
             row = dict(zip(header, cells, strict=False))
+            words = [row.get(name, "").strip() for name in texts]
+            if not any(cells) or any(_TOTAL.fullmatch(cell.strip()) for cell in [cells[0], *words[:1]]):
+                continue
             wrong = next((name for name in numbers if not _WHOLE_NUMBER.fullmatch(row.get(name, ""))), None)
-            if wrong is None and len(cells) >= len(header):
+            is_whole = wrong is None and len(cells) >= len(header)
+            if is_whole and all(words[:1]):
                 read += 1
-                yield [row.get(name, "").strip() for name in texts], [int(row[name]) for name in numbers]
+                yield words, [int(row[name].partition(".")[0]) for name in numbers]
             elif csv_header(delimiter.join(cells))[1] != header:  # Files that were joined repeat it.
                 dropped += 1
-                first_fault = first_fault or f"line {reader.line_num + 1} {_fault(row.get(wrong or ''))}"
+                fault = "names no kernel" if is_whole else _fault(row.get(wrong or ""))
+                first_fault = first_fault or f"line {start + reader.line_num} {fault}"
     except csv.Error as error:
-        raise InputError(f"{path}: line {reader.line_num + 1} is not CSV: {error}") from None
+        raise InputError(f"{path}: line {start + reader.line_num} is not CSV: {error}") from None
     if dropped and dropped >= read:
         raise InputError(f"{path}: {first_fault}")
     if dropped:
