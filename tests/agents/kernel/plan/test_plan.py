@@ -269,6 +269,12 @@ def test_the_script_hands_each_tuner_its_missing_shapes(plan, write, new_trace, 
     variables = dict(line.split("=") for line in (folder / "env").read_text().splitlines())
     assert Path(variables["AITER_CONFIG_GEMM_BF16"]).read_text() == shipped.read_text()
 
+    (root / "csrc/gemm_a16w16/gemm_tuner.py").unlink()
+    again = subprocess.run(done.args, env={"PYTHONPATH": root, "PATH": path}, capture_output=True, text=True)
+    assert again.returncode == 0 and "Skipped bf16_tuned_gemm.csv" in again.stderr
+    served = (folder / "env").read_text()
+    assert "AITER_CONFIG_FMOE" in served and "AITER_CONFIG_GEMM_BF16" not in served
+
 
 def test_every_view_opens_with_the_plan_and_fits(plan, new_trace, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")

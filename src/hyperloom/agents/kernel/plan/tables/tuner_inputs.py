@@ -2,7 +2,6 @@
 
 import csv
 import io
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -28,10 +27,15 @@ print(getattr(core, '$1', None) or core.AITER_CONFIGS.$1)" | tail -n 1
 }
 """
 _AITER_TABLE = """
-# The variable replaces AITER's own tables, so the tuner adds to a copy of them.
-[ -f {name}.csv ] || cp "$(aiter {variable}_FILE)" {name}.csv
-python "$(aiter AITER_META_DIR)"/{tuner} {reads} "$PWD/{untuned}.csv" {writes} "$PWD/{name}.csv"
-echo "{variable}=$PWD/{name}.csv" >> env
+tuner=$(aiter AITER_META_DIR)/{tuner}
+if [ -f "$tuner" ]; then
+    # The variable replaces AITER's own tables, so the tuner adds to a copy of them.
+    [ -f {name}.csv ] || cp "$(aiter {variable}_FILE)" {name}.csv
+    python "$tuner" {options} "$PWD/{untuned}.csv" {writes} "$PWD/{name}.csv"
+    echo "{variable}=$PWD/{name}.csv" >> env
+else
+    echo "Skipped {name}.csv: this AITER has no $tuner. A checkout of AITER has its tuners." >&2
+fi
 """
 _REBUILD = """
 echo "Start the program once with AITER_REBUILD=1: CK's kernels are built from these tables."
@@ -63,7 +67,10 @@ def tuner_inputs(opportunities: Sequence[Opportunity], installed: aiter.Aiter) -
         files[f"{table.untuned}.csv"] = _csv([columns, *([row[name] for name in columns] for row in rows)])
         reads, writes = ("--input_file", "--tuned_file") if table is aiter.BF16 else ("-i", "-o")
         names = {"name": table.name, "untuned": table.untuned, "variable": table.variable}
-        steps.append(_AITER_TABLE.format(**names, tuner=_tuner(table, installed), reads=reads, writes=writes))
+        tuner, *options = _tuner(table, installed)
+        steps.append(
+            _AITER_TABLE.format(**names, tuner=tuner, options=" ".join([*options, reads]), writes=writes)
+        )
     if keys := by_table.get(tunableop.TABLE):
         files["tunableop_untuned.csv"] = _csv(list(entry.key.values()) for entry in keys)
         steps.append(_TUNABLEOP)
@@ -79,15 +86,15 @@ def _padded(table: aiter.Table, key: dict[str, str]) -> dict[str, str]:
     return key | {"M": str(aiter.padded_sizes(table, key)[1])}
 
 
-def _tuner(table: aiter.Table, installed: aiter.Aiter) -> str:
+def _tuner(table: aiter.Table, installed: aiter.Aiter) -> list[str]:
     """The earlier releases' where this one has it."""
     arch = installed.target.arch if installed.target else ""
     tuners = [tuner.format(arch=arch).split() for tuner in table.tuners]
     homes = [installed.package.parent / "aiter_meta", installed.package.parent] if installed.package else []
     present = [words for words in tuners if any((home / words[0]).is_file() for home in homes)]
     if len(present) == 2 and table is not aiter.BF16:
-        return shlex.join(present[1])
-    return shlex.join((present or tuners)[0])
+        return present[1]
+    return (present or tuners)[0]
 
 
 def _csv(rows: Iterable[Sequence[str]]) -> str:
