@@ -38,6 +38,7 @@ def test_the_demo_leaves_checked_unmeasured_patches_that_apply(project, tmp_path
     assert kernels["matmul_kernel"]["checked"] and kernels["swiglu_kernel"]["checked"]
     assert (CHECKOUT / "configs/demo.py").read_bytes() == demo
     assert "no speed-up is claimed" in (folder / "report.md").read_text()
+    assert f"hyperloom apply --unmeasured {folder.name}" in (folder / "report.html").read_text()
 
     shutil.copytree(CHECKOUT / "configs", tmp_path / "configs")
     assert [each["checked"] for each in kernels.values() if each["kind"] == "chain"] == [True]

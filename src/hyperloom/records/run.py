@@ -108,6 +108,11 @@ class Run(Plan):
         return [kernel for kernel in self.kernels if isinstance(kernel, Dispatched)]
 
     @property
+    def has_kept_patch(self) -> bool:
+        """Without one, `apply` takes nothing unless it is given `--unmeasured`."""
+        return any(kernel.patch and kernel.decision == "keep" for kernel in self.dispatched)
+
+    @property
     def has_failed(self) -> bool:
         decisions = {kernel.decision for kernel in self.dispatched} - {"no_variant"}
         return bool(decisions) and decisions <= {"failed", "wrong"}

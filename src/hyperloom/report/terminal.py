@@ -88,10 +88,9 @@ def print_run(run: Run, folder: Path) -> None:
     say()
     for line in headline(run):
         explain(line)
-    decisions = {kernel.decision for kernel in run.dispatched if kernel.patch}
-    if "keep" in decisions:
+    if run.has_kept_patch:
         say(f"To patch the sources: hyperloom apply {shlex.quote(str(folder))}")
-    elif decisions:
+    elif any(kernel.patch for kernel in run.dispatched):
         say(f"To patch the sources, untimed: hyperloom apply --unmeasured {shlex.quote(str(folder))}")
     if run.handoff:
         handoff = folder / run.handoff
