@@ -61,3 +61,10 @@ def test_an_overlay_replaces_an_imported_file_and_leaves_the_tree_alone(package,
 def test_a_files_own_getattr_supplies_what_it_does_not_define(tmp_path):
     (tmp_path / "lazy.py").write_text("def __getattr__(name):\n    return len(name)\n\n\nSIZE = 1\n")
     assert [load(tmp_path / "lazy.py", name) for name in ("four", "SIZE")] == [4, 1]
+
+
+def test_a_script_inside_a_package_finds_a_patchs_new_file_beside_it(package, project, monkeypatch):
+    script = project.write("engine/examples/main.py", "from _new import VALUE")
+    monkeypatch.syspath_prepend(script.parent)
+    loader = Loader({str(script.with_name("_new.py")): "VALUE = 7"}, project.root)
+    assert loader.module(script).VALUE == 7

@@ -235,6 +235,8 @@ class Slice:
         if level:
             base = self.path.parents[level - 1]
             name = ".".join([*base.relative_to(self.root).parts, *filter(None, name.split("."))])
+        elif (beside := self.path.parent / f"{name}.py") in self.loader.overlay and self._is_on_the_path:
+            return self.loader.module(beside)
         top = name.partition(".")[0]
         file = self.loader.file_of(self.root.joinpath(*name.split(".")))
         is_neighbour = (
@@ -249,6 +251,11 @@ class Slice:
             except Exception:
                 _unimportable.add(top)
         return self.loader.module(file if fromlist else self.loader.file_of(self.root / top) or file)
+
+    @property
+    def _is_on_the_path(self) -> bool:
+        """As a script's folder is, also inside a package."""
+        return str(self.path.parent) in map(os.path.realpath, sys.path)
 
     def _is_installed(self, top: str) -> bool:
         """True if importing `top` gives this very tree. A lone file may be a script: never import those."""
