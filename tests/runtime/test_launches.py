@@ -18,7 +18,7 @@ from library import *
 torch.manual_seed(0)
 x = torch.randn(300)
 for _ in range(3):
-    for launcher in (wrapped, helped, run, made, kept, hooked):
+    for launcher in (wrapped, helped, run, traced, made, kept, hooked):
         assert torch.equal(launcher(x), 2 * x), launcher
     assert torch.equal(given(x, library._square), x * x)
     assert torch.equal(written(Tensor(x, Function(library._square)), x), x * x * x)
@@ -27,7 +27,7 @@ for _ in range(3):
 written(Tensor(x, Function(library._double)), x)
 seldom(x[:10].clone())
 """
-WAYS = ("wrapped", "helped", "run", "made", "written", "given", "hooked")
+WAYS = ("wrapped", "helped", "run", "traced", "made", "written", "given", "hooked")
 
 
 @pytest.fixture(scope="module")

@@ -83,6 +83,17 @@ def run(x):
     return out
 
 
+@triton.jit
+def traced_kernel(x_ptr, out_ptr, size, BLOCK: tl.constexpr):
+    _apply(x_ptr, out_ptr, size, tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), _double)
+
+
+def traced(x):
+    out = torch.empty_like(x)
+    torch.library.wrap_triton(traced_kernel)[(triton.cdiv(len(x), 64),)](x, out, len(x), BLOCK=64)
+    return out
+
+
 @functools.cache
 def kernel_for(function):
     @triton.jit

@@ -18,6 +18,8 @@ _INTERNAL = (
     __file__,
     str(Path(__file__).with_name("launches.py")),
 )
+_MODES = ("__torch_function__", "__torch_dispatch__")
+"""To them, a launch through `wrap_triton` is one more operator to pass on."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def as_written(kernel: Any, jit: Any, args: tuple[Any, ...], kwargs: dict[str, A
     """`kernel` is the first layer that Triton's own code met, with these arguments."""
     frame, between, is_foreign = sys._getframe(), [], False
     while frame.f_back:
-        if not frame.f_code.co_filename.startswith(_INTERNAL):
+        if not frame.f_code.co_filename.startswith(_INTERNAL) and frame.f_code.co_name not in _MODES:
             if not _passes_on(frame, jit, (*args, *kwargs.values())):
                 break
             is_foreign = True
