@@ -39,7 +39,8 @@ def installs(tmp_path):
         ("scripts/hyperloom run --help", "--editable ."),
         ("scripts/hyperloom run --python /opt/python --ray auto", "--editable .[ray]"),
         ("scripts/hyperloom run -- python a.py --ray --help", "numpy torch==2.13.0 triton --editable ."),
-        ("scripts/setup", "numpy torch==2.13.0 triton --editable .[ray,dev]"),
+        ("scripts/hyperloom mcp", "numpy torch==2.13.0 triton --editable .[mcp]"),
+        ("scripts/setup", "numpy torch==2.13.0 triton --editable .[mcp,ray,dev]"),
     ],
 )
 def test_a_command_installs_only_what_it_needs_and_only_once(installs, command, asked):
@@ -49,7 +50,7 @@ def test_a_command_installs_only_what_it_needs_and_only_once(installs, command, 
 
 def test_parts_add_up_and_are_installed_again_after_a_change_or_a_failure(installs, tmp_path):
     assert "torch" in installs("scripts/hyperloom doctor")
-    assert installs("scripts/setup") == "--editable .[ray,dev]"
+    assert installs("scripts/setup") == "--editable .[mcp,ray,dev]"
     (tmp_path / "pyproject.toml").write_text("# changed")
     (tmp_path / "broken").touch()
     assert installs("scripts/setup core", status=1) == "--editable ."

@@ -4,7 +4,7 @@ import random
 import pytest
 import torch
 
-from hyperloom.judge.decision import Evidence, decide
+from hyperloom.judge.decision import Evidence, decide, floor_for
 from hyperloom.judge.session import CONFIRMING, QUICK
 from hyperloom.judge.statistics import mean_interval, median_interval, shuffled_blocks, speedup
 from hyperloom.runtime.requests import Measure
@@ -130,3 +130,17 @@ def test_the_check_is_checked():
     assert what_would_pass(steady, steady) is None
     assert what_would_pass(steady, torch.randn(8, 256)) == "zeros"
     assert what_would_pass(spiked, spiked + torch.randn(8, 256) / 2) == "a spoiled last tile"
+
+
+def test_resubmitting_a_no_op_200_times_rarely_buys_a_keep():
+    """Each fresh process has a bias of its own. On an H100, 100 no-ops lay between 0.977x and 1.018x."""
+    random.seed(0)
+
+    def buys_a_keep(floor_of):
+        tries = ((floor_of(number), random.gauss(0, 0.007)) for number in range(2, 202))
+        # The samples of one try agree far too well for a lesser bias to pass.
+        near = ((floor, bias) for floor, bias in tries if bias > floor - 0.004)
+        return any(decide([evidence(1 + bias)], floor).decision == "keep" for floor, bias in near)
+
+    assert sum(buys_a_keep(lambda number: floor_for(number, 0.02)) for _ in range(1000)) < 10
+    assert sum(buys_a_keep(lambda number: 0.02) for _ in range(100)) > 10

@@ -187,6 +187,7 @@ def test_a_held_back_call_is_judged(recorded):
         recorded, "accumulate_kernel", "rows_ptr + tl.program_id(0)) *", "rows_ptr + tl.program_id(0)) % 8 *"
     )
     assert verdict.decision == "wrong" and "a held-back call" in verdict.detail
+    assert "its results are not the original's" in verdict.detail and "it is" not in verdict.detail
 
 
 def test_generated_code_sees_no_api_key(recorded, monkeypatch):

@@ -10,6 +10,7 @@ import typer
 from hyperloom.cli.analyze import analyze
 from hyperloom.cli.apply import apply, export, revert
 from hyperloom.cli.doctor import doctor
+from hyperloom.cli.judge import judge, mcp
 from hyperloom.cli.profile import profile
 from hyperloom.cli.replay import replay
 from hyperloom.cli.report import report
@@ -22,6 +23,8 @@ from hyperloom.text import printable
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run)
 app.command()(verify)
+app.command()(judge)
+app.command()(mcp)
 app.command()(apply)
 app.command()(revert)
 app.command()(export)

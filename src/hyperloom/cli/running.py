@@ -109,10 +109,14 @@ def show(run: "Run", folder: "RunFolder", as_json: bool) -> "Run":
 
 
 def conclude(run: "Run") -> None:
-    if run.decision in ("wrong", "failed"):
-        raise HyperloomError(f"the patch {'is wrong' if run.decision == 'wrong' else 'failed'}")
+    require_sound(run.decision)
     if run.has_failed:
         raise HyperloomError("every dispatched kernel failed")
+
+
+def require_sound(decision: str | None) -> None:
+    if decision in ("wrong", "failed"):
+        raise HyperloomError(f"the patch {'is wrong' if decision == 'wrong' else 'failed'}")
 
 
 def seconds(text: str) -> float:

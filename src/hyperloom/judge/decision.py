@@ -1,5 +1,6 @@
 """The keep rule."""
 
+import math
 from collections.abc import Sequence
 
 from hyperloom.judge.statistics import Blocks, speedup, typical
@@ -53,6 +54,14 @@ def decide(evidence: Sequence[Evidence], floor: float) -> Verdict:
             return Verdict(decision="inconclusive", detail=detail, checked=True)
     decision, detail = _loss(evidence, cases, overall, floor) or _gain(overall, noise, floor)
     return Verdict(decision=decision, detail=detail, speedup=overall, noise=noise, checked=True, cases=cases)
+
+
+def floor_for(confirmation: int, floor: float) -> float:
+    """For the nth, from 1. A no-op that passes the floor with a chance p passes this with p / n ** ln(1/p).
+
+    That holds for noise with a normal tail, and it keeps the sum over any number of tries near p.
+    """
+    return floor * math.sqrt(1 + math.log(confirmation))
 
 
 def losing(case: CaseResult, floor: float) -> bool:

@@ -183,7 +183,9 @@ class Examiner:
                 ) from None
             raise
         if checked.mismatch:
-            raise WrongError(f"{_where(request)}, {checked.mismatch}")
+            # The values of a held-back call would let the next variant fit them.
+            what = checked.mismatch if request.case.calls else "its results are not the original's"
+            raise WrongError(f"{_where(request)}, {what}")
         return checked
 
 

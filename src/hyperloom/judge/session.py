@@ -76,6 +76,7 @@ class Session:
     ) -> None:
         self.recording, self.baseline, self._workers, self._settings = recording, baseline, workers, settings
         self.journal, self._on_attempt = journal, on_attempt
+        self.floor = settings.noise_floor
         self._compiling: dict[str, threading.Lock] = {}
         self._prover = Prover(recording, baseline, workers, self._running_limit)
         self._timer = Timer(
@@ -295,7 +296,7 @@ class Session:
         """A loss on some rows of a guard is no reason to give up the gain on the others."""
         if verdict.decision != "slower" or not variant.guard or variant.is_supplied:
             return None
-        lost = {case.name for case in verdict.cases if losing(case, self._settings.noise_floor)}
+        lost = {case.name for case in verdict.cases if losing(case, self.floor)}
         rows = [row for row in variant.guard.rows if lost.isdisjoint(row.cases)]
         return with_rows(variant, rows) if rows and len(rows) < len(variant.guard.rows) else None
 
@@ -378,9 +379,7 @@ class Session:
             warnings.append(
                 f"Something else was using the GPU: it took {stalled:.0%} of the time during a measurement."
             )
-        return proof, decide(evidence, self._settings.noise_floor).model_copy(
-            update={"warnings": tuple(warnings)}
-        )
+        return proof, decide(evidence, self.floor).model_copy(update={"warnings": tuple(warnings)})
 
     def _unmeasured(self, proof: Proof, compiled: Sequence[Compiled]) -> Verdict:
         reason, first = proof.unchecked, self.baseline.cases[0]

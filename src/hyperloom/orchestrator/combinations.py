@@ -21,14 +21,14 @@ def clashes(
     kept: list[Candidate] = []
     dropped: dict[str, Verdict] = {}
     for candidate in sorted(candidates, key=lambda each: -each.saved):
-        if verdict := next(_faults(candidate, kept, branches, session_of), None):
+        if verdict := next(faults_of(candidate, kept, branches, session_of), None):
             dropped |= dict.fromkeys(candidate.kernels, verdict)
         else:
             kept.append(candidate)
     return dropped
 
 
-def _faults(
+def faults_of(
     new: Candidate,
     kept: Sequence[Candidate],
     branches: Sequence[Branch],

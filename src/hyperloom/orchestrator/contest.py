@@ -1,7 +1,5 @@
 """One backend's turn at one launcher. Its finalist has to beat what the backends before it left."""
 
-import contextlib
-import dataclasses
 import time
 import traceback
 from collections import Counter, defaultdict
@@ -13,11 +11,10 @@ from hyperloom.agents.kernel.backends.backend import Proposal, Task
 from hyperloom.agents.kernel.backends.registry import Backend
 from hyperloom.agents.kernel.backends.task.bundle import Bundle
 from hyperloom.errors import StoppedError, is_disk_full
-from hyperloom.orchestrator.branch import Confirmation, adopt, announce, confirm, diagnosed
-from hyperloom.orchestrator.conclusion import joint_decision
+from hyperloom.orchestrator.branch import adopt, announce, diagnosed
+from hyperloom.orchestrator.challenge import confirmed, decisive, incumbent_of, loss_to, with_one_decision
 from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.state import Branch, Contest
-from hyperloom.patches.diff import PatchError, compose, diff_of
 from hyperloom.records.judging import OFFERED, Attempt, Decision, Variant, Verdict
 from hyperloom.records.triage import Kernel
 from hyperloom.store.tuning_memory import remember
@@ -44,9 +41,7 @@ class Contests:
         teams: dict[object, list[Branch]] = defaultdict(list)
         for branch in branches:
             if branch.baseline and self.backends[turn] in self._backends_of(branch):
-                case = branch.baseline.cases[0].case
-                is_joint = self.backends[turn].writes_code and case.callee.is_function
-                teams[(case.site.path, case.site.function) if is_joint else branch.position].append(branch)
+                teams[branch.launcher if self.backends[turn].writes_code else branch.position].append(branch)
         return [
             Contest(turn=turn, members=members, kernels=[kernels[each.position] for each in members])
             for members in teams.values()
@@ -67,7 +62,8 @@ class Contests:
         """Also the fields of the first member that tell what the search took."""
         context, backend, lead = self.context, self.backends[contest.turn], contest.members[0]
         context.progress.stage(lead.function, f"{backend.name}: searching")
-        bundle, started = self._bundle(contest), time.monotonic()
+        bundle = bundle_of(context, backend, contest, incumbent_of(contest.members))
+        started = time.monotonic()
         try:
             bundle.restore()
             proposal = backend.generate(bundle)
@@ -111,117 +107,61 @@ class Contests:
         is_chain = bool(branch.recording.cases[0].callee.chain)
         return [each for each in self.backends if each.takes_chains == is_chain]
 
-    def _bundle(self, contest: Contest) -> Bundle:
-        context, backend, lead = self.context, self.backends[contest.turn], contest.members[0]
-        assert lead.baseline and context.conditions
-        workers = context.workers(lead)
-        task = Task(
-            baseline=lead.baseline,
-            target=workers.target,
-            source_roots=context.settings.source_roots,
-            noise_floor=context.settings.noise_floor,
-            budget=context.budget(backend, workers),
-            triton=context.conditions.triton,
-            tunings=context.tunings,
-        )
-        return Bundle(
-            backend=backend.name,
-            task=task,
-            kernels=contest.kernels,
-            start=_incumbent(contest.members),
-            earlier=lead.attempts,
-            judge=context.session(lead),
-            workers=workers,
-            run=context.folder,
-            folder=f"{lead.folder}/{backend.name}",
-            original=lead.diagnosis,
-        )
-
     def _challenge(self, contest: Contest, finalist: Variant, notes: list[str]) -> list[Branch]:
         context, members, proposal = self.context, contest.members, contest.proposal
         assert proposal
-        found = self._confirmed(
-            members, finalist, proposal.is_draft or self.backends[contest.turn].writes_code
+        found = confirmed(
+            context, members, finalist, proposal.is_draft or self.backends[contest.turn].writes_code
         )
         notes += remember(context.tunings, proposal.findings, found[0].verdict, context.settings.noise_floor)
         # Never after a verdict on speed: a second draw would raise the rate of false keeps.
-        if _decisive(found).decision in REFUSED and proposal.fallback:
+        if decisive(found).decision in REFUSED and proposal.fallback:
             notes.append(
-                f"Its first finalist was refused, so a plainer one was judged. {_decisive(found).detail}"
+                f"Its first finalist was refused, so a plainer one was judged. {decisive(found).detail}"
             )
             context.save(members[0], "attempts/refused.patch", finalist.diff)
-            found = self._confirmed(members, proposal.fallback, is_draft=False)
-        if incumbent := _incumbent(members):
-            if loss := self._loss(members, found, incumbent[0]):
+            found = confirmed(context, members, proposal.fallback, is_draft=False)
+        if incumbent := incumbent_of(members):
+            if loss := loss_to(context, members, found, incumbent[0]):
                 notes.append(f"Its finalist does not replace the patch from {incumbent[0].backend}. {loss}")
                 return list(members)
-        elif not _tells_more(_decisive(found), members[0]):
-            notes.append(_decisive(found).detail)
+        elif not _tells_more(decisive(found), members[0]):
+            notes.append(decisive(found).detail)
             return list(members)
-        return [adopt(context, *pair) for pair in zip(members, _with_one_decision(found), strict=True)]
-
-    def _confirmed(self, members: Sequence[Branch], finalist: Variant, is_draft: bool) -> list[Confirmation]:
-        """The first member's calls give the guard its rows, and the others judge the patch that has them."""
-        if is_draft:
-            try:
-                finalist = self.context.session(members[0]).guarded(finalist)
-            except PatchError as error:
-                verdict = Verdict(decision="failed", detail=f"No guarded copy can be made of it: {error}.")
-                return [Confirmation(finalist, verdict, {}) for _ in members]
-        first = confirm(self.context, members[0], finalist)
-        return [first, *(confirm(self.context, each, first.finalist) for each in members[1:])]
-
-    def _loss(
-        self, members: Sequence[Branch], found: Sequence[Confirmation], incumbent: Variant
-    ) -> str | None:
-        verdict = _decisive(found)
-        if verdict.decision == "keep":
-            duel = _decisive([confirm(self.context, each, found[0].finalist, incumbent) for each in members])
-            ratio = f" at {duel.speedup.estimate:.3f}x" if duel.speedup else ""
-            return None if duel.decision == "keep" else f"Against that patch it is {duel.decision}{ratio}."
-        return None if verdict.decision == "unmeasured" and verdict.checked else verdict.detail
+        return [adopt(context, *pair) for pair in zip(members, with_one_decision(found), strict=True)]
 
 
-def _decisive(found: Sequence[Confirmation]) -> Verdict:
-    verdicts = [each.verdict for each in found if not each.verdict.untouched] or [found[0].verdict]
-    return next(
-        each for each in verdicts if each.decision == joint_decision([each.decision for each in verdicts])
+def bundle_of(
+    context: RunContext, backend: Backend, contest: Contest, start: tuple[Variant, Verdict] | None
+) -> Bundle:
+    lead = contest.members[0]
+    assert lead.baseline and context.conditions
+    workers = context.workers(lead)
+    task = Task(
+        baseline=lead.baseline,
+        target=workers.target,
+        source_roots=context.settings.source_roots,
+        noise_floor=context.settings.noise_floor,
+        budget=context.budget(backend, workers),
+        triton=context.conditions.triton,
+        tunings=context.tunings,
     )
-
-
-def _with_one_decision(found: Sequence[Confirmation]) -> list[Confirmation]:
-    """A patch that one kernel refuses is offered by none, even once a later backend takes that kernel."""
-    verdict = _decisive(found)
-    shared = Verdict(decision=verdict.decision, detail=f"On another kernel of its launcher: {verdict.detail}")
-    return [
-        dataclasses.replace(each, verdict=shared)
-        if each.verdict.decision in OFFERED and verdict.decision not in OFFERED
-        else each
-        for each in found
-    ]
+    return Bundle(
+        backend=backend.name,
+        task=task,
+        kernels=contest.kernels,
+        start=start,
+        earlier=lead.attempts,
+        judge=context.session(lead),
+        workers=workers,
+        run=context.folder,
+        folder=f"{lead.folder}/{backend.name}",
+        original=lead.diagnosis,
+    )
 
 
 def _tells_more(verdict: Verdict, branch: Branch) -> bool:
     return not branch.verdict or TELLING.index(verdict.decision) < TELLING.index(branch.verdict.decision)
-
-
-def _incumbent(members: Sequence[Branch]) -> tuple[Variant, Verdict] | None:
-    """The members' offered patches as one, with the verdict on the hottest."""
-    offered = {
-        each.finalist: each.verdict
-        for each in members
-        if each.finalist and each.verdict and each.verdict.decision in OFFERED
-    }
-    if not offered:
-        return None
-    variant, verdict = next(iter(offered.items()))
-    if variant == members[0].finalist and len(offered) == 1:
-        return variant, members[0].verdict or verdict
-    with contextlib.suppress(PatchError, ValueError):  # Patches that clash could not both ship anyway.
-        files = compose((each.diff, each.root) for each in offered)
-        diff = diff_of(variant.root, {file.path: file.text for file in files})
-        variant = variant.model_copy(update={"diff": diff})
-    return variant, verdict.model_copy(update={"cases": ()})
 
 
 def _without_finalist(backend: str, attempts: Sequence[Attempt], fault: str | None) -> Verdict:

@@ -23,10 +23,18 @@ def store_calls(run: RunFolder, folder: str, host: wire.Host, recording: Recordi
         run.write(f"{folder}/{name}", wire.dumps({"schema_version": FORMAT, **fields}))
 
 
+def has_calls(run: RunFolder, position: int) -> bool:
+    return bool(_folders(run, position))
+
+
+def _folders(run: RunFolder, position: int) -> list[str]:
+    return [file.parent.name for file in run.path.glob(f"{position + 1:02}-*/{CASES}")]
+
+
 def open_calls(run: RunFolder, kernel: str) -> tuple[str, wire.Host, Recording]:
     """`kernel` is a name in run.json. Also returns its folder."""
-    place = next((at for at, each in enumerate(run.load().kernels, 1) if each.name == kernel), None)
-    found = [file.parent.name for file in run.path.glob(f"{place or 0:02}-*/{CASES}")]
+    place = next((at for at, each in enumerate(run.load().kernels) if each.name == kernel), -1)
+    found = _folders(run, place)
     if not found:
         raise InputError(f"the run {run.id} has no recorded calls of {kernel}")
     folder = found[0]
