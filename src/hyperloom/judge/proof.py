@@ -16,12 +16,13 @@ from hyperloom.judge.forcing import forced_overlays
 from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.pool.process import TooSlowError, Worker, WorkerError
 from hyperloom.judge.refusals import NotRunError, UnprovedError
+from hyperloom.judge.tables import Tables
 from hyperloom.judge.trials import other_indices
-from hyperloom.patches.diff import Patched, apply_diff, overlay_of, texts_before
+from hyperloom.patches.diff import Patched, apply_diff, is_only_tables, overlay_of, texts_before
 from hyperloom.patches.guards.guarding import with_rows
 from hyperloom.records.domain import GuardRow
 from hyperloom.records.judging import Baseline, Recording, Variant
-from hyperloom.runtime.requests import Covered, Overlay
+from hyperloom.runtime.requests import Covered, Overlay, Trial
 
 INTERPRETING_LIMIT_S = 120
 INTERPRETED_WITH_UNSEEN_INPUTS = 2
@@ -37,6 +38,8 @@ class Proof:
     """The checks that are still to be made."""
     unchecked: str | None = None
     """Why the checks show nothing, if they do not."""
+    rows: tuple[str, ...] = ()
+    """What was shown of a chooser's table."""
 
     @functools.cached_property
     def overlay(self) -> Overlay:
@@ -49,6 +52,7 @@ class Prover:
     ) -> None:
         self._recording, self._baseline, self._workers, self._limit_s = recording, baseline, workers, limit_s
         self.examiner = Examiner(workers, limit_s)
+        self.tables = Tables(workers, self.examiner, limit_s)
         self._sighted: dict[str, Question | Exception] = {}
 
     def values_only(self, variant: Variant, names: Sequence[str]) -> Proof:
@@ -58,7 +62,9 @@ class Prover:
     def indices_only(self, variant: Variant, names: Sequence[str], is_thorough: bool) -> Proof:
         """For a timed search. A config that relies on the recorded indices should not become its finalist."""
         recorded = self._recorded(names)
-        others = other_indices(recorded[0][0], self.examiner.seed) if is_thorough else ()
+        others = list(other_indices(recorded[0][0], self.examiner.seed)) if is_thorough else []
+        if is_thorough and recorded[0][0].callee.picker:  # One wrong row would cost the whole table.
+            others.append(Trial("random", self.examiner.seed))
         return Proof(
             variant, pending=(*recorded, *self.examiner.accepted((recorded[0][0], each) for each in others))
         )
@@ -74,6 +80,9 @@ class Prover:
 
     def of_a_patch(self, variant: Variant) -> Proof:
         def widen(proof: Proof) -> Proof:
+            if self._is_for_a_chooser(variant):
+                answers, rows = self.tables.prove([each.case for each in self._baseline.cases], proof.overlay)
+                return dataclasses.replace(proof, answers=tuple(answers), rows=tuple(rows))
             if variant.guard and variant.guard.chain and variant.is_supplied:
                 return _asking(proof, chains.questions(variant.guard, self._recorded(None)))
             if not variant.guard or variant.is_supplied:
@@ -94,7 +103,9 @@ class Prover:
         """Raises if the variant's calls go wrong under an overlay that holds other patches too."""
         with contextlib.suppress(_NoReferenceError):
             questions = self._recorded(None)
-            if is_thorough and not self._recording.small_cases:
+            if is_thorough and self._is_for_a_chooser(variant):
+                self.tables.prove([each.case for each in self._baseline.cases], overlay)
+            elif is_thorough and not self._recording.small_cases:
                 guarded = variant.guard and not variant.is_supplied
                 sized = self._domains.trials_for_a_draft if guarded else self._domains.trials_without_a_guard
                 questions += sized(variant, overlay)
@@ -120,7 +131,7 @@ class Prover:
             raise NotRunError
         is_ignored = "code" not in changes and not self._workers.measured
         unchecked = "it changes only launch options, which the interpreter ignores" if is_ignored else None
-        return Proof(variant, (*proof.answers, *answers), (), unchecked)
+        return Proof(variant, (*proof.answers, *answers), (), unchecked, proof.rows)
 
     def unrun(self, proof: Proof) -> list[str] | None:
         """None where that is not looked at."""
@@ -130,6 +141,8 @@ class Prover:
         is_anothers = variant.guard and all(names.isdisjoint(row.cases) for row in variant.guard.rows)
         if variant.is_mechanical or not proof.answers or (is_anothers and not variant.is_supplied):
             return None
+        if self._is_for_a_chooser(variant):  # Each row that any count can reach has been checked.
+            return []
         is_copy = bool(variant.guard and variant.guard.draft)
         files = apply_diff(variant.guard.draft if variant.guard and is_copy else variant.diff, variant.root)
         before = texts_before(files, variant.base, variant.root)
@@ -142,6 +155,9 @@ class Prover:
                 lambda request: worker.ask(request, Covered, self._limit_s()),
                 lambda marked: () if is_copy else self._forced(variant, marked),
             )
+
+    def _is_for_a_chooser(self, variant: Variant) -> bool:
+        return bool(self._baseline.cases[0].case.callee.picker) and is_only_tables(variant.diff)
 
     @functools.cached_property
     def _domains(self) -> Domains:

@@ -41,6 +41,7 @@ from hyperloom.runtime.requests import (
     Compiled,
     Failure,
     Overlay,
+    Picked,
     ReadSettings,
     SettingsRead,
     TraceChain,
@@ -139,6 +140,10 @@ class Session:
             return SettingsRead({}, expressions)
 
         return self._workers.surviving(read)
+
+    def picked(self, case: Case, overlay: Overlay) -> tuple[Picked, ...]:
+        """The configs that a chooser's table gives to all token counts."""
+        return self._workers.surviving(lambda: self._prover.tables.picked(case, overlay))
 
     def host_times(self, variant: Variant, base: BaseCase) -> tuple[float, ...]:
         """What a call of a chain costs the host, as it ships and fused. Like a rank, it proves nothing."""
@@ -307,7 +312,7 @@ class Session:
         if variant.guard:
             remarks = describe_guard(variant.guard)
         else:
-            remarks = [UNGUARDED.format(count=len(proof.answers))]
+            remarks = list(proof.rows) or [UNGUARDED.format(count=len(proof.answers))]
             remarks += limits.shorter_grids(proof.answers, self._prover.examiner)
         if compiled:
             remarks += limits.narrower_offsets(

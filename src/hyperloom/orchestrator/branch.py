@@ -2,14 +2,20 @@
 
 from dataclasses import dataclass
 
+from hyperloom.agents.kernel.backends.tune.config_files.chosen import files_of
+from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
 from hyperloom.agents.kernel.diagnosis import diagnose
 from hyperloom.judge.baseline import establish
+from hyperloom.judge.journal import Journal
+from hyperloom.judge.pool.process import WorkerError
+from hyperloom.judge.refusals import UnprovedError
 from hyperloom.judge.scope import is_reached
+from hyperloom.judge.session import Session
 from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.state import Branch
 from hyperloom.orchestrator.supplied_patches import FINALIST
 from hyperloom.patches.diff import digest, parse_diff
-from hyperloom.records.judging import Variant, Verdict
+from hyperloom.records.judging import Baseline, Recording, Variant, Verdict
 from hyperloom.store.recorded_calls import store_calls
 from hyperloom.text import counted
 from hyperloom.workload.capture import sources_of
@@ -29,8 +35,20 @@ def begin(context: RunContext, branch: Branch) -> Branch:
     """Tries the original, and judges the patch that `verify` brought, if it brought one."""
     recording = branch.recording
     context.progress.stage(branch.function, f"trying the original on {counted(len(recording.cases), 'case')}")
+    found: Baseline | Verdict | None = None
+    if branch.chooser:
+        try:
+            found, recording = _at_the_chooser(context, branch, branch.chooser), branch.chooser
+        except (DeclinedError, UnprovedError, WorkerError) as error:
+            name, cause = branch.chooser.cases[0].callee.name, str(error).rstrip(".")
+            note = f"`{name}` chooses the config, but its table is neither tuned nor judged: {cause}."
+            recording = recording.model_copy(update={"notes": (*recording.notes, note)})
+            if branch.finalist:  # What the launcher is given was chosen without it.
+                verdict = Verdict(decision="inconclusive", detail=f"Nothing is proved: {note}")
+                return announce(context, branch.model_copy(update={"verdict": verdict, "chooser": None}))
+        branch = branch.model_copy(update={"recording": recording, "chooser": None})
     store_calls(context.folder, branch.folder, branch.host, recording)
-    found = establish(recording, context.workers(branch))
+    found = found or establish(recording, context.workers(branch))
     if isinstance(found, Verdict):
         if branch.finalist and not is_reached(branch.finalist, recording):
             found = found.model_copy(update={"untouched": True})
@@ -47,6 +65,20 @@ def diagnosed(context: RunContext, branch: Branch) -> Branch:
         return branch
     diagnosis = diagnose(branch.baseline.cases[0], {}, context.workers(branch))
     return branch.model_copy(update={"diagnosis": diagnosis})
+
+
+def _at_the_chooser(context: RunContext, branch: Branch, recording: Recording) -> Baseline:
+    """A table reaches all of its calls, so all must be usable. A search also needs a file to deliver."""
+    workers = context.workers(branch)
+    found = establish(recording, workers)
+    if isinstance(found, Verdict):
+        raise UnprovedError(found.detail)
+    if len(found.cases) < len(recording.cases):
+        raise UnprovedError(found.notes[0])
+    if not branch.finalist:
+        judge = Session(recording, found, workers, context.settings, Journal(context.folder, branch.folder))
+        files_of(recording.cases, context.settings.source_roots, judge.picked)
+    return found
 
 
 def confirm(

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from hyperloom.agents.kernel.selection import Selection
 from hyperloom.orchestrator.state import Branch, RunState
+from hyperloom.patches.diff import is_only_tables
 from hyperloom.records.judging import BaseCase, Recording
 from hyperloom.records.triage import Frame, Kernel
 from hyperloom.runtime.wire import Case, Site
@@ -44,12 +45,17 @@ class Division:
         for lead, function in selection.chosen.items():
             if not captured.host or function not in captured.recordings:
                 continue
-            for position, label, recording in self._divide(lead, selection, captured.recordings[function]):
+            parts = list(self._divide(lead, selection, captured.recordings[function]))
+            # The table would reach another line's launches too.
+            chooser = captured.choosers.get(function) if len(parts) == 1 else None
+            for position, label, recording in parts:
                 by_line = [each.variant for each in selection.by_line if each.is_for(recording.cases[0])]
                 finalist = next(iter(by_line), selection.variants.get(lead))
+                if finalist and not is_only_tables(finalist.diff):
+                    chooser = None
                 if finalist or not selection.by_line:
                     fields = {"position": position, "host": captured.host, "recording": recording}
-                    self.branches.append(Branch(**fields, function=label, finalist=finalist))
+                    self.branches.append(Branch(**fields, function=label, finalist=finalist, chooser=chooser))
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -41,13 +41,17 @@ def run_graph(stages: Stages, contests: Contests) -> Any:
         due = contests.of_turn(turn, state["branches"], kernels)
         return [Send("contest", {"contest": contest}) for contest in due] or "next_backend"
 
+    def capture(state: RunState) -> dict[str, object]:
+        captured = stages.capture(state["triage"], state["selection"])
+        return {"capture": captured, "selection": stages.narrow(state["selection"], captured)}
+
     graph: Any = StateGraph(RunState)
     graph.add_sequence(
         [
             ("profile", lambda state: {"profile": stages.profile()}),
             ("resolve", lambda state: {"triage": stages.resolve(state["profile"])}),
             ("select", lambda state: {"selection": stages.select(state["triage"])}),
-            ("capture", lambda state: {"capture": stages.capture(state["triage"], state["selection"])}),
+            ("capture", capture),
         ]
     )
     graph.add_node("baseline", lambda branch: {"branches": [begin(contests.context, branch)]})

@@ -30,7 +30,7 @@ from hyperloom.orchestrator.division import Division
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.redaction import redacted
 from hyperloom.orchestrator.state import RunState
-from hyperloom.orchestrator.supplied_patches import Given, assign, chains_of
+from hyperloom.orchestrator.supplied_patches import Given, assign, chains_of, to_readers
 from hyperloom.records.judging import OFFERED, Decision, Verdict
 from hyperloom.records.plan import Plan
 from hyperloom.records.run import Dispatched, Run, Skipped
@@ -116,10 +116,18 @@ class Stages:
         self.progress.stage(SUBJECT, f"recording calls to {counted(len(wanted), 'kernel')}")
         # Written code ships as a copy of a function at the top of its file, which a method is not.
         records_objects = bool(self.given) or set(self.settings.backends) <= set(OWN_BACKENDS)
-        captured = capture(self.workload, wanted, self.settings, self.folder, records_objects)
+        # An untimed table would be a guess, under a file name that is one too.
+        is_searched = records_objects and self.workload.conditions.measured
+        records_choosers = any(each.is_only_tables for each in self.given) if self.given else is_searched
+        captured = capture(
+            self.workload, wanted, self.settings, self.folder, records_objects, records_choosers
+        )
         cases = sum(len(each.cases) for each in captured.recordings.values())
         self.progress.done(SUBJECT, f"recorded {counted(cases, 'case')}")
         return captured
+
+    def narrow(self, selection: Selection, captured: Capture) -> Selection:
+        return to_readers(self.given, selection, captured, self.settings.source_roots)
 
     def validate(self, state: RunState, context: RunContext) -> Validated:
         found = candidates(state["branches"], Division(state).pooled)

@@ -22,6 +22,8 @@ class Branch(Record):
     function: str
     host: Host
     recording: Recording
+    chooser: Recording | None = None
+    """The calls of the launcher's caller, which take the recording's place if they prove usable."""
     baseline: Baseline | None = None
     diagnosis: Diagnosis | None = None
     finalist: Variant | None = None

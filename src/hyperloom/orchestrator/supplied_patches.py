@@ -1,14 +1,16 @@
 """Patches that `verify` brings to a run, in place of the backends' own."""
 
+import contextlib
 import dataclasses
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from hyperloom.agents.kernel.backends.programs.handoff import returned_patch
 from hyperloom.agents.kernel.selection import ForOneLine, Selection, are_twins
 from hyperloom.errors import InputError
-from hyperloom.patches.diff import PatchError, apply_diff
-from hyperloom.patches.foreign import place, read_patch
+from hyperloom.patches.diff import PatchError, apply_diff, is_only_tables, make_diff, patch_root, read_text
+from hyperloom.patches.foreign import LARGEST_PATCH, place, read_patch
 from hyperloom.records.base import Record
 from hyperloom.records.domain import Guard
 from hyperloom.records.judging import Variant
@@ -16,8 +18,10 @@ from hyperloom.records.run import Dispatched
 from hyperloom.records.triage import Frame, HotKernel, Kernel
 from hyperloom.runtime.native.includes import is_cpp
 from hyperloom.store.run_folder import RunFolder
+from hyperloom.workload.capture import Capture
 
 MOST_KERNELS = 32
+UNREAD = "it does not read the table"
 FINALIST = "attempts/finalist.json"
 
 
@@ -34,15 +38,35 @@ class Given(Record):
     """These are its variant's, if a run made it."""
     chain: HotKernel | None = None
     """What it fuses."""
+    table: str | None = None
+    """The text of a config table that came without a diff. It goes where the workload looks for its name."""
+
+    @property
+    def is_only_tables(self) -> bool:
+        with contextlib.suppress(PatchError):
+            return self.table is not None or is_only_tables(self.diff)
+        return False
 
 
 def given_file(path: Path, function: str | None = None) -> Given:
     if path.suffix.lower() == ".json":
+        if table := _table_in(path):
+            return Given(name=path.name, diff="", table=table)
         path = returned_patch(path)
     try:
         return Given(name=path.name, diff=read_patch(path), function=function)
     except PatchError as error:
         raise InputError(f"cannot read the patch {path}: {error}") from None
+
+
+def _table_in(path: Path) -> str | None:
+    """Its text, if it has configs by token count."""
+    with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+        text = file.read(LARGEST_PATCH).decode()
+        table = json.loads(text)
+        if isinstance(table, dict) and any(key.isdecimal() and type(table[key]) is dict for key in table):
+            return text
+    return None
 
 
 def given_by_run(folder: RunFolder) -> tuple[Given, ...]:
@@ -102,6 +126,8 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
     variants, distinct, warnings = dict[int, Variant](), dict[tuple[str, Path], Variant](), []
     twins, by_line = dict[int, int](), list[ForOneLine]()
     for patch in given:
+        if patch.table is not None:
+            return _all_observed(kernels)
         diff, root, touched = _placed(patch, roots, running)
         # A joint patch is stored once for each of its kernels, and must still have one decision.
         variant = distinct.setdefault(
@@ -160,6 +186,63 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
         variants=variants,
         by_line=tuple(by_line),
         twins=twins,
+        warnings=tuple(warnings),
+    )
+
+
+def _all_observed(kernels: Sequence[Kernel]) -> Selection:
+    """Only the recording shows which of them reads a table."""
+    leads, twins = dict[str, int](), dict[int, int]()
+    for position, kernel in enumerate(kernels):
+        if kernel.observed and (kernel.observed.function in leads or len(leads) < MOST_KERNELS):
+            lead = leads.setdefault(kernel.observed.function, position)
+            twins |= {position: lead} if lead != position and are_twins(kernel, kernels[lead]) else {}
+    chosen = {position: function for function, position in leads.items()}
+    left_out = {position: UNREAD for position in range(len(kernels)) if position not in chosen | twins}
+    return Selection(chosen=chosen, left_out=left_out, twins=twins)
+
+
+def to_readers(
+    given: Sequence[Given], selection: Selection, captured: Capture, roots: Sequence[Path]
+) -> Selection:
+    """Gives a table that came without a diff to the kernels whose recorded calls look for its name."""
+    table = next((each for each in given if each.table is not None), None)
+    if not table or table.table is None:
+        return selection
+    sought = {
+        position: [
+            (case, Path(each.path))
+            for case in recording.cases
+            for each in case.lookups
+            if each.widths is not None
+        ]
+        for position, function in selection.chosen.items()
+        if (recording := captured.choosers.get(function) or captured.recordings.get(function))
+    }
+    places = {
+        position: (root, path)
+        for position, own in sought.items()
+        for case, path in reversed(own)
+        if path.name == table.name and path.is_relative_to(root := patch_root(Path(case.callee.path), roots))
+    }
+    variants, warnings = {}, list(selection.warnings)
+    if places:
+        root, path = next(iter(places.values()))
+        before = read_text(path) if path.exists() else None
+        if diff := make_diff(root, path, before, table.table):
+            variant = Variant(backend="given", summary=table.name, diff=diff, root=root)
+            variants = {position: variant for position, own in places.items() if own[1] == path}
+        else:
+            warnings.append(f"{path} is this very table, so there is nothing to compare it with.")
+    else:
+        names = ", ".join(dict.fromkeys(path.name for own in sought.values() for _, path in own))
+        warnings.append(f"No recorded call looks for {table.name}. They look for {names or 'no table'}.")
+    dropped = [each for lead in selection.chosen.keys() - variants.keys() for each in selection.family(lead)]
+    return Selection(
+        chosen={position: selection.chosen[position] for position in variants},
+        left_out=selection.left_out | dict.fromkeys(dropped, UNREAD),
+        variants=variants,
+        twins={twin: lead for twin, lead in selection.twins.items() if lead in variants},
         warnings=tuple(warnings),
     )
 

@@ -76,6 +76,10 @@ def patch_root(path: Path, source_roots: Sequence[Path]) -> Path:
     return import_root(path)
 
 
+def is_only_tables(diff: str) -> bool:
+    return {Path(file.new_name).suffix for file in parse_diff(diff)} == {".json"}
+
+
 def inside(root: Path, name: str) -> Path:
     path = (root / name.replace("\0", "")).resolve()
     if not path.is_relative_to(root.resolve()):

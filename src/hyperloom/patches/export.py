@@ -9,6 +9,7 @@ from hyperloom.errors import HyperloomError, InputError
 from hyperloom.patches.apply import Shipment, tree_of
 from hyperloom.patches.choice import Offer, choose
 from hyperloom.patches.diff import PatchError, digest, inside
+from hyperloom.patches.engine_tables import TABLES, write_tables
 from hyperloom.patches.folder import PACKAGE, SUFFIXES, Patch, groups_of, write_folder
 from hyperloom.patches.installation import Installation
 from hyperloom.store.run_folder import RunFolder
@@ -43,10 +44,15 @@ def export_run(
         for package in earlier:
             shutil.rmtree(package)
         write_folder(destination, groups)
+        variables = write_tables(destination, groups)
     except OSError as error:
         raise HyperloomError(f"cannot write to {destination}: {error.strerror}") from None
     quoted = shlex.quote(str(destination))
     notes.append(f"Start the server with PYTHONPATH={quoted}, or run `pip install {quoted}`.")
+    if variables:
+        notes.append(
+            f"Or, for the MoE tables alone and with no check of the engine, set {' '.join(variables)}."
+        )
     return Shipment(files=tuple(Path(path) for group in groups for path in group.texts), notes=tuple(notes))
 
 
@@ -65,7 +71,7 @@ def _patch(offer: Offer, folder: RunFolder, source_roots: Sequence[Path]) -> Pat
 
 
 def _earlier_export(destination: Path) -> list[Path]:
-    """Its packages, which the new one replaces."""
+    """Its packages and tables, which the new one replaces."""
     if ":" in str(destination):
         raise PatchError(f"{destination} has a colon, so it cannot be on PYTHONPATH")
     try:
@@ -77,4 +83,4 @@ def _earlier_export(destination: Path) -> list[Path]:
     packages = [entry for entry in entries if entry.name.startswith(PACKAGE)]
     if entries and not (packages and (destination / "hyperloom_wheel.py").exists()):
         raise PatchError(f"{destination} holds other files; name a new or empty folder, or an earlier export")
-    return packages
+    return packages + [entry for entry in entries if entry.name == TABLES]

@@ -10,6 +10,8 @@ from hyperloom.runtime.wire import Case, Host, Launch, Scalar, Target
 Overlay = dict[str, str]
 """The patched text of each changed file, by path. Empty for the original."""
 MARK = "__hyperloom_ran__"
+MOST_TOKENS = 1 << 20
+"""A table is followed up to this count."""
 Mode = Literal["gpu", "interpret", "compile"]
 Method = Literal["graph", "activity"]
 Change = Literal["code", "options", "none"]
@@ -193,6 +195,29 @@ class SettingsRead:
 
 
 @dataclass(frozen=True)
+class PickRows:
+    """Asks which config a chooser's case would get at each token count. Nothing is launched."""
+
+    case: Case
+    overlay: Overlay
+    keys: tuple[int, ...]
+    """Counts that must be among those tried."""
+
+
+@dataclass(frozen=True)
+class Picked:
+    low: int
+    high: int
+    configs: tuple[dict[str, Any], ...]
+    """The distinct ones. SGLang may have a second, for its second product."""
+
+
+@dataclass(frozen=True)
+class PickedRows:
+    rows: tuple[Picked, ...]
+
+
+@dataclass(frozen=True)
 class TraceChain:
     case: Case
     may_broadcast: bool
@@ -245,6 +270,8 @@ class Checked:
     launches: tuple[Launch, ...] = ()
     configs: int = 0
     """The most that any autotuner has which the patch changes."""
+    picked: tuple[int, ...] = ()
+    """The token counts for which a chooser read its table."""
 
 
 @dataclass(frozen=True)

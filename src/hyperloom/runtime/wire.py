@@ -215,6 +215,43 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class ProcessSetting:
+    """What `getter().attributes` gave in a file of the workload."""
+
+    path: str
+    getter: str
+    attributes: str
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class Picker:
+    """A function of plain values that returns the row of a JSON table for a token count."""
+
+    path: str
+    function: str
+    parameter: str
+    """The token count's."""
+    files: tuple[str, ...]
+    """Those through which the chooser reaches the table's reader, and the launch."""
+    settings: tuple[ProcessSetting, ...] = ()
+
+
+@dataclass(frozen=True)
+class Pick:
+    """What a chooser asked of its picker."""
+
+    picker: Picker
+    tokens: int
+    arguments: Any
+    """The others, by name, and stored like a case's."""
+
+    @property
+    def layer(self) -> str:
+        return json.dumps(self.arguments)
+
+
+@dataclass(frozen=True)
 class Site:
     """The line that launched a kernel, and the sizes in scope there."""
 
@@ -225,6 +262,8 @@ class Site:
     tensors: dict[str, TensorType]
     owner: str = ""
     """The class, if the function is a method that was recorded whole."""
+    pick: Pick | None = None
+    """Set if the function is a *chooser*: a caller of the launcher, which takes its config from a table."""
 
 
 @dataclass(frozen=True)
@@ -326,11 +365,19 @@ class Callee:
     chain: Chain | None = None
     owner: str = ""
     """The class of a method."""
+    picker: Picker | None = None
+    """Of a chooser."""
 
     @classmethod
     def of(cls, kind: CalleeKind, site: Site, launch: Launch) -> "Callee":
         if kind in ("triton", "python"):
-            return cls(kind, site.path, site.function, owner=site.owner)
+            return cls(
+                kind,
+                site.path,
+                site.function,
+                owner=site.owner,
+                picker=site.pick.picker if site.pick else None,
+            )
         return cls(kind, launch.kernel.path, (launch.entry or launch.kernel).function)
 
     @property
@@ -408,6 +455,8 @@ class Plan:
     """To be recorded."""
     records_objects: bool = False
     """Whether methods, and functions that take objects, are recorded whole and not at their launches."""
+    records_choosers: bool = False
+    """Whether a caller that chooses a launcher's config from a table is recorded too."""
     watches_models: bool = False
     """Whether to seed torch, and to time and sample the outermost calls of `nn.Module`s."""
     counts_launches: bool = False

@@ -40,6 +40,8 @@ class Capture(Record):
     warnings: tuple[str, ...]
     sources: dict[str, str | None] = {}
     """The digest of each file that the recorded calls run."""
+    choosers: dict[str, Recording] = {}
+    """The calls of the launcher's caller, for a kernel whose config that caller takes from a table."""
 
     def changed_source(self) -> str | None:
         return next((path for path, known in self.sources.items() if digest(Path(path)) != known), None)
@@ -51,6 +53,7 @@ def capture(
     settings: Settings,
     folder: RunFolder,
     records_objects: bool = True,
+    records_choosers: bool = False,
 ) -> Capture:
     def record(
         command: Sequence[str], execution: Execution, log: str, chains: Sequence[Chain] = ()
@@ -67,6 +70,7 @@ def capture(
             natives=natives,
             chains=tuple(chains),
             records_objects=records_objects,
+            records_choosers=records_choosers,
         )
         moved = [Group(with_calls(chains))]
         return observe(workload, command, plan, folder.logs / log, settings, folder.blobs, moved)
@@ -84,7 +88,7 @@ def capture(
     small = (
         record(workload.small_command, "interpret", "capture-small.log") if workload.small_command else None
     )
-    recordings, missed = {}, {}
+    recordings, choosers, missed = {}, {}, {}
     for kernel in wanted:
         tally = _tally(full.processes, kernel.function)
         cases = _cases(full.processes, kernel, "")
@@ -100,12 +104,31 @@ def capture(
             held_back=() if small else tuple(case for case in cases if not case.calls),
             notes=_notes(_tally([_busiest(full.processes, kernel.function)], kernel.function), cases),
         )
-    _prune(folder.blobs, list(recordings.values()))
+        chosen = _cases(full.processes, kernel, "chooser-", of_choosers=True)
+        if not small and any(case.calls for case in chosen):
+            choosers[kernel.function] = Recording(
+                cases=tuple(
+                    dataclasses.replace(each, calls=each.calls * scale) for each in chosen if each.calls
+                ),
+                held_back=tuple(case for case in chosen if not case.calls),
+                notes=(
+                    f"`{chosen[0].callee.name}` chooses the config from a table, so its calls are judged and "
+                    "timed whole.",
+                    *_resampled(chosen),
+                ),
+            )
+    recorded = [*recordings.values(), *choosers.values()]
+    _prune(folder.blobs, recorded)
     warnings = full.warnings + (small.warnings if small else ())
-    paths = sources_of(case for each in recordings.values() for case in each.cases)
+    paths = sources_of(case for each in recorded for case in each.cases)
     sources = {str(path): digest(path) for path in paths}
     return Capture(
-        recordings=recordings, missed=missed, host=_host(full.processes), warnings=warnings, sources=sources
+        recordings=recordings,
+        missed=missed,
+        host=_host(full.processes),
+        warnings=warnings,
+        sources=sources,
+        choosers=choosers,
     )
 
 
@@ -116,6 +139,7 @@ def sources_of(cases: Iterable[Case]) -> set[Path]:
         if not launch.entry:
             paths.update(Path(each.path) for each in (launch.kernel, *launch.helpers))
             paths.update([Path(case.site.path)] * (case.callee.is_function))
+            paths.update(map(Path, case.callee.picker.files if case.callee.picker else ()))
         elif launch.entry.library not in libraries:
             libraries.append(launch.entry.library)
     return paths.union(*map(graph_of, libraries))
@@ -132,10 +156,16 @@ def _tally(processes: Sequence[Findings], function: str) -> Tally:
     return Tally(sum(each.launches for each in tallies), sum(each.warm_up for each in tallies), obstacle)
 
 
-def _cases(processes: Sequence[Findings], kernel: Wanted, prefix: str) -> tuple[Case, ...]:
+def _cases(
+    processes: Sequence[Findings], kernel: Wanted, prefix: str, of_choosers: bool = False
+) -> tuple[Case, ...]:
     cases = _busiest(processes, kernel.function).cases if processes else ()
     named = sorted(
-        (case for case in cases if case.launch.kernel.function == kernel.function),
+        (
+            case
+            for case in cases
+            if case.launch.kernel.function == kernel.function and bool(case.site.pick) == of_choosers
+        ),
         key=lambda case: -case.calls,
     )
     named.sort(key=lambda case: Path(case.launch.kernel.path) != kernel.path)
@@ -193,9 +223,12 @@ def _notes(tally: Tally, cases: Sequence[Case]) -> tuple[str, ...]:
         notes.append(f"The cases stand for {covered} of its {real} calls; {why}.")
     for function in dict.fromkeys(case.site.function for case in cases if case.callee.kind == "launch"):
         notes.append(f"`{function}` cannot be called on its own, so the launch itself was recorded.")
-    if any(storage.sample_width for case in cases for storage in case.storages):
-        notes.append("Payloads past the size cap are resampled from their own values.")
-    return tuple(notes)
+    return (*notes, *_resampled(cases))
+
+
+def _resampled(cases: Sequence[Case]) -> list[str]:
+    is_resampled = any(storage.sample_width for case in cases for storage in case.storages)
+    return ["Payloads past the size cap are resampled from their own values."] * is_resampled
 
 
 def _host(processes: Sequence[Findings]) -> Host | None:

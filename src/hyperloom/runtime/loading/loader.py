@@ -72,8 +72,18 @@ class Unavailable:
 class Loader:
     """One private copy of the code, with `overlay` in place of the files that it names."""
 
-    def __init__(self, overlay: Mapping[str, str], scratch: Path | None = None, bare: str = "") -> None:
-        """The function named `bare` loses its decorators: recorded arguments have been through them."""
+    def __init__(
+        self,
+        overlay: Mapping[str, str],
+        scratch: Path | None = None,
+        bare: str = "",
+        private: Sequence[str] = (),
+    ) -> None:
+        """The function named `bare` loses its decorators: recorded arguments have been through them.
+
+        `private` are all the files that lead to the overlay's tables, where those are known.
+        """
+        self.private = set(map(Path, private))
         self.overlay = {Path(path): text for path, text in overlay.items()}
         self.scratch, self.bare = scratch, bare
         self._slices: dict[Path, Slice] = {}
@@ -105,9 +115,8 @@ class Loader:
     @property
     def overlays_imports(self) -> bool:
         """Whether a real import might lead to a patched file or its reader, and find the original there."""
-        return any(
-            path.exists() or path.suffix != ".py" for path in self.overlay.keys() - list(self._slices)[:1]
-        )
+        others = self.overlay.keys() - list(self._slices)[:1]
+        return any(path.exists() if path.suffix == ".py" else not self.private for path in others)
 
     def file_of(self, stem: Path) -> Path | None:
         for file in (stem / "__init__.py", stem.with_name(stem.name + ".py")):
@@ -245,7 +254,12 @@ class Slice:
         if not file or not is_neighbour:
             return builtins.__import__(name, {}, {}, fromlist or ())
         is_real = not self.loader.overlays_imports and not (file in self.loader.overlay and not file.exists())
-        if is_real and top not in _unimportable and self._is_installed(top):
+        if (
+            is_real
+            and file not in self.loader.private
+            and top not in _unimportable
+            and self._is_installed(top)
+        ):
             try:
                 return builtins.__import__(name, {}, {}, fromlist or ())
             except Exception:

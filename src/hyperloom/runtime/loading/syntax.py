@@ -52,6 +52,26 @@ def saved_tensors_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.As
     return None
 
 
+def nearest_choice(code: ast.AST) -> ast.expr | None:
+    """The `M` of `min(configs, key=lambda x: abs(x - M))`."""
+    for node in ast.walk(code):
+        match node:
+            case ast.Call(
+                func=ast.Name(id="min"),
+                keywords=[
+                    ast.keyword(
+                        value=ast.Lambda(
+                            args=ast.arguments(args=[key]),
+                            body=ast.Call(func=ast.Name(id="abs"), args=[ast.BinOp(left, ast.Sub(), right)]),
+                        )
+                    )
+                ],
+            ):
+                is_key = any(getattr(each, "id", None) == key.arg for each in ast.walk(left))
+                return right if is_key else left
+    return None
+
+
 def parse_expression(text: str) -> ast.expr:
     match parse_text(f"({text})").body:
         case [ast.Expr(value)]:

@@ -17,9 +17,11 @@ MOST_LOOKUPS = 256
 
 
 class Lookups:
-    def __init__(self, launchers: Callable[[], Container[object]]) -> None:
+    def __init__(
+        self, launchers: Callable[[], Container[object]], on_lookup: Callable[[Lookup, FrameType], None]
+    ) -> None:
         """`launchers` gives the frames of those that are running."""
-        self._launchers = launchers
+        self._launchers, self._on_lookup = launchers, on_lookup
         self._before_launch: dict[FrameType, list[Lookup]] = {}
         self._by_launcher: dict[tuple[str, str], dict[Lookup, None]] = {}
         self._elsewhere: dict[Lookup, None] = {}
@@ -30,6 +32,7 @@ class Lookups:
             return
         path = Path(os.path.realpath(Path(name).parent), Path(name).name)
         lookup, files = Lookup(str(path), reader.f_code.co_filename), []
+        self._on_lookup(lookup, reader)
         caller: FrameType | None = reader
         while caller and caller not in self._launchers():
             caller = caller.f_back

@@ -22,10 +22,11 @@ from hyperloom.runtime.launchers import can_be_called_again, needs_only_its_argu
 from hyperloom.runtime.launches import Call
 from hyperloom.runtime.objects import described
 from hyperloom.runtime.probe.cases import CallGroup, CaseCollector, Key, Line, Snapshot, by_kernel
+from hyperloom.runtime.probe.choosers import Choosers, is_given_its_config
 from hyperloom.runtime.probe.lookups import Lookups
 from hyperloom.runtime.probe.observer import Observer
 from hyperloom.runtime.values import Span, UnstorableError, flatten, signature
-from hyperloom.runtime.wire import CalleeKind, Findings, Host, Launch, Plan, Site, Tally
+from hyperloom.runtime.wire import CalleeKind, Findings, Host, Launch, Pick, Plan, Site, Tally
 
 GRAPH_COPY_BYTES = 16 << 20
 """A graph gets a copy node for storages up to this size. Larger ones are read after the replay."""
@@ -44,6 +45,15 @@ class Pending:
     launches: dict[Line, tuple[Site, Launch]] = field(default_factory=dict)
 
 
+@dataclass
+class Choosing:
+    """A call of a chooser."""
+
+    entry: Pending
+    pick: Pick | None = None
+    launched: set[str] = field(default_factory=set)
+
+
 class Recorder(Observer):
     def __init__(self, plan: Plan, hold: Callable[[], None], folder: Path) -> None:
         super().__init__(plan, hold)
@@ -54,7 +64,8 @@ class Recorder(Observer):
             self._launcher_files.setdefault(launcher.function, set()).add(launcher.path)
         self._not_launchers: set[CodeType] = set()
         # Not reset in a forked child, which inherits the framework's caches too.
-        self._lookups = Lookups(lambda: self._entries)
+        self._choosers = Choosers()
+        self._lookups = Lookups(lambda: self._entries, self._choosers.on_lookup)
         threading.settrace(self._on_call)
         sys.settrace(self._on_call)
         if plan.execution == "gpu":
@@ -65,6 +76,7 @@ class Recorder(Observer):
         self._keeper = Keeper(self.plan.cap_bytes, with_payloads=self.plan.execution != "skip")
         self._collector = CaseCollector()
         self._entries: dict[FrameType | int, Pending] = {}
+        self._choosing: dict[FrameType, Choosing] = {}
         self._capturing: dict[Key, Pending] | None = None
         self._has_replayed = False
         self._launches, self._warm_up = Counter[str](), Counter[str]()
@@ -73,10 +85,14 @@ class Recorder(Observer):
     def forget_start_up(self) -> None:
         super().forget_start_up()
         self._collector.discard()
+        self._choosers.forget_start_up()
         self._launches, self._warm_up = Counter[str](), Counter[str]()
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         code = frame.f_code
+        if code.co_name in self._choosers.names and self._follow_choice(frame):
+            frame.f_trace_lines = False
+            return self._on_return
         if self._kernels.isdisjoint(code.co_names):
             files = self._launcher_files.get(code.co_name)
             if not files or _real_path(code.co_filename) not in files:
@@ -97,9 +113,25 @@ class Recorder(Observer):
         frame.f_trace_lines = False
         return self._on_return
 
+    def _follow_choice(self, frame: FrameType) -> bool:
+        """Whether it is a chooser's call, which is now being recorded."""
+        code = frame.f_code
+        if asked := self._choosers.on_call(frame, self._choosing):
+            choosing = self._choosing[asked[0]]
+            choosing.pick = choosing.pick or asked[1]
+        # A function that also launches for itself stays a launcher.
+        if not self._choosers.is_chooser(code) or not self._kernels.isdisjoint(code.co_names):
+            return False
+        try:
+            self._choosing[frame] = Choosing(self._begin("triton", code, described_arguments(frame, False)))
+        except UnstorableError as error:
+            self._choosers.give_up(code, f"cannot be recorded, as {error}")
+        return frame in self._choosing
+
     def _on_return(self, frame: FrameType, event: str, _: Any) -> Any:
         if event == "return":
             self._entries.pop(frame, None)
+            self._choosing.pop(frame, None)
             self._lookups.on_return(frame)
         return self._on_return
 
@@ -136,7 +168,20 @@ class Recorder(Observer):
         self._count(
             (name, (call.caller.f_lineno, definition_of(call.function))), entry, call.caller, describe
         )
+        if self.plan.records_choosers:
+            self._choosers.on_launch(call)
+            self._count_choice(name, call, describe)
         return compiled
+
+    def _count_choice(self, name: str, call: Call, describe: Callable[[], Launch]) -> None:
+        """Once for each call of the chooser, and under a name that no tally has."""
+        frame: FrameType | None = call.caller if self._choosing and is_given_its_config(call) else None
+        while frame and frame not in self._choosing:
+            frame = frame.f_back
+        if frame and (choosing := self._choosing[frame]).pick and name not in choosing.launched:
+            choosing.launched.add(name)
+            line = f"{name} by choice", definition_of(call.function)
+            self._count(line, choosing.entry, frame, describe, choosing.pick)
 
     def _execute(self, call: Call, run: Callable[..., Any]) -> Any:
         if self.plan.execution != "interpret":
@@ -149,17 +194,22 @@ class Recorder(Observer):
             sys.settrace(tracer)
 
     def _count(
-        self, line: Line, entry: Pending | None, caller: FrameType, describe: Callable[[], Launch]
+        self,
+        line: Line,
+        entry: Pending | None,
+        caller: FrameType,
+        describe: Callable[[], Launch],
+        pick: Pick | None = None,
     ) -> None:
         if self._capturing is None:
             self._launches[line[0]] += 1
         if entry and entry.in_graph:
             entry.calls[line] += 1
-            entry.launches.setdefault(line, (_site(caller, entry), describe()))
+            entry.launches.setdefault(line, (_site(caller, entry, pick), describe()))
         elif entry and entry.group:
             entry.group.calls[line] += 1
             if entry.snapshot and line not in entry.launches:
-                entry.launches[line] = _site(caller, entry), describe()
+                entry.launches[line] = _site(caller, entry, pick), describe()
                 entry.group.replace(line, entry.snapshot, *entry.launches[line])
 
     def _begin(self, kind: CalleeKind, origin: Hashable, arguments: Any, grid: Any = None) -> Pending:
@@ -216,13 +266,16 @@ class Recorder(Observer):
             name: Tally(self._launches[name], self._warm_up[name], self._obstacles.get(name))
             for name in self._kernels
         }
-        cases = tuple(map(self._lookups.added_to, self._collector.write(self._folder)))
-        return dataclasses.replace(super().findings(host), cases=cases, tallies=tallies)
+        written = self._collector.write(self._folder)
+        chosen, warnings = self._choosers.whole(written)
+        cases = (*(self._lookups.added_to(each) for each in written if not each.site.pick), *chosen)
+        found = super().findings(host)
+        return dataclasses.replace(found, cases=cases, tallies=tallies, warnings=(*found.warnings, *warnings))
 
 
-def _site(caller: FrameType, entry: Pending) -> Site:
+def _site(caller: FrameType, entry: Pending, pick: Pick | None) -> Site:
     found = syntax_of(caller.f_code) if entry.key.kind == "triton" else None
-    return dataclasses.replace(site_of(caller), owner=found[0] if found else "")
+    return dataclasses.replace(site_of(caller), owner=found[0] if found else "", pick=pick)
 
 
 def _copied_by_graph(span: Span) -> Span:

@@ -11,6 +11,7 @@ from hyperloom.runtime.native.functions import Loaded, load_entry
 from hyperloom.runtime.requests import Overlay, Setup
 from hyperloom.runtime.values import rebuild
 from hyperloom.runtime.wire import Callee, Case, Chain
+from hyperloom.runtime.worker import pickers
 
 
 def load_callee(case: Case, overlay: Overlay, setup: Setup, copy: int = 0) -> Loaded:
@@ -46,7 +47,10 @@ def _load(callee: Callee, files: tuple[tuple[str, str], ...], scratch: str, copy
     A bare launch takes its grid first.
     """
     bare = callee.name if callee.is_function and not callee.owner else ""
-    file = Loader(dict(files), Path(scratch), bare).slice(Path(callee.path))
+    private = callee.picker.files if callee.picker else ()
+    file = Loader(dict(files), Path(scratch), bare, private).slice(Path(callee.path))
+    if callee.picker:
+        pickers.prepared(file.loader, callee.picker)
     loaded = file.method(callee.owner, callee.name) if callee.owner else getattr(file.module, callee.name)
     resolve = functools.cache(lambda to: file.loader.definition(Path(to.path), to.module, to.name))
 

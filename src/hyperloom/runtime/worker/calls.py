@@ -17,7 +17,7 @@ from hyperloom.runtime.native.functions import Loaded
 from hyperloom.runtime.requests import ChainForm, Checked, Overlay, Setup, Trial
 from hyperloom.runtime.values import rebuild, tensors_in
 from hyperloom.runtime.wire import LONGEST_GRID_AXIS, Case
-from hyperloom.runtime.worker import integrity, offsets
+from hyperloom.runtime.worker import integrity, offsets, pickers
 from hyperloom.runtime.worker.autotuners import Autotuners
 from hyperloom.runtime.worker.buffers import MOST_FENCED, POISON, Arena, poisoning_natively
 from hyperloom.runtime.worker.callees import import_classes, load_callee
@@ -134,6 +134,7 @@ class CaseRunner:
     def check_against(self, reference: Reference, overlay: Overlay, config: int | None = None) -> Checked:
         shipped = frozenset(reference.first.work.autotuners.met)
         autotuners = Autotuners(self.case, self._gpu == "cuda", shipped, config)
+        pickers.asked.clear()
         with integrity.watching(), contextlib.closing(autotuners):
             actual = self.run(self.load(overlay), reference.inputs, reference.trial, autotuners=autotuners)
         changes = [actual.work.change_from(each.work) for each in (reference.first, reference.again)]
@@ -145,6 +146,7 @@ class CaseRunner:
             not fault and reference.is_identical(actual),
             tuple(launch for _, launch in actual.work.launches),
             autotuners.most_configs,
+            tuple(pickers.asked),
         )
 
     def run(

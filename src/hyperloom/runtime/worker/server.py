@@ -26,6 +26,7 @@ from hyperloom.runtime.worker.coverage import Coverage
 from hyperloom.runtime.worker.integrity import MisconductError, watching
 from hyperloom.runtime.worker.launch_log import LaunchLog
 from hyperloom.runtime.worker.module_settings import read_settings
+from hyperloom.runtime.worker.pickers import WithoutDeviceOperators, rows_of
 from hyperloom.runtime.worker.pointers import updated_bytes, wide_products
 from hyperloom.runtime.worker.proton import ProtonError, trace
 from hyperloom.runtime.worker.resources import build_of, ttir_of
@@ -65,6 +66,8 @@ class Server:
             return requests.Room(free / total)
         if isinstance(request, requests.ReadSettings):
             return read_settings(request)
+        if isinstance(request, requests.PickRows):
+            return rows_of(request, Path(self._setup.scratch))
         entry = request.case.launch.entry
         if isinstance(request, requests.Preload):
             if not entry:
@@ -118,7 +121,10 @@ class Server:
         with watching() if overlay else contextlib.nullcontext():
             call = runner.bind(runner.load(overlay), inputs, inputs.storages)
             callee = runner.case.callee
-            if callee.is_triton or (callee.chain and overlay) or self._setup.mode != "compile":
+            if callee.picker and self._setup.mode == "compile":
+                with WithoutDeviceOperators():
+                    call()
+            elif callee.is_triton or (callee.chain and overlay) or self._setup.mode != "compile":
                 call()
 
     def _compiled(self, request: requests.Compile) -> requests.Compiled:

@@ -60,7 +60,9 @@ def prepare(settings: Settings) -> list[Backend]:
         if name == "tune":
             return Backend(
                 name,
-                lambda bundle: tune(bundle.task, bundle.judge.rank, bundle.judge.settings_of),
+                lambda bundle: tune(
+                    bundle.task, bundle.judge.rank, bundle.judge.settings_of, bundle.judge.picked
+                ),
                 share or TUNE_S,
                 False,
             )

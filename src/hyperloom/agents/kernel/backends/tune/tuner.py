@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.backend import Proposal, Screen, Task
 from hyperloom.agents.kernel.backends.budget import RAN_OUT, Claim
+from hyperloom.agents.kernel.backends.tune.config_files.chosen import InTable, PickRows, files_of
 from hyperloom.agents.kernel.backends.tune.config_files.delivery import as_config_files
 from hyperloom.agents.kernel.backends.tune.cpp.tuner import tune_cpp
 from hyperloom.agents.kernel.backends.tune.emit.forms import Form, GuardedConfig, form_for
@@ -58,16 +59,25 @@ class Start:
 
 
 def tune(
-    task: Task, screen: Screen, read: ReadSettings = lambda case, expressions: SettingsRead({}, expressions)
+    task: Task,
+    screen: Screen,
+    read: ReadSettings = lambda case, expressions: SettingsRead({}, expressions),
+    pick: PickRows = lambda case, overlay: (),
 ) -> Proposal:
-    cases = _from_busiest_line(task.baseline.cases)
+    is_chosen = bool(task.baseline.cases[0].case.callee.picker)
+    cases = list(task.baseline.cases) if is_chosen else _from_busiest_line(task.baseline.cases)
     if cases[0].case.launch.entry:
         return tune_cpp(task, screen)
     if not cases[0].case.callee.is_triton:
         return Proposal(finalist=None, notes=("The tuner knows no knob of a FlyDSL kernel.",))
     try:
         source = KernelSource.of(cases[0].case.launch)
-        form = form_for([each.case for each in cases], source, task.target, read)
+        calls = [each.case for each in cases]
+        form = (
+            InTable.of(calls, files_of(calls, task.source_roots, pick), source, task.target)
+            if is_chosen
+            else form_for(calls, source, task.target, read)
+        )
         problems = Problems(task, form, source, cases[0].case) if form else None
     except (OSError, UnicodeDecodeError, SyntaxError) as error:
         return Proposal(finalist=None, notes=(f"Its source cannot be read: {error}",))
@@ -117,9 +127,9 @@ class Tuner:
         self._remarks: dict[str, set[str]] = defaultdict(set)
 
     def groups(self, cases: Sequence[BaseCase]) -> list[Group]:
-        alike = defaultdict(list)
+        alike, table = defaultdict(list), self._form if isinstance(self._form, InTable) else None
         for each in cases:
-            alike[self._problems.likeness(each.case)].append(each)
+            alike[(table or self._problems).likeness(each.case)].append(each)
         groups = []
         for name, members in alike.items():
             case = members[0].case
@@ -129,6 +139,8 @@ class Tuner:
                 Group(name, tuple(members), knobs, shipped_config(knobs, case.launch, self._task.target))
             )
         groups.sort(key=lambda each: -each.weight)
+        if table:  # It outlives this traffic, so every batch size gets a search.
+            return groups
         least = LEAST_SHARE * sum(each.weight for each in self._task.baseline.cases)
         return groups[:1] + [group for group in groups[1:MOST_GROUPS] if group.weight >= least]
 

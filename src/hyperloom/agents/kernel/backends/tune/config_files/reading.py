@@ -17,6 +17,7 @@ from hyperloom.agents.kernel.backends.tune.config_files.tables import (
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
 from hyperloom.parsing.launch_site import LaunchSite, names_in
 from hyperloom.patches.diff import read_text
+from hyperloom.runtime.loading.syntax import nearest_choice
 from hyperloom.runtime.wire import Case, Lookup
 
 DEVICE_NAME = "device_name="
@@ -48,7 +49,7 @@ def reading_of(case: Case, site: LaunchSite) -> Reading:
             "no file that the launcher looks for is named for this GPU and these widths alone"
         )
     lookup = next((each for each in specific if Path(each.path).exists()), specific[-1])
-    path, choice = Path(lookup.path), _nearest_choice(site.function)
+    path, choice = Path(lookup.path), nearest_choice(site.function)
     if path.is_symlink():
         raise DeclinedError(f"{path.name} is a link to a file that others may read")
     readers = [Path(file) for file in dict.fromkeys((lookup.reader, *lookup.callers))]
@@ -83,31 +84,12 @@ def _other_user(path: Path, readers: list[Path]) -> Path | None:
     return next((file for file in others if any(sign.encode() in file.read_bytes() for sign in signs)), None)
 
 
-def _nearest_choice(code: ast.AST) -> ast.expr | None:
-    """The `M` of `min(configs, key=lambda x: abs(x - M))`."""
-    for node in ast.walk(code):
-        match node:
-            case ast.Call(
-                func=ast.Name(id="min"),
-                keywords=[
-                    ast.keyword(
-                        value=ast.Lambda(
-                            args=ast.arguments(args=[key]),
-                            body=ast.Call(func=ast.Name(id="abs"), args=[ast.BinOp(left, ast.Sub(), right)]),
-                        )
-                    )
-                ],
-            ):
-                return right if key.arg in names_in(left) else left
-    return None
-
-
 def _default(site: LaunchSite, case: Case) -> ConfigEntry:
     """The config that the launcher spells out for when there is no file, if all its calls get that one."""
     launched = case.launch.constexprs | case.launch.options
     for node in ast.walk(site.function):
         match node:
-            case ast.If(test=test, orelse=[ast.Assign(value=ast.Dict() as default)]) if _nearest_choice(node):
+            case ast.If(test=test, orelse=[ast.Assign(value=ast.Dict() as default)]) if nearest_choice(node):
                 in_name = names_in(site.definition(test))
                 keys = [each.value for each in default.keys if isinstance(each, ast.Constant)]
                 if names_in(default) <= in_name and len(launched.keys() & keys) == len(default.keys):

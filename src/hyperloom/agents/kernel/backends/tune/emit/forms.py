@@ -60,8 +60,8 @@ class Form(Protocol):
 
     def rewrites(self, case: Case) -> list[Rewrite]: ...
 
-    def write(self, choices: Sequence[GuardedConfig], root: Path, is_timed: bool) -> tuple[str, Guard]:
-        """A diff whose guard admits just these cases. The judge widens it."""
+    def write(self, choices: Sequence[GuardedConfig], root: Path, is_timed: bool) -> tuple[str, Guard | None]:
+        """A diff whose guard admits just these cases. The judge widens it. A table has no guard."""
 
 
 def form_for(cases: Sequence[Case], source: KernelSource, target: Target, read: ReadSettings) -> Form | None:
