@@ -20,6 +20,7 @@ from hyperloom.agents.kernel.backends.tune.config_files.chosen import files_of
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
 from hyperloom.commands.run import optimise
 from hyperloom.commands.verify import verification
+from hyperloom.judge.refusals import UnprovedError
 from hyperloom.judge.session import Session
 from hyperloom.orchestrator.progress import Silent
 from hyperloom.orchestrator.request import Request
@@ -140,6 +141,20 @@ class TestOnAScriptedGpu:
         table = {"6": default(6), "7": config(16), "8": default(8), "5000": default(8), "5001": default(5001)}
         verdict = judged(run, table | {"99999999": config(16, 32)})
         assert verdict.decision == "inconclusive" and "99,999,999 tokens is too large" in verdict.detail
+
+    def test_a_call_that_was_resized_into_another_layer_proves_no_row(self, run):
+        """With three tokens alone, the three experts seem to follow them, and so does the file's name."""
+        three = [each for each in run.judge.recording.cases if each.site.pick.tokens == 3]
+        table = {"3": default(3), "4": config(4, 32), "5": default(5), "6": default(6), "7": default(7)}
+        table |= {"5000": default(5000), "5001": default(5001)}
+        with pytest.raises(UnprovedError, match="is not asked for by a call of 4 tokens"):
+            run.judge._prover.tables.prove(three, {str(run.project.root / TABLE): json.dumps(table)})
+
+    def test_a_second_file_that_the_first_one_hides_is_not_proved(self, run):
+        root, tables = run.project.root, run.judge._prover.tables
+        first, hidden = str(root / TABLE), str(root / TABLE.replace("new", "old"))
+        overlay = {first: json.dumps({"1": config(16)}), hidden: json.dumps({"1": config(4, 32)})}
+        assert tables.idle(run.judge.recording.cases, overlay) == [hidden]
 
     def test_no_table_is_tuned_whose_file_lies_outside_the_tree(self, run):
         case = run.judge.recording.cases[0]

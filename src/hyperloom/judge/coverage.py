@@ -64,14 +64,19 @@ def unrun(
         *(f"changes {_place(path, lines[0].node)}" for path, lines in _runs(added)),
         *(f"changes {place}" for place in arms.values()),
         *(f"removes {_place(path, lines[0].node)}" for path, lines in _runs(removed)),
-        *dict.fromkeys(
-            f"changes the entry {'/'.join(entry.keys)} of {file.path.name}"
-            for file in files
-            if file.path.suffix == ".json"
-            for entry in changed_entries(file)
-            if not any(_was_read(entry, answer) for answer in answers)
-        ),
+        *unread(files, answers),
     ]
+
+
+def unread(files: Sequence[Patched], answers: Sequence[Answer]) -> list[str]:
+    changes = (
+        f"changes the entry {'/'.join(entry.keys)} of {file.path.name}"
+        for file in files
+        if file.path.suffix == ".json"
+        for entry in changed_entries(file)
+        if not any(_was_read(entry, answer) for answer in answers)
+    )
+    return list(dict.fromkeys(changes))
 
 
 def _cross_off(

@@ -141,8 +141,10 @@ class Prover:
         is_anothers = variant.guard and all(names.isdisjoint(row.cases) for row in variant.guard.rows)
         if variant.is_mechanical or not proof.answers or (is_anothers and not variant.is_supplied):
             return None
-        if self._is_for_a_chooser(variant):  # Each row that any count can reach has been checked.
-            return []
+        if self._is_for_a_chooser(variant):
+            idle = self.tables.idle([each.case for each in self._baseline.cases], proof.overlay)
+            tables = apply_diff(variant.diff, variant.root)
+            return coverage.unread([file for file in tables if str(file.path) in idle], ())
         is_copy = bool(variant.guard and variant.guard.draft)
         files = apply_diff(variant.guard.draft if variant.guard and is_copy else variant.diff, variant.root)
         before = texts_before(files, variant.base, variant.root)

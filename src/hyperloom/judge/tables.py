@@ -151,6 +151,16 @@ class Tables:
         )
         return answers, [*dict.fromkeys(remarks), scope]
 
+    def idle(self, cases: Sequence[Case], overlay: Overlay) -> list[str]:
+        """The files that make no difference to any of these calls. Every row of the others is checked."""
+        firsts = [layer.cases[0] for layer in layers_of(cases)]
+        rests = {path: {other: text for other, text in overlay.items() if other != path} for path in overlay}
+        return [
+            path
+            for path, rest in rests.items()
+            if all(self.picked(case, rest) == self.picked(case, overlay) for case in firsts)
+        ]
+
     def _changed(self, layer: Layer, overlay: Overlay) -> Iterator[Row]:
         before, top = self.picked(layer.cases[0], {}), MOST_INTERPRETED_GROWTH * layer.largest
         top = max(2 * layer.largest, layer.affordable if self._workers.measured else top)

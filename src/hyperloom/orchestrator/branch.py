@@ -43,7 +43,8 @@ def begin(context: RunContext, branch: Branch) -> Branch:
             name, cause = branch.chooser.cases[0].callee.name, str(error).rstrip(".")
             note = f"`{name}` chooses the config, but its table is neither tuned nor judged: {cause}."
             recording = recording.model_copy(update={"notes": (*recording.notes, note)})
-            if branch.finalist:  # What the launcher is given was chosen without it.
+            # What the launcher is given was chosen without the patch.
+            if branch.finalist and is_reached(branch.finalist, branch.chooser):
                 verdict = Verdict(decision="inconclusive", detail=f"Nothing is proved: {note}")
                 return announce(context, branch.model_copy(update={"verdict": verdict, "chooser": None}))
         branch = branch.model_copy(update={"recording": recording, "chooser": None})

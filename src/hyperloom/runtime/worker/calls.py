@@ -146,7 +146,7 @@ class CaseRunner:
             not fault and reference.is_identical(actual),
             tuple(launch for _, launch in actual.work.launches),
             autotuners.most_configs,
-            tuple(pickers.asked),
+            pickers.counts_asked(self.case.site.pick),
         )
 
     def run(

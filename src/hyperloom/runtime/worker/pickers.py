@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,11 +14,11 @@ import torch
 from hyperloom.runtime.loading.loader import Loader
 from hyperloom.runtime.requests import MOST_TOKENS, Picked, PickedRows, PickRows
 from hyperloom.runtime.values import rebuild
-from hyperloom.runtime.wire import Picker, ProcessSetting
+from hyperloom.runtime.wire import Pick, Picker, ProcessSetting
 
 EVERY_COUNT_BELOW, STEPS_PER_DOUBLING = 512, 32
-asked: list[int] = []
-"""The token counts that pickers were given, since whoever wants to know emptied it."""
+asked = deque[dict[str, Any]](maxlen=16)
+"""The arguments of the pickers' latest calls."""
 
 
 def prepared(loader: Loader, picker: Picker) -> Callable[..., Any]:
@@ -31,11 +32,21 @@ def prepared(loader: Loader, picker: Picker) -> Callable[..., Any]:
     signature = inspect.signature(function)
 
     def watched(*args: Any, **kwargs: Any) -> Any:
-        asked[:] = [*asked[-8:], signature.bind(*args, **kwargs).arguments[picker.parameter]]
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        asked.append(bound.arguments)
         return function(*args, **kwargs)
 
     setattr(module, picker.function, watched)
     return watched
+
+
+def counts_asked(pick: Pick | None) -> tuple[int, ...]:
+    """For the recorded layer alone. A call that was resized wrongly may have read another file."""
+    if not pick:
+        return ()
+    others, parameter = rebuild(pick.arguments, None, "cpu"), pick.picker.parameter
+    return tuple(each[parameter] for each in asked if all(each[name] == others[name] for name in others))
 
 
 def rows_of(request: PickRows, scratch: Path) -> PickedRows:

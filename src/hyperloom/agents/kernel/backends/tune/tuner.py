@@ -90,7 +90,9 @@ def tune(
     if left := len(task.baseline.cases) - sum(len(group.cases) for group in groups):
         notes.append(f"The shipped config stays on {counted(left, 'minor case')}, which the search left out.")
     # With no gain anywhere, the nearest miss still goes to the judge, whose figure the report then gives.
-    gains = [each for each in winners if tuner.is_gain(each.attempt)]
+    gains = [
+        each for each in winners if tuner.is_gain(each.attempt) and not (is_chosen and tuner.has_loss(each))
+    ]
     chosen = gains or winners[:1]
     finalist = tuner.variant([(each.group, each.config) for each in chosen]) if chosen else None
     fallback = tuner.without_rewrites(gains)
@@ -184,6 +186,12 @@ class Tuner:
 
     def is_gain(self, attempt: Attempt) -> bool:
         return (attempt.speedup or float("inf")) > 1 + self._task.noise_floor
+
+    def has_loss(self, best: Best) -> bool:
+        """On one of several cases. The judge can drop a guard's row for that, but not a table's."""
+        variant, cases = self.variant([(best.group, best.config)]), best.group.cases
+        alone = (self._screen([variant], [each], thorough=True)[0] for each in cases if len(cases) > 1)
+        return any((each.rank or 0) < 1 - self._task.noise_floor / 2 for each in alone)
 
     def notes(self, groups: int) -> list[str]:
         notes = [
