@@ -165,3 +165,13 @@ def test_refusals_name_the_cause_and_write_nothing(project, run):
     with pytest.raises(InputError, match="it is applied"):
         export_run(run, project.root / "out")
     assert not (project.root / "out").exists() and not (project.root / "tree/env").exists()
+
+
+def test_a_workload_that_loads_single_definitions_as_the_presets_do_gets_the_patches(project, run):
+    export_run(run, project.root / "out", ())
+    code = "from hyperloom.runtime import load; print(load('tree/engine/other.py', 'value'))"
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(project.root / "out"), *sys.path])}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=project.root, env=variables, text=True
+    )
+    assert printed == "patched\n"

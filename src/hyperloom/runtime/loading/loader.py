@@ -9,10 +9,10 @@ import copy
 import functools
 import hashlib
 import importlib.util
+import io
 import itertools
 import os
 import sys
-import tokenize
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -137,8 +137,8 @@ class Loader:
             return text, shadow
         if not path.is_file() and path.name == "__init__.py":
             return "", path
-        with tokenize.open(path) as file:
-            return file.read(), path
+        with io.open_code(str(path)) as file:  # As code that is to run, so an exported folder's patch serves.
+            return importlib.util.decode_source(file.read()), path
 
 
 class Slice:
