@@ -3,16 +3,19 @@
 import contextlib
 import json
 import math
+import random
 import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from typing import Any, Literal, TypeVar
 
 import openai
 from pydantic import BaseModel, ValidationError
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+from tenacity import RetryCallState, Retrying, retry_if_exception
 
 from hyperloom.endpoint import Endpoint
 from hyperloom.errors import HyperloomError
@@ -21,11 +24,12 @@ from hyperloom.records.base import Record
 Answer = TypeVar("Answer", bound=BaseModel)
 TimeLeft = Callable[[], float]
 ATTEMPTS = 4
+RATE_LIMIT_PATIENCE_S = 120
+"""Limits are counted by the minute, and our other questions draw on the same one."""
 CHARACTERS_PER_TOKEN = 3
-_LONGEST_WAIT_S = 30
+_FIRST_BACKOFF_S, _LONGEST_BACKOFF_S, _LONGEST_WAIT_S = 0.5, 30, 60
 _POLL_S = 0.2
 _MOST_BRACES = 200
-_BACKOFF = wait_random_exponential(max=_LONGEST_WAIT_S)
 _SCHEMA_REFUSALS = (400, 415, 422, 501)
 
 
@@ -110,11 +114,12 @@ class Llm:
         return reply
 
     def _retried(self, messages: Sequence[Message], options: dict[str, Any], time_left: TimeLeft) -> Reply:
+        patience = _Patience()
         retrying = Retrying(
             retry=retry_if_exception(_is_transient),
-            stop=stop_after_attempt(ATTEMPTS),
-            wait=_wait,
-            sleep=lambda seconds: _await(Future(), seconds, time_left),
+            stop=patience.has_run_out,
+            wait=patience.wait_s,
+            sleep=lambda seconds: _pause(seconds, time_left),
             reraise=True,
         )
         try:
@@ -150,6 +155,10 @@ class Llm:
 
 def estimated_tokens(*texts: str) -> int:
     return sum(map(len, texts)) // CHARACTERS_PER_TOKEN
+
+
+def _pause(seconds: float, time_left: TimeLeft) -> None:
+    _await(Future(), seconds, time_left)
 
 
 def _await(future: Future[bytes], limit_s: float, time_left: TimeLeft) -> None:
@@ -191,12 +200,44 @@ def _strict(schema: Any) -> Any:
 
 
 def _is_transient(error: BaseException) -> bool:
+    if isinstance(error, openai.RateLimitError):
+        return error.code != "insufficient_quota"  # An empty account, which no waiting fills.
     if isinstance(error, openai.APIStatusError):
-        return error.status_code == 429 or (error.status_code >= 500 and error.status_code != 501)
+        return error.status_code >= 500 and error.status_code != 501
     return isinstance(error, openai.APIConnectionError | TimeoutError)
 
 
-def _wait(state: RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    asked = error.response.headers.get("retry-after", "") if isinstance(error, openai.APIStatusError) else ""
-    return min(float(asked), _LONGEST_WAIT_S) if asked.isdecimal() else _BACKOFF(state)
+@dataclass
+class _Patience:
+    """With one question. A fault gets a few tries, and a rate limit gets time."""
+
+    faults: int = 0
+
+    def has_run_out(self, state: RetryCallState) -> bool:
+        if isinstance(_error(state), openai.RateLimitError):
+            return state.idle_for >= RATE_LIMIT_PATIENCE_S
+        self.faults += 1
+        return self.faults >= ATTEMPTS
+
+    def wait_s(self, state: RetryCallState) -> float:
+        error = _error(state)
+        longest = min(_FIRST_BACKOFF_S * 2.0 ** (state.attempt_number - 1), _LONGEST_BACKOFF_S)
+        backoff = random.uniform(longest / 2, longest)
+        asked = _asked_wait_s(error.response.headers) if isinstance(error, openai.APIStatusError) else None
+        if asked is None:
+            return backoff
+        # A server that keeps asking for no wait would be flooded for as long as we are patient.
+        return min(max(asked, backoff if isinstance(error, openai.RateLimitError) else 0), _LONGEST_WAIT_S)
+
+
+def _error(state: RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None
+
+
+def _asked_wait_s(headers: Mapping[str, str]) -> float | None:
+    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d*)?", headers.get(name, "")):
+            return float(headers[name]) * unit_s
+    with contextlib.suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time()
+    return None
