@@ -38,6 +38,8 @@ def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[
     _require_valid(request, settings)
     backends, supplied = _prepare(request, settings)
     begun = Begun(cwd=Path.cwd(), request=request, settings=settings, workload=_workload(request, settings))
+    if backends and begun.workload:
+        registry.require_gpu(settings, begun.workload.conditions.measured)
     try:
         stored = begun.as_json()
     except ValueError:

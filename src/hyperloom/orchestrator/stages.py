@@ -259,7 +259,8 @@ class Stages:
         target = (
             self.workload.conditions.target if self.workload else choose_target(self.settings.target, None)[0]
         )
-        return handoff.export(self.folder, self.settings.geak_handoff, triaged.kernels, target)
+        command = self.workload.command if self.workload else ()
+        return handoff.export(self.folder, self.settings.geak_handoff, triaged.kernels, target, command)
 
     def _starters(self, kernels: Sequence[Kernel], profile: Profile) -> dict[int, Starter]:
         self.progress.stage(SUBJECT, "trying starter scripts")

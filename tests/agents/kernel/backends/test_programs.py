@@ -4,9 +4,11 @@ import contextlib
 import json
 import math
 import os
+import re
 import select
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -15,11 +17,15 @@ from places import WORKLOADS
 from hyperloom.agents.kernel.backends import registry
 from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.budget import Budget
+from hyperloom.agents.kernel.backends.programs import driver_server, handoff
 from hyperloom.agents.kernel.backends.programs.protocols import spoken
 from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
+from hyperloom.errors import InputError
 from hyperloom.records.judging import Attempt
 from hyperloom.records.triage import Kernel
 from hyperloom.settings import Settings
+from hyperloom.store.run_folder import RunFolder
+from hyperloom.targets import target_named
 
 KEY = "sk-test-0123456789"
 PROGRAM = "scale(torch.randn(700).cuda())"
@@ -48,7 +54,13 @@ def recorded(new_project):
 
 
 @pytest.fixture
-def bundle(recorded, tmp_path):
+def bundle(recorded, tmp_path, monkeypatch):
+    def with_times(flags, draft):
+        """The programs insist on times. The judge has none, and never sees these."""
+        timed = draft.attempt.model_copy(update={"times_us": (30,), "speedup": 1})
+        return spoken(flags, Draft(draft.texts, timed))
+
+    monkeypatch.setattr(driver_server, "spoken", with_times)
     judge, conditions = recorded.judge("scale_kernel"), recorded.conditions
     task = Task(judge.baseline, conditions.target, (), 0.02, Budget(10_000_000_000, 1), "3.6.0", None)
     found = {"kind": "triton", "status": "patchable", "source": None, "method": None, "reason": ""}
@@ -69,6 +81,51 @@ def test_an_honest_patch_is_taken_without_its_number_or_the_key(install, bundle,
     assert proposal.fault is None, log
     assert "+    BLOCK = 512" in proposal.finalist.diff and "driver: allclose: True" in log
     assert {each.speedup for each in bundle.judge.attempts} == {None} and KEY[:8] not in log
+    assert proposal.notes == ()
+
+
+def test_forge_is_given_its_reserve_on_top_and_is_then_asked_to_stop(install, bundle, tmp_path, monkeypatch):
+    install("patient", "kernelforge")
+    os.mkfifo(tmp_path / "waiting")
+    monkeypatch.setenv("WAITING", str(tmp_path / "waiting"))
+    left_s = [3600]
+    monkeypatch.setattr(bundle, "time_left", lambda: left_s[0])
+
+    def wind_up_once_it_waits():
+        (tmp_path / "waiting").read_text()
+        left_s[0] = 180
+
+    threading.Thread(target=wind_up_once_it_waits, daemon=True).start()
+    proposal, log = generate("kernelforge", bundle)
+    assert (proposal.fault, proposal.notes) == (None, ()) and "starts rounds for 3420 s" in log
+    assert "factor * x" in bundle.drafts[-1].texts["kernels.py"]
+
+
+def test_forge_with_too_little_time_for_a_round_is_remarked_on(install, bundle):
+    install("fussy", "kernelforge")
+    bundle.task.budget.deadline = time.monotonic() + 600
+    proposal, _ = generate("kernelforge", bundle)
+    assert "reckons 1830 s" in proposal.notes[0] and "refused its arguments" in proposal.fault
+
+
+def test_geak_running_out_of_time_is_no_fault_and_its_patch_files_are_taken(install, bundle):
+    install("late", "geak")
+    proposal, log = generate("geak", bundle)
+    assert proposal.fault is None and "--budget ran out" in proposal.notes[0], log
+    assert "factor * x" in bundle.drafts[-1].texts["kernels.py"]
+
+
+def test_an_error_that_mini_swallows_is_a_fault(install, bundle):
+    install("refused", "mini")
+    assert generate("mini", bundle)[0].fault == "it failed: Error code: 401"
+
+
+def test_forge_is_refused_at_once_without_a_gpu_or_with_claude_at_an_openai_endpoint(install, project):
+    install("honest", "kernelforge")
+    done = project.hyperloom("run", "--model", "demo", "--backend", "tune,forge")
+    assert done.returncode == 2 and "GPU" in done.stderr and not (project.root / "runs").exists()
+    with pytest.raises(InputError, match="ANTHROPIC_API_KEY"):
+        registry.prepare(Settings(backends=["forge"], llm_model="anthropic/claude-opus"))
 
 
 @pytest.mark.parametrize("name", ["kernelforge", "geak"])
@@ -143,12 +200,20 @@ def test_a_missing_program_is_named_before_any_work(install, project, backend):
 def test_usage_errors_cost_the_others_nothing_and_a_plug_in_builds_on_the_tuner(
     install, project, monkeypatch
 ):
-    install("fussy", "kernelforge", "geak")
+    install("fussy", "geak")
     project.write("site/mine-1.dist-info/METADATA", "Name: mine\nVersion: 1\n")
-    project.write("site/mine-1.dist-info/entry_points.txt", "[hyperloom.backends]\nmine = mine:optimise\n")
+    project.write(
+        "site/mine-1.dist-info/entry_points.txt",
+        "[hyperloom.backends]\nmine = mine:optimise\nfussy = mine:refuse\n",
+    )
     project.write(
         "site/mine.py",
         """
+        import argparse
+
+        def refuse(tree):
+            argparse.ArgumentParser().error("--licence is required")
+
         def optimise(tree):
             file = tree / "kernels.py"
             file.write_text(file.read_text().replace("x * factor", "factor * x"))
@@ -156,19 +221,19 @@ def test_usage_errors_cost_the_others_nothing_and_a_plug_in_builds_on_the_tuner(
     )
     monkeypatch.setenv("PYTHONPATH", str(project.root / "site"), prepend=os.pathsep)
     kernels, folder = project.run(
-        "--backend", "forge,tune,geak,mine", "--validate", "0", "--", *project.program(PROGRAM)
+        "--backend", "fussy,tune,geak,mine", "--validate", "0", "--", *project.program(PROGRAM)
     )
     kernel = kernels["scale_kernel"]
     assert (kernel["decision"], kernel["checked"], kernel["backend"]) == ("unmeasured", True, "mine")
     patch = (folder / kernel["patch"]).read_text()
     assert "factor * x" in patch and "_SCALE_TABLE" in patch and "_SCALE_COPY_TABLE" in patch
     refusals = [each.partition(":")[0] for each in kernel["remarks"] if "--licence is required" in each]
-    assert refusals == ["forge", "geak"]
+    assert refusals == ["fussy", "geak"]
     assert len({each["patch"] for each in kernel["attempts"]}) == len(kernel["attempts"])
 
 
 def test_kernels_that_share_a_launcher_go_together(install, project):
-    install("honest", "kernelforge")
+    install("honest", "mini")
     with (project.root / "kernels.py").open("a") as file:
         file.write(
             "\n\ndef both(x):\n    out, size = torch.empty_like(x), len(x)\n    BLOCK = 64\n"
@@ -178,9 +243,9 @@ def test_kernels_that_share_a_launcher_go_together(install, project):
     text = (project.root / "kernels.py").read_text()
     project.write("kernels.py", text.replace("BLOCK = 64", "BLOCK = 32", 2))
     program = project.program("both(torch.randn(700).cuda())")
-    kernels, folder = project.run("--backend", "forge", "--validate", "0", "--", *program)
-    assert [(each["decision"], each["backend"]) for each in kernels.values()] == [("unmeasured", "forge")] * 2
-    [task] = folder.glob("*/forge/task.md")
+    kernels, folder = project.run("--backend", "geak", "--validate", "0", "--", *program)
+    assert [(each["decision"], each["backend"]) for each in kernels.values()] == [("unmeasured", "geak")] * 2
+    [task] = folder.glob("*/geak/task.md")
     assert all(name in task.read_text().splitlines()[0] for name in kernels)
     assert project.hyperloom("apply", folder, "--unmeasured").returncode == 0
     assert (project.root / "kernels.py").read_text().count("BLOCK = 512") == 1
@@ -209,6 +274,24 @@ def test_geak_v4_gets_a_hand_off_and_its_patch_is_judged(project):
     assert (done.returncode, json.loads(done.stdout)["decision"]) == (1, "wrong")
     done = project.hyperloom("verify", project.write("result.json", '{"status": "no_gain"}'), "--", *program)
     assert done.returncode == 2 and "no_gain" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "tp"), [("--tp-size 8", 8), ("--tensor-parallel-size 1 -tp=4", 4), ("--http 80", None)]
+)
+def test_the_hand_off_has_the_commands_tp(tmp_path, flags, tp):
+    folder = RunFolder.create(tmp_path)
+    name = handoff.export(folder, "/models/m", (), target_named("MI355X"), ["engine", *flags.split()])
+    assert json.loads(folder.read(name)).get("tp") == tp
+
+
+@pytest.mark.parametrize("patch", ["", "final.diff"])
+def test_a_result_whose_change_is_only_an_overlay_says_so(tmp_path, patch):
+    (tmp_path / "final.diff").write_text("# No kernel was patched.\n")
+    result = tmp_path / "result.json"
+    result.write_text(json.dumps({"status": "ok", "final_patch": patch, "final_overlay": "/final/overlay"}))
+    with pytest.raises(InputError, match=re.escape("final_overlay '/final/overlay'")):
+        handoff.returned_patch(result)
 
 
 def test_a_joint_patch_that_is_wrong_for_one_kernel_is_offered_for_none(project, monkeypatch):

@@ -40,6 +40,13 @@ class Backend:
         return "tune" if self.takes_chains else self.name
 
 
+def require_gpu(settings: Settings, has_gpu: bool) -> None:
+    if "forge" in settings.backends and not has_gpu:
+        raise InputError(
+            "--backend forge needs the target's GPU, as it cannot start without a time for each case"
+        )
+
+
 def names() -> list[str]:
     return list(
         dict.fromkeys(["tune", "fuse", *WRITERS, *(each.name.lower() for each in entry_points(group=GROUP))])

@@ -1,5 +1,6 @@
 """Hands this tree's sources to Hyperloom's judge and prints the answer. Changing it changes no verdict."""
 
+import argparse
 import json
 import os
 import socket
@@ -7,6 +8,13 @@ import sys
 from pathlib import Path
 
 SETUP = "{}"
+# GEAK takes a script as its harness only if its text has argparse and these flags.
+MODES = {
+    "--correctness": "check the sources, as is done with any flag or none",
+    "--benchmark": "also time each case",
+    "--full-benchmark": "the same",
+    "--profile": "launch the kernel in this process, for a profiler",
+}
 
 
 def work_tree(home: Path, files: list[str]) -> Path:
@@ -20,6 +28,10 @@ def work_tree(home: Path, files: list[str]) -> Path:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    for flag, meaning in MODES.items():
+        parser.add_argument(flag, action="store_true", help=meaning)
+    parser.parse_known_args()  # The programs add flags of their own.
     setup = json.loads(SETUP)
     tree = work_tree(Path(setup["home"]), setup["files"])
     try:

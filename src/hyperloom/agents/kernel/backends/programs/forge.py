@@ -1,8 +1,8 @@
 """forge: `kernelforge forge-loop`, or `kernel-agents` as it was named before."""
 
 import functools
-import math
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -21,11 +21,16 @@ from hyperloom.errors import InputError
 from hyperloom.settings import Settings
 
 INSTALL = (
-    "it comes with AMD's Hyperloom (github.com/AMD-AGI/Hyperloom); "
-    "install that in an environment of its own, and put its kernelforge on the PATH"
+    "run `pip install 'hyperloom-inference-optimizer[forge]'` in an environment of its own, "
+    "and link only its kernelforge onto the PATH"
 )
 ANTHROPIC = ("ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
-EXPERIMENT = "hyperloom"
+CLAUDE = re.compile(r"(^|[/.:_-])claude([/.:_-]|$)", re.IGNORECASE)
+EXPERIMENT, RESULTS, STOP_FILE = "hyperloom", "forge_experiments", ".stop"
+RESERVE_S = 1800
+"""It starts no round in this last part of --max-hours."""
+FIRST_ROUND_S = 1830
+"""What it reckons for planning, writing and measuring a first edit."""
 
 
 def prepare(settings: Settings) -> Generate:
@@ -35,6 +40,11 @@ def prepare(settings: Settings) -> Generate:
     credentials = {name: os.environ[name] for name in ANTHROPIC if os.environ.get(name)}
     if Endpoint.is_set() or not credentials:
         endpoint = Endpoint.from_environment(settings.llm_model)
+        if CLAUDE.search(endpoint.model):
+            raise InputError(
+                f"forge refuses {endpoint.model} at an OpenAI endpoint; "
+                "unset the OPENAI_* variables, and set ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN"
+            )
         credentials = {"OPENAI_BASE_URL": endpoint.url, "OPENAI_API_KEY": endpoint.key}
         provider = {**provider, "--agent-backend": "codex", "--agent-fallback-provider": "none"}
     program = probe([*command, "forge-loop"], variables | credentials)
@@ -44,7 +54,7 @@ def prepare(settings: Settings) -> Generate:
 
 def _command() -> tuple[list[str], dict[str, str]]:
     if found := installed("kernelforge", "kernel-agents"):
-        return [found], {}
+        return [found], _without_our_package()
     checkout = Path(os.environ.get("FORGE_PATH") or os.devnull).absolute()
     for folder in (each for each in (checkout, checkout / "src") if (each / "kernel_agents").is_dir()):
         path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
@@ -52,8 +62,17 @@ def _command() -> tuple[list[str], dict[str, str]]:
     raise InputError(f"--backend forge needs the program kernelforge, which is missing; {INSTALL}")
 
 
+def _without_our_package() -> dict[str, str]:
+    """forge imports a package of its own that is named hyperloom too."""
+    if not (path := os.environ.get("PYTHONPATH")):
+        return {}
+    others = [each for each in path.split(os.pathsep) if not Path(each, "hyperloom/runtime").is_dir()]
+    return {"PYTHONPATH": os.pathsep.join(others)}
+
+
 def _work(program: Program, provider: Options, workspace: Workspace) -> None:
     bundle, experiments = workspace.bundle, workspace.scratch / "experiments"
+    seconds = workspace.seconds
     language = {"hip_cpp": "hip", "flydsl": "flydsl"}.get(bundle.kernels[0].kind, "triton")
     options = {
         "--workspace": workspace.tree,
@@ -67,8 +86,9 @@ def _work(program: Program, provider: Options, workspace: Workspace) -> None:
         "--framework": "standalone",
         "--gpu-target": bundle.task.target.arch,
         "--gpu-type": gpu_type(bundle.task.target),
-        # It refuses less than an hour, so the deadline is what counts.
-        "--max-hours": math.ceil(workspace.seconds / 3600),
+        # Its rounds go by this alone. It refuses less than an hour, so a shorter run needs the stop file.
+        "--max-hours": max(1, (seconds + RESERVE_S) / 3600),
+        # This bounds only its analysis, which it leaves out if there would be no time for a round.
         "--deadline-unix": workspace.deadline,
         "--git-branch": "forge/hyperloom",
         "--experiments-dir": experiments,
@@ -79,10 +99,16 @@ def _work(program: Program, provider: Options, workspace: Workspace) -> None:
         "--lanes": 1,
         **provider,
     }
-    workspace.run(program.call(options), program.variables)
+    # It refuses a session during which an untracked file has appeared.
+    workspace.ignore(STOP_FILE, RESULTS)
+    workspace.run(program.call(options), program.variables, stop_file=STOP_FILE)
+    if seconds < FIRST_ROUND_S:
+        workspace.notes.append(
+            f"It had {seconds} s, and reckons {FIRST_ROUND_S} s for a round; give it a larger --budget."
+        )
     commits = [
-        workspace.field(workspace.tree / "forge_experiments/best_result.json", "commit_hash"),
-        workspace.field(experiments / f"{EXPERIMENT}.json", "checkpoint", "commit_hash"),
+        workspace.field(workspace.tree / RESULTS / "best_result.json", "commit_hash"),
+        workspace.field(experiments / f"{EXPERIMENT}.json", "checkpoint", "best_commit"),
     ]
     for commit in dict.fromkeys(filter(None, commits)):
         workspace.take_commit(commit)

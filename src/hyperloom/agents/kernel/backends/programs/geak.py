@@ -4,22 +4,46 @@ import fnmatch
 import functools
 import json
 import os
+import re
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from hyperloom.agents.kernel.backends.programs.discovery import Program, installed, probe, require_git
+from hyperloom.agents.kernel.backends.programs.discovery import (
+    Options,
+    Program,
+    installed,
+    probe,
+    require_git,
+)
 from hyperloom.agents.kernel.backends.programs.workspace import Workspace, drive
 from hyperloom.agents.kernel.backends.task.bundle import Generate
 from hyperloom.endpoint import Endpoint
 from hyperloom.errors import InputError
 from hyperloom.settings import Settings
+from hyperloom.text import shorten
 
 INSTALL = (
     "install version 3 from github.com/AMD-AGI/GEAK with `pip install -e .`, and put its geak on the PATH"
 )
 MOST_PATCHES = 12
 METRIC = "GEAK_RESULT_LATENCY_MS in the test's output; lower is better"
+TIMED_OUT = 124
+SWALLOWED = re.compile(r"^\S*\s*ERROR\W+Error running agent: (.*)", re.MULTILINE)
+"""`mini` logs what ended it, and exits with 0."""
+MINI_MODEL = """
+from minisweagent.models.amd_base import AmdLlmModelConfig
+from minisweagent.models.amd_openai import AmdOpenAIModel
+
+
+class Model(AmdOpenAIModel):
+    def __init__(self, **settings):
+        super().__init__(AmdLlmModelConfig(**settings))
+        bearer = {"Authorization": f"Bearer {self.config.api_key}"}
+        self.client = self.client.with_options(default_headers=bearer)
+"""
+"""Its own model class sends the key only in a header of AMD's gateway, and only for a name with gpt in it."""
 
 
 def prepare(settings: Settings) -> Generate:
@@ -34,55 +58,97 @@ def prepare(settings: Settings) -> Generate:
     program.require(needed if is_older else [*needed, "--output"])
     for names in (("--task", "-t"), ("--config", "-c")):
         program.require([_spelling(program, *names)])
-    if is_older and "gpt" not in endpoint.model:
-        raise InputError(
-            f"{found} reaches an OpenAI endpoint only for a model with gpt in its name; see --llm-model"
-        )
-    return functools.partial(drive, work=functools.partial(_work, program, endpoint, is_older))
+    run = functools.partial(_run_mini if is_older else _run_v3, program, endpoint)
+    return functools.partial(drive, work=functools.partial(_work, run))
 
 
 def _spelling(program: Program, long: str, short: str) -> str:
     return long if long in program.flags else short
 
 
-def _work(program: Program, endpoint: Endpoint, is_older: bool, workspace: Workspace) -> None:
-    out, config = workspace.scratch / "out", workspace.scratch / "config.yaml"
-    out.mkdir()
-    model = {"api_key": endpoint.key, "base_url": endpoint.url}
-    test = [sys.executable, str(workspace.driver)]
-    if is_older:
-        settings: dict[str, object] = {
-            "model": {**model, "model_class": "amd_llm", "model_name": endpoint.model}
-        }
-        options: dict[str, object] = {
-            "--test-command": shlex.join([*test, "--benchmark"]),
-            "--metric": METRIC,
-            "--num-parallel": 1,
-            "--exit-immediately": True,
-            "--patch-output": out,
-            _spelling(program, "--output", "-o"): out / "trajectory.json",
-        }
-    else:
-        budget = {"total_s": workspace.seconds, "finalize_grace_s": min(300, workspace.seconds // 10)}
-        settings = {
-            "model": {**model, "model_class": "litellm", "model_name": f"openai/{endpoint.model}"},
-            "run": {"mode": "quick", "budgets": {"quick": budget}},
-        }
-        options = {
-            "--test-command": shlex.join([*test, "--correctness"]),
-            "--kernel-path": workspace.kernel,
-            "--output": out,
-            "--target": "kernel",
-        }
-    config.write_text(json.dumps(settings))  # JSON is YAML.
-    options |= {
-        _spelling(program, "--task", "-t"): workspace.task,
-        _spelling(program, "--config", "-c"): config,
-        "--repo": workspace.tree,
-        "--gpu-ids": 0,
-        "--yolo": True,
+def _run_mini(program: Program, endpoint: Endpoint, workspace: Workspace, out: Path) -> None:
+    settings = {
+        "model": _model(endpoint, "hyperloom_model.Model", endpoint.model),
+        "tools": {"profiling": False},  # That tool installs system packages.
     }
-    workspace.run(program.call(options), program.variables)
+    # Not --exit-immediately, on which it crashes. --yolo implies it.
+    options = {
+        "--test-command": _test(workspace, "--benchmark"),
+        "--metric": METRIC,
+        "--patch-output": out,
+        _spelling(program, "--output", "-o"): out / "trajectory.json",
+    }
+    workspace.ignore(".optimization_strategies.md")
+    (modules := workspace.scratch / "modules").mkdir()
+    (modules / "hyperloom_model.py").write_text(MINI_MODEL)
+    path = os.pathsep.join(filter(None, [str(modules), program.variables.get("PYTHONPATH")]))
+    variables = {**program.variables, "PYTHONPATH": path}
+    log = workspace.run(_command(program, workspace, settings, options), variables)
+    if swallowed := SWALLOWED.search(log.read_text()):
+        workspace.fault = f"it failed: {shorten(swallowed[1].strip(), 300)}"
+
+
+def _run_v3(program: Program, endpoint: Endpoint, workspace: Workspace, out: Path) -> None:
+    seconds, model = workspace.seconds, f"openai/{endpoint.model}"
+    # This replaces its geak.yaml, so it must be whole. The proportions are those of AMD's own config.
+    budget = {
+        "total_s": seconds,
+        "preprocess_soft_cap_s": min(900, seconds / 4),
+        "preprocess_hard_cap_fraction": 0.5,
+        "finalize_grace_s": min(300, seconds / 10),
+    }
+    settings = {
+        "model": _model(endpoint, "litellm", model),
+        "env": {"timeout": 3600},
+        "run": {
+            "mode": "quick",
+            "budgets": {"quick": budget},
+            "presets": {"quick": {"orchestrator": {"max_rounds": 2}}},
+        },
+    }
+    options = {
+        # If it does not take the driver as its harness, it splits this into a check and a timing.
+        "--test-command": f"{_test(workspace, '--correctness')} && {_test(workspace, '--benchmark')}",
+        "--kernel-path": workspace.kernel,
+        "--output": out,
+        "--target": "kernel",
+        # Without these two, a model chooses them from the task's text.
+        "--mode": "quick",
+        "--model": model,
+        "--total-budget-s": seconds,  # Later revisions read no budget from the config.
+        "--debug": True,  # Or it deletes its patch files.
+    }
+    workspace.run(_command(program, workspace, settings, options), program.variables, out_of_time=[TIMED_OUT])
+
+
+def _model(endpoint: Endpoint, client: str, name: str) -> dict[str, str]:
+    return {"model_class": client, "model_name": name, "api_key": endpoint.key, "base_url": endpoint.url}
+
+
+def _test(workspace: Workspace, flag: str) -> str:
+    return shlex.join([sys.executable, str(workspace.driver), flag])
+
+
+def _command(program: Program, workspace: Workspace, settings: object, options: Options) -> list[str]:
+    config = workspace.scratch / "config.yaml"
+    config.write_text(json.dumps(settings))  # JSON is YAML.
+    return program.call(
+        {
+            **options,
+            _spelling(program, "--task", "-t"): workspace.task,
+            _spelling(program, "--config", "-c"): config,
+            "--repo": workspace.tree,
+            "--num-parallel": 1,
+            "--gpu-ids": 0,
+            "--yolo": True,
+        }
+    )
+
+
+def _work(run: Callable[[Workspace, Path], None], workspace: Workspace) -> None:
+    out = workspace.scratch / "out"
+    out.mkdir()
+    run(workspace, out)
     patches = _patches(workspace, out)
     for patch in patches[:MOST_PATCHES]:
         workspace.take_patch(patch)

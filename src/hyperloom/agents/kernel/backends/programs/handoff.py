@@ -1,6 +1,7 @@
 """GEAK v4 takes a whole served model and no single kernel, so it gets a hand-off, and `verify` its result."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,11 +11,15 @@ from hyperloom.patches.foreign import LARGEST_PATCH
 from hyperloom.records.triage import Kernel
 from hyperloom.runtime.wire import Target
 from hyperloom.store.run_folder import RunFolder
+from hyperloom.text import read_saved
 
 FOLDER = "geak-v4"
+TP = re.compile(r"(?<!\S)(?:--tp|-tp|--tp[-_]size|--tensor[-_]parallel[-_]size)[ =](\d{1,4})(?!\S)")
 
 
-def export(folder: RunFolder, model_path: str, kernels: Sequence[Kernel], target: Target) -> str:
+def export(
+    folder: RunFolder, model_path: str, kernels: Sequence[Kernel], target: Target, command: Sequence[str]
+) -> str:
     """Returns the hand-off's path in the run."""
     frameworks = [framework_of_parts(each.source.path.parts) for each in kernels if each.source]
     handoff = {
@@ -25,6 +30,8 @@ def export(folder: RunFolder, model_path: str, kernels: Sequence[Kernel], target
     }
     if engine := next((name for name in frameworks if name in ("sglang", "vllm")), None):
         handoff["framework"] = engine
+    if sizes := TP.findall(" ".join(command)):
+        handoff["tp"] = int(sizes[-1])  # As the engines read a repeated flag.
     hints = [
         {
             "kernel_id": f"k{number:03}",
@@ -63,6 +70,18 @@ def returned_patch(result: Path) -> Path:
     if not isinstance(fields, dict) or "status" not in fields:
         raise InputError(f"{result} is neither a patch nor a result of GEAK v4")
     patch = fields.get("final_patch")
-    if not isinstance(patch, str) or not patch or "\0" in patch:
-        raise InputError(f"{result} names no final_patch; GEAK's status is {fields['status']!r}")
-    return result.parent / patch
+    path = result.parent / patch if isinstance(patch, str) and patch and "\0" not in patch else None
+    if path and not _lacks_hunks(path):
+        return path
+    lack = "has a final_patch that changes nothing" if path else "names no final_patch"
+    message = f"{result} {lack}; GEAK's status is {fields['status']!r}"
+    if overlay := fields.get("final_overlay"):
+        message += f". Any change is in its final_overlay {overlay!r}, and verify takes only patches"
+    raise InputError(message)
+
+
+def _lacks_hunks(patch: Path) -> bool:
+    try:
+        return patch.is_file() and "@@ -" not in read_saved(patch, LARGEST_PATCH)
+    except ValueError:  # Whoever reads it next says why.
+        return False

@@ -5,7 +5,7 @@ import json
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from hyperloom.endpoint import NO_KEY
 from hyperloom.errors import is_disk_full
 from hyperloom.keys import secrets_of
 from hyperloom.patches.diff import read_text
+from hyperloom.runtime.probe.endings import describe_status
 from hyperloom.workload.logs import last_output
 from hyperloom.workload.supervised import Supervised
 
@@ -26,10 +27,11 @@ LONGEST_LOG, LARGEST_RESULT = 8 << 20, 16 << 20
 SHOWN_OF_A_KEY = 8
 """GEAK prints this many characters of its key."""
 WIND_UP, LONGEST_WIND_UP_S = 0.1, 180
-USAGE_ERROR = "exited with status 2"
+USAGE_ERROR = 2
+RAN_OUT = "It was stopped when its share of --budget ran out."
 
 
-def drive(bundle: Bundle, work: Callable[["Workspace"], None]) -> Proposal:
+def drive(bundle: Bundle, work: Callable[["Workspace"], object]) -> Proposal:
     """Outside the run folder: the programs write their keys and huge trees beside their results."""
     with tempfile.TemporaryDirectory(prefix="hyperloom-", ignore_cleanup_errors=True) as scratch:
         workspace = Workspace(bundle, Path(scratch).resolve())
@@ -48,6 +50,7 @@ class Workspace:
         self.driver = self.tree / ("hyperloom_driver.py" if "driver.py" in self.files else "driver.py")
         self.notes, self.dropped = list[str](), set[str]()
         self.fault: str | None = None
+        self._ignored: tuple[str, ...] = ()
         self._address = scratch / "server"
         task = render(
             "program.md", brief=brief(bundle, bundle.sources.start), files=self.files, driver=self.driver.name
@@ -75,8 +78,24 @@ class Workspace:
         root = self.bundle.sources.root
         return self.tree / (defined.relative_to(root) if defined.is_relative_to(root) else self.files[0])
 
-    def run(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
-        """Until it ends or the time is up. Whatever it started ends with it."""
+    def ignore(self, *names: str) -> None:
+        """The program's own files and folders in the tree, which are no changes, to us or to git."""
+        self._ignored += names
+        (self.tree / ".git/info").mkdir(exist_ok=True)
+        (self.tree / ".git/info/exclude").write_text("".join(f"/{name}\n" for name in self._ignored))
+
+    def run(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        stop_file: str | None = None,
+        out_of_time: Collection[int] = (),
+    ) -> Path:
+        """Until it ends or the time is up. Whatever it started ends with it. Returns its log.
+
+        `stop_file` appears in the tree once `seconds` are over. `out_of_time` are exit statuses.
+        """
+        wind_up_s = self.bundle.time_left() - self.seconds
         log, ending = self.scratch / "output.log", None
         with (
             serving(self.bundle, self._address),
@@ -86,14 +105,21 @@ class Workspace:
                 if process.has_ended(0.2):
                     ending = process.wait(1)
                     break
+                if stop_file and self.bundle.time_left() <= wind_up_s:
+                    with contextlib.suppress(OSError):  # It is stopped at the deadline anyway.
+                        (self.tree / stop_file).touch()
+                    stop_file = None
             else:
-                self.notes.append("It was stopped when its share of --budget ran out.")
+                self.notes.append(RAN_OUT)
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - LONGEST_LOG))
             saved = self.bundle.save("output.log", _redacted(file.read().decode(errors="replace"), variables))
-        if ending:
-            what = "refused its arguments" if ending == USAGE_ERROR else ending
+        if ending in [describe_status(each) for each in out_of_time]:
+            self.notes.append(RAN_OUT)
+        elif ending:
+            what = "refused its arguments" if ending == describe_status(USAGE_ERROR) else ending
             self.fault = ": ".join([f"it {what}", *last_output(saved)[-1:]])
+        return saved
 
     def field(self, file: Path, *keys: str) -> str | None:
         """Text from a result file. Only the fields in use are looked at, as the formats keep changing."""
@@ -137,7 +163,11 @@ class Workspace:
             self.bundle.vet(texts, title)
 
     def _drop(self, changed: Iterable[str]) -> None:
-        self.dropped |= set(filter(None, changed)) - set(self.files)
+        self.dropped |= {
+            name
+            for name in changed
+            if name and name not in self.files and name.partition("/")[0] not in self._ignored
+        }
 
     @contextlib.contextmanager
     def _taking(self, what: str) -> Iterator[None]:
