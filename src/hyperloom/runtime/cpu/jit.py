@@ -24,7 +24,7 @@ def _pass_for_compiled() -> None:
         if name.startswith("_hyperloom") or "fn" not in vars(kernel):
             raise AttributeError(name)
         if "_hyperloom_twin" not in vars(kernel):
-            kernel._hyperloom_twin = triton.JITFunction(kernel.fn, **kernel.kwargs)
+            kernel._hyperloom_twin = triton.JITFunction(kernel.fn, **kernel.rewriter.kwargs)
         return getattr(kernel._hyperloom_twin, name)
 
     members = {"__class__": property(lambda _: triton.JITFunction), "__getattr__": borrowed}
