@@ -59,7 +59,7 @@ class Saver:
         self.folder, self._save = folder, save
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
-        atexit.register(self.save)
+        atexit.register(self._at_exit)
         leave, kill, kill_group = os._exit, os.kill, os.killpg
 
         def save_and_leave(status: int) -> None:
@@ -83,6 +83,10 @@ class Saver:
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._holding = self._saved = False
+        self._is_exiting, self._waiter = (
+            threading.Event(),
+            threading.Thread(target=self._await_request, daemon=True),
+        )
 
     def hold(self) -> None:
         """Says that this process has findings."""
@@ -90,7 +94,7 @@ class Saver:
             return
         self._holding = True
         (self.folder / f"{os.getpid()}.live").touch()
-        threading.Thread(target=self._await_request, daemon=True).start()
+        self._waiter.start()
         if threading.current_thread() is threading.main_thread() and not signal.getsignal(signal.SIGTERM):
             signal.signal(signal.SIGTERM, self._on_terminate)
 
@@ -111,7 +115,15 @@ class Saver:
 
     def _await_request(self) -> None:
         while not (self.folder / f"{os.getpid()}.save").exists():
-            time.sleep(0.05)
+            if self._is_exiting.wait(0.05):
+                return
+        self.save()
+
+    def _at_exit(self) -> None:
+        """A thread that Python stops while its collector frees a tensor aborts the whole process."""
+        self._is_exiting.set()
+        if self._waiter.is_alive():
+            self._waiter.join()
         self.save()
 
     def _on_terminate(self, number: int, frame: Any) -> None:
