@@ -42,6 +42,22 @@ def test_it_crosses_a_ridge_that_single_moves_cannot():
     assert best == {"tile": 256, "warps": 16}
 
 
+def test_a_range_stops_borrowing_from_one_whose_leader_was_hopeless_there():
+    knobs = [Knob(name, POWERS) for name in "abcd"]
+    small, large = (Search(tuple((knob.name, 16) for knob in knobs), knobs) for _ in range(2))
+    tried = []
+
+    def rank(search, configs, to_beat):
+        tried.extend(configs if search is large else ())
+        sums = [sum(math.log2(value / 16) for _, value in config) for config in configs]
+        named = {"backend": "", "summary": "", "patch": "", "outcome": "timed"}
+        return [Attempt(**named, rank=1.3 ** (each if search is large else -each)) for each in sums]
+
+    explore({small: 1, large: 1}, rank, Budget(math.inf, 1))
+    assert {value for _, value in small.centre} == {1} and {value for _, value in large.centre} == {256}
+    assert not [config for config in tried if math.prod(value for _, value in config) < 16**4 / 8]
+
+
 def test_it_finds_a_far_peak_in_a_small_part_of_the_space():
     peak, knobs = (128, 2, 256, 1, 64, 16), [Knob(name, POWERS) for name in "abcdef"]
 

@@ -8,6 +8,7 @@ from hyperloom.agents.kernel.backends.budget import Budget, Claim
 from hyperloom.agents.kernel.backends.tune.search.local import Search
 from hyperloom.agents.kernel.backends.tune.search.starts import fitted
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config
+from hyperloom.judge.timing import HOPELESS
 from hyperloom.records.judging import Attempt
 
 Rank = Callable[[Search, Sequence[Config], float], Sequence[Attempt]]
@@ -24,14 +25,20 @@ def explore(
     size, depth = (1, 1) if is_serial else (budget.batch, budget.places)
     claim, asked, cut_short = Claim(sum(searches.values())), Counter[Search](), set[Search]()
     pending = deque[tuple[Search, list[Config], Future[Sequence[Attempt]]]]()
+    sources, unlike = dict[tuple[Search, Config], Search](), set[tuple[Search | None, Search]]()
+
+    def hint(other: Search, search: Search) -> Config:
+        config = fitted(dict(other.centre), search.knobs, search.shipped)
+        sources[search, config] = other
+        return config
 
     def next_batch() -> tuple[Search, list[Config]] | None:
         for search in sorted(searches, key=lambda search: asked[search] / searches[search]):
             # What leads on another range is compiled already, and often good here too.
             hints = [
-                fitted(dict(other.centre), search.knobs, search.shipped)
+                hint(other, search)
                 for other in searches
-                if other.has_gained
+                if other.has_gained and (other, search) not in unlike
             ]
             if search not in cut_short and (configs := search.ask(size, hints)):
                 return search, configs
@@ -53,3 +60,6 @@ def explore(
             search, configs, future = pending.popleft()
             for config, attempt in zip(configs, future.result(), strict=True):
                 search.tell(config, attempt.rank, attempt.outcome == "dropped")
+                # As a decode's leaders are in a prefill. They change often, and each would cost an attempt.
+                if attempt.rank and attempt.rank < HOPELESS * search.best_speedup:
+                    unlike.add((sources.get((search, config)), search))
