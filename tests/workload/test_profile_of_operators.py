@@ -4,15 +4,21 @@ import dataclasses
 import re
 import sys
 import time
+from collections import Counter
 
 import torch
 from places import CHECKOUT
 
+from hyperloom.agents.kernel.plan.ranking import plan_of
+from hyperloom.agents.kernel.plan.steps import Commands
+from hyperloom.agents.kernel.plan.tables.aiter import Aiter
 from hyperloom.agents.kernel.sources import triage
+from hyperloom.runtime import wire
 from hyperloom.runtime.probe.operator_log import CLOCK_SLACK_NS, OperatorLog
-from hyperloom.runtime.wire import Activity
+from hyperloom.runtime.wire import Activity, Findings, Host
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
+from hyperloom.targets import target_named
 from hyperloom.workload import process, profile
 from hyperloom.workload.workload import command_workload
 
@@ -32,6 +38,27 @@ def test_a_kernel_belongs_to_the_operator_that_was_running():
     assert names[log.use_at(ends[0] + 1, ELEMENTWISE)] == "aten::exp"
     assert log.use_at(ends[0] + 1, GEMM) is None
     assert log.use_at(ends[0] + 2 * CLOCK_SLACK_NS, ELEMENTWISE) is None
+
+
+def test_a_live_profile_times_each_product_by_its_shape(tmp_path, monkeypatch):
+    layer = torch.nn.Linear(32, 48).bfloat16()
+    inputs = [torch.ones(rows, 32).bfloat16() for rows in (8, 1024, 1024, 1024)]
+    with torch.no_grad(), OperatorLog(True, lambda: None) as log:
+        for x in inputs:
+            layer(x)
+    launched = Counter(log.use_at(start + 1, GEMM) for start in log._starts)
+    activities = tuple(Activity(GEMM, calls, 10.0 * calls, None, (), use) for use, calls in launched.items())
+    findings = Findings(Host("", "", (), ()), activities=activities, operators=log.operators())
+    sent = wire.loads(Findings, wire.dumps(findings))
+    monkeypatch.setattr(profile, "observe", lambda *_: process.Observed(processes=(sent,), warnings=()))
+    settings = Settings(cache_dir=None, target="H100")
+    found = profile.profile_workload(
+        command_workload([sys.executable], settings), settings, RunFolder.create(tmp_path), True
+    )
+    plan = plan_of(triage(found, settings).kernels, found, Aiter((), target_named("H100")), Commands(""))
+    gemms = [(each.m, each.n, each.k, each.dtype, each.calls, each.time_us) for each in plan.opportunities]
+    assert gemms == [(1024, 48, 32, "bf16", 3, 30), (8, 48, 32, "bf16", 1, 10)]
+    assert all(each.forms[0].has_bias and each.floor_us for each in plan.opportunities)
 
 
 def test_time_goes_to_chains_and_functions_and_not_to_set_up(tmp_path, monkeypatch):

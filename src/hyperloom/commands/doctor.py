@@ -47,13 +47,15 @@ def check_up(settings: Settings, may_ask_model: bool) -> Checkup:
     settings_file = DoctorCheck(
         name="Settings", is_ready=True, detail=str(config_file() or f"the defaults; there is no {FILE} here")
     )
+    interpreter, gpu = _interpreter(settings)
     return Checkup(
         checks=(
-            *_interpreter(settings),
+            interpreter,
+            gpu,
             *programs,
             _roots(settings),
             settings_file,
-            *_backends(settings, may_ask_model),
+            *_backends(settings, may_ask_model, gpu.is_ready),
         )
     )
 
@@ -82,7 +84,7 @@ def _roots(settings: Settings) -> DoctorCheck:
     return DoctorCheck(name="Source roots", is_ready=bool(roots), detail=roots or fix)
 
 
-def _backends(settings: Settings, may_ask_model: bool) -> Iterator[DoctorCheck]:
+def _backends(settings: Settings, may_ask_model: bool, has_gpu: bool) -> Iterator[DoctorCheck]:
     try:
         endpoint = Endpoint.from_environment(settings.llm_model)
         # Without what may stand before the host, which can be a password.
@@ -93,7 +95,9 @@ def _backends(settings: Settings, may_ask_model: bool) -> Iterator[DoctorCheck]:
     for name in registry.names():
         is_untried = name == "agent" and not may_ask_model and Endpoint.is_set()
         try:
-            registry.prepare(settings.model_copy(update={"backends": ("tune" if is_untried else name,)}))
+            alone = settings.model_copy(update={"backends": ("tune" if is_untried else name,)})
+            registry.prepare(alone)
+            registry.require_gpu(alone, has_gpu)
             detail = "its endpoint was not tried; --ask-model sends it one word" if is_untried else "ready"
             yield DoctorCheck(name=f"Backend {name}", is_ready=True, detail=detail)
         except InputError as error:

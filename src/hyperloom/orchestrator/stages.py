@@ -189,6 +189,7 @@ class Stages:
         if self.workload and not self.supplied:
             target = self.workload.conditions.target
             device = Device(name=target.name, arch=target.arch, compute_units=target.compute_units)
+            profile = profile.model_copy(update={"vendor": "amd" if target.backend == "hip" else "nvidia"})
         installed = Aiter(self.settings.source_roots, target_for(device))
         script = shlex.join(["sh", str(self.folder.path / "tuning" / SCRIPT)])
         plan = plan_of(

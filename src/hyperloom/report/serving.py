@@ -42,6 +42,8 @@ def engine_lines(validation: Validation) -> Iterator[str]:
 def served(kernel: Dispatched) -> str:
     sizes = [f"{axis} {_joined(spans)}" for axis, spans in _axes(kernel.domain).items()]
     where = f", at {'; '.join(sizes)}" if sizes else ""
+    if limits := [size.within for domain in kernel.domain for size in domain.products if size.within]:
+        where += f", with a product {_joined(limits)}"
     return f"The patch for {kernel.name} serves about {kernel.served:.0%} of its calls{where}."
 
 

@@ -332,6 +332,15 @@ class Place:
 
 
 @dataclass(frozen=True)
+class OperatorArgument:
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    dtype: str = ""
+    value: str = ""
+    """Of a flag or a dtype."""
+
+
+@dataclass(frozen=True)
 class OperatorUse:
     """The calls of one torch operator from one stack."""
 
@@ -347,6 +356,8 @@ class OperatorUse:
     is_set_up: bool
     read_bytes: int
     written_bytes: int
+    arguments: tuple[OperatorArgument, ...] = ()
+    """If set, it stands for those calls of another use that had these, and holds only their kernels."""
 
 
 @dataclass(frozen=True)

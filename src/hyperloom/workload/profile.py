@@ -3,10 +3,21 @@
 import dataclasses
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hyperloom.records.triage import Frame, HotKernel, LoadedLibrary, Profile, Source
+from hyperloom.parsing.dtypes import dtype_name
+from hyperloom.records.triage import (
+    Argument,
+    Frame,
+    HotKernel,
+    LoadedLibrary,
+    OperatorCall,
+    Profile,
+    Source,
+    Usage,
+)
 from hyperloom.runtime.native.includes import graph_of
 from hyperloom.runtime.wire import ATEN_KERNEL, Activity, Definition, Findings, Plan
 from hyperloom.settings import Settings
@@ -81,7 +92,30 @@ def profile_workload(
         )
     if finds_chains and not chains and not any(each.observed for each in kernels) and not libraries:
         warnings.append(f"It has no chain to fuse. {NO_CHAINS}")
-    return Profile(kernels=tuple(kernels), warnings=(*observed.warnings, *warnings), libraries=libraries)
+    return Profile(
+        kernels=tuple(kernels),
+        warnings=(*observed.warnings, *warnings),
+        libraries=libraries,
+        usages=tuple(_usages(by_name)),
+    )
+
+
+def _usages(by_name: Mapping[str, Sequence[tuple[Activity, Use | None]]]) -> Iterator[Usage]:
+    """The kernels whose operator's shapes are known."""
+    shaped = [
+        (name, each, use) for name, own in by_name.items() for each, use in own if use and use.seen.arguments
+    ]
+    launches = Counter[Use]()
+    for _, activity, use in shaped:
+        launches[use] += activity.calls
+    for name, activity, use in shaped:
+        arguments = tuple(
+            Argument(shape=each.shape, strides=each.strides, dtype=dtype_name(each.dtype), value=each.value)
+            for each in use.seen.arguments
+        )
+        count = max(1, round(launches[use] / use.seen.calls))
+        call = OperatorCall(name=use.seen.operator, arguments=arguments, launches=count)
+        yield Usage(kernel=name, calls=activity.calls, time_us=activity.time_us, operators=(call,))
 
 
 def _observed(workload: Workload, plan: Plan, log: Path, settings: Settings) -> Observed:

@@ -1,6 +1,7 @@
 """Notes each torch operator of a workload's main thread, with the Python stack that ran it."""
 
 import bisect
+import dataclasses
 import functools
 import itertools
 import os
@@ -8,7 +9,7 @@ import sys
 import time
 from array import array
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -18,9 +19,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from hyperloom.runtime.fusion.operators import is_view, obstacle, rule_of
 from hyperloom.runtime.fusion.watching import Watch
-from hyperloom.runtime.wire import ATEN_KERNEL, Operators, OperatorUse, Place
+from hyperloom.runtime.wire import ATEN_KERNEL, OperatorArgument, Operators, OperatorUse, Place
 
 MOST_USES = 50_000
+MOST_SHAPES = 64
+"""Of one use. Attention has another at each step of a decode."""
 CLOCK_SLACK_NS = 10_000
 """The profiler's clock is converted to ours, and may be off by a little."""
 SET_UP_METHODS = {"__init__", "_apply", "load_state_dict", "reset_parameters"}
@@ -44,6 +47,15 @@ class _Use:
     is_view: bool = True
     read_bytes: int = 0
     written_bytes: int = 0
+    parts: dict[tuple[OperatorArgument, ...], "_Part"] = field(default_factory=dict)
+
+
+@dataclass
+class _Part:
+    """The calls of a use that have one set of shapes."""
+
+    number: int
+    calls: int = 0
 
 
 class OperatorLog(Watch):
@@ -60,6 +72,7 @@ class OperatorLog(Watch):
 
     def _reset(self) -> None:
         self._uses: dict[tuple[Any, ...], _Use] = {}
+        self._numbering = itertools.count()
         self._starts, self._ends, self._numbers = array("q"), array("q"), array("i")
 
     def run(self, operator: Any, args: Any, kwargs: Any) -> Any:
@@ -70,10 +83,10 @@ class OperatorLog(Watch):
             return result
         with torch._C.DisableTorchFunction():
             launches = self._note(use, operator, args, kwargs, result)
-        if launches and self._has_gpu:
-            self._starts.append(start)
-            self._ends.append(end)
-            self._numbers.append(use.number)
+            if launches and self._has_gpu:
+                self._starts.append(start)
+                self._ends.append(end)
+                self._numbers.append(self._number_for(use, operator, args, kwargs))
         return result
 
     def launch(self, caller: FrameType, run: Callable[[], Any]) -> Any:
@@ -99,22 +112,35 @@ class OperatorLog(Watch):
         return min(near)[1] if near and min(near)[0] <= slack_ns else None
 
     def operators(self) -> Operators:
-        uses = [
-            OperatorUse(
-                each.operator,
-                each.stack,
-                each.calls,
-                each.obstacle,
-                each.is_view,
-                each.is_in_place,
+        by_number: dict[int, OperatorUse] = {}
+        for use in list(self._uses.values()):
+            by_number[use.number] = whole = OperatorUse(
+                use.operator,
+                use.stack,
+                use.calls,
+                use.obstacle,
+                use.is_view,
+                use.is_in_place,
                 # A model's last layer may run just once too, and is no set-up.
-                each.builds_a_module or (each.calls == 1 and not each.is_in_a_module),
-                each.read_bytes,
-                each.written_bytes,
+                use.builds_a_module or (use.calls == 1 and not use.is_in_a_module),
+                use.read_bytes,
+                use.written_bytes,
             )
-            for each in list(self._uses.values())
-        ]
-        return Operators(tuple(self._places), tuple(uses))
+            for arguments, part in list(use.parts.items()):
+                by_number[part.number] = dataclasses.replace(
+                    whole, calls=part.calls, read_bytes=0, written_bytes=0, arguments=arguments
+                )
+        return Operators(tuple(self._places), tuple(use for _, use in sorted(by_number.items())))
+
+    def _number_for(self, use: _Use, operator: Any, args: Any, kwargs: Any) -> int:
+        """What no chain can hold, a product above all, is timed by its shapes."""
+        rule = rule_of(operator)
+        arguments = () if rule.kind else tuple(map(_argument, rule.bind(args, kwargs).values()))
+        if arguments and arguments not in use.parts and len(use.parts) < MOST_SHAPES:
+            use.parts[arguments] = _Part(next(self._numbering))
+        if part := use.parts.get(arguments):
+            part.calls += 1
+        return (part or use).number
 
     def _note(self, use: _Use, operator: Any, args: Any, kwargs: Any, result: Any) -> bool:
         use.calls += 1
@@ -146,7 +172,7 @@ class OperatorLog(Watch):
         own = [each for each in reversed(frames) if not each.f_code.co_filename.startswith((_TORCH, _OURS))]
         schema = getattr(operator, "_schema", None)
         use = self._uses[key] = _Use(
-            len(self._uses),
+            next(self._numbering),
             schema.name if schema else str(operator),
             tuple(self._places.setdefault(_place(each), len(self._places)) for each in own),
             bool(schema and schema.is_mutable),
@@ -188,6 +214,20 @@ def _place(frame: FrameType) -> Place:
     )
 
 
+def _argument(value: Any) -> OperatorArgument:
+    if _is_plain(value):
+        return OperatorArgument(tuple(value.shape), value.stride(), str(value.dtype))
+    return OperatorArgument(value=str(value) if isinstance(value, bool | torch.dtype) else "")
+
+
+def _is_plain(value: Any) -> bool:
+    return (
+        type(value) in (torch.Tensor, torch.nn.Parameter)
+        and value.layout == torch.strided
+        and not value.is_nested
+    )
+
+
 def _tensors(values: Any) -> list[Any]:
     found = []
     for value in values:
@@ -200,6 +240,6 @@ def _tensors(values: Any) -> list[Any]:
 
 def _bytes(tensor: Any) -> int:
     """A broadcast tensor is read once."""
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+    if not _is_plain(tensor):
         return 0
     return int(min(tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes()))

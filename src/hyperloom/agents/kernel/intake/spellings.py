@@ -1,4 +1,4 @@
-"""Frames and dtypes, which reports and traces spell alike."""
+"""Frames, which reports and traces spell alike."""
 
 import re
 
@@ -10,25 +10,6 @@ _FRAME = re.compile(
     re.IGNORECASE,
 )
 _MAX_FRAME_LENGTH = 4096
-_DTYPES = {
-    "float": "fp32",
-    "float32": "fp32",
-    "double": "fp64",
-    "float64": "fp64",
-    "half": "fp16",
-    "float16": "fp16",
-    "bfloat16": "bf16",
-    "int": "int32",
-    "i32": "int32",
-    "long": "int64",
-    "long int": "int64",
-    "i64": "int64",
-    "short int": "int16",
-    "signed char": "int8",
-    "unsigned char": "uint8",
-    "unsigned int": "uint32",
-    "long unsigned int": "uint64",
-}
 
 
 def parse_frame(text: str) -> Frame | None:
@@ -38,8 +19,3 @@ def parse_frame(text: str) -> Frame | None:
         return None
     line = int(match["line"]) if match["line"] else None
     return Frame(path=match["path"], line=line, function=match["function"])
-
-
-def dtype_name(text: str) -> str | None:
-    name = " ".join(text.lower().split()).removeprefix("c10::").removeprefix("torch.")
-    return _DTYPES.get(name, name) or None

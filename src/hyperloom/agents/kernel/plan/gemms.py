@@ -10,7 +10,8 @@ from hyperloom.records.plan import GemmCall
 from hyperloom.records.triage import Argument, OperatorCall
 
 DTYPE_CODES = {"5": "fp16", "6": "fp32", "15": "bf16"}
-"""As the profiler writes a `torch.dtype` argument."""
+DTYPE_CODES |= {"torch.float16": "fp16", "torch.float32": "fp32", "torch.bfloat16": "bf16"}
+"""As the profiler writes a `torch.dtype` argument, and as a live run does."""
 
 
 class _Signature(NamedTuple):

@@ -9,7 +9,7 @@ from pydantic import JsonValue, ValidationError
 from hyperloom.agents.kernel.intake.documents import describe_invalid, read_document
 from hyperloom.agents.kernel.intake.reports import cells
 from hyperloom.agents.kernel.intake.reports.rows import Row, profile_of
-from hyperloom.agents.kernel.intake.spellings import dtype_name
+from hyperloom.parsing.dtypes import dtype_name
 from hyperloom.records.base import Record
 from hyperloom.records.triage import Operand, Profile, ReportNotes
 

@@ -5,7 +5,8 @@ import math
 import re
 from typing import Literal
 
-from hyperloom.agents.kernel.intake.spellings import dtype_name, parse_frame
+from hyperloom.agents.kernel.intake.spellings import parse_frame
+from hyperloom.parsing.dtypes import dtype_name
 from hyperloom.records.triage import Frame, Operand
 
 MICROSECONDS = {"ns": 1e-3, "us": 1.0, "\u03bcs": 1.0, "ms": 1e3, "s": 1e6}

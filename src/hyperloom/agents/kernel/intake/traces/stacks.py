@@ -11,8 +11,9 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from hyperloom.agents.kernel.intake.spellings import dtype_name, parse_frame
+from hyperloom.agents.kernel.intake.spellings import parse_frame
 from hyperloom.agents.kernel.intake.traces.timeline import HostSpans, Operator, Timeline
+from hyperloom.parsing.dtypes import dtype_name
 from hyperloom.records.triage import Argument, Frame, Operand, OperatorCall, TracedLaunch
 
 _REMEMBERED = 10_000
