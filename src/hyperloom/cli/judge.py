@@ -25,14 +25,19 @@ def judge(
     """Judge an edit on a run's recorded calls, with no new start of the workload."""
     from hyperloom.commands.editing import opened
     from hyperloom.configuration import load_settings
-    from hyperloom.orchestrator.supplied_patches import given_file
+    from hyperloom.patches.diff import PatchError
+    from hyperloom.patches.foreign import saved_patch
     from hyperloom.report.files import write_reports
     from hyperloom.store.run_folder import RunFolder
 
     settings = load_settings(runs_dir=runs_dir)
-    folder, given = RunFolder.open(run, settings.runs_dir), given_file(patch)
+    folder = RunFolder.open(run, settings.runs_dir)
+    try:
+        diff = saved_patch(patch)
+    except (PatchError, OSError) as error:
+        raise InputError(f"cannot read the patch {patch}: {error}") from None
     with running.showing_progress() as progress, opened(folder, settings, progress) as open_run:
-        judged = open_run.judge(kernel, open_run.check(kernel, given.diff, given.name), submit)
+        judged = open_run.judge(kernel, open_run.check(kernel, diff, patch.name), submit)
         if judged.patch:
             write_reports(open_run.run, folder)
     lines = [

@@ -1,16 +1,22 @@
 """The tools of `hyperloom mcp`. An agent reads their docstrings."""
 
 import contextlib
+import functools
+import os
+import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
 
+import anyio.to_thread
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from hyperloom.agents.kernel.backends.task.brief import outcome
-from hyperloom.commands.editing import OpenRun, editables, opened
+from hyperloom.commands.editing import UNUSABLE, OpenRun, editables, opened
 from hyperloom.errors import HyperloomError, InputError
 from hyperloom.orchestrator.progress import Silent
+from hyperloom.orchestrator.stored_branches import branches_of
 from hyperloom.records.edits import Editable, JudgedEdit
 from hyperloom.report.files import write_reports
 from hyperloom.settings import Settings
@@ -19,7 +25,7 @@ from hyperloom.store.run_folder import RunFolder
 INSTRUCTIONS = (
     "Judges edits of the kernels of a finished `hyperloom run`. Start with list_kernels and read_task. "
     "An edit is a unified diff of the shipped sources, which must stay as they are. `run` is a run's id or "
-    "path, and by default the newest."
+    "path, and by default the newest that is no verification."
 )
 LONGEST_TUNING_S = 600
 
@@ -32,7 +38,8 @@ class Tools:
     def list_kernels(self, run: str = "") -> list[Editable]:
         """The kernels that an edit can change, hottest first, each with an estimate of its headroom."""
         with self._finding(run) as folder:
-            return editables(folder.load())
+            stored = folder.load()
+            return editables(stored, branches_of(stored, folder))
 
     def read_task(self, kernel: str, run: str = "") -> str:
         """The rules, the recorded shapes, what limits the kernel, the patch to beat, and the source."""
@@ -75,18 +82,19 @@ class Tools:
     @contextlib.contextmanager
     def _finding(self, run: str) -> Iterator[RunFolder]:
         """One tool runs at a time."""
-        runs_dir = self._settings.runs_dir
         try:
-            if not run and not (
-                finished := [each for each in RunFolder.all_under(runs_dir) if each.is_finished]
-            ):
-                raise InputError(
-                    f"there is no finished run under {runs_dir.resolve()}; `hyperloom run` makes one"
-                )
             with self._lock:
-                yield RunFolder.open(run, runs_dir) if run else finished[-1]
-        except (HyperloomError, OSError) as error:
+                yield RunFolder.open(run, self._settings.runs_dir) if run else self._newest()
+        except (HyperloomError, *UNUSABLE) as error:
             raise ToolError(str(error)) from None
+
+    def _newest(self) -> RunFolder:
+        """A verification takes no patch, and follows the very run that an agent is at work on."""
+        runs_dir = self._settings.runs_dir
+        for folder in reversed(RunFolder.all_under(runs_dir)):
+            if folder.is_finished and not folder.load().decision:
+                return folder
+        raise InputError(f"there is no finished run under {runs_dir.resolve()}; `hyperloom run` makes one")
 
     def _opened(self, folder: RunFolder) -> OpenRun:
         """Its workers hold GPU memory, so those of another run end first."""
@@ -100,10 +108,29 @@ class Tools:
 def server_of(tools: Tools) -> MCPServer:
     server = MCPServer("hyperloom", instructions=INSTRUCTIONS)
     for name in (each for each in vars(Tools) if not each.startswith("_")):
-        server.add_tool(getattr(tools, name))
+        server.add_tool(_abandonable(getattr(tools, name)))
     return server
+
+
+def _abandonable(tool: Callable[..., object]) -> Callable[..., Awaitable[object]]:
+    """The SDK would wait for a tool whose client has gone, and its workers would keep the GPU."""
+
+    @functools.wraps(tool)
+    async def call(**arguments: Any) -> object:
+        return await anyio.to_thread.run_sync(functools.partial(tool, **arguments), abandon_on_cancel=True)
+
+    return call
 
 
 def serve(settings: Settings) -> None:
     with contextlib.ExitStack() as closing:
+
+        def stop(number: int, frame: object) -> None:
+            """An exception would wait for the thread that reads standard input."""
+            closing.close()
+            os._exit(128 + number)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, stop)
         server_of(Tools(settings, closing)).run()

@@ -10,9 +10,12 @@ from hyperloom.agents.kernel.backends.agent.literals import tune_literals
 from hyperloom.agents.kernel.backends.registry import Backend
 from hyperloom.agents.kernel.backends.task.brief import brief, render
 from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
+from hyperloom.commands.run import on_interrupt
 from hyperloom.errors import InputError
 from hyperloom.judge.baseline import establish
 from hyperloom.judge.decision import floor_for
+from hyperloom.judge.pool.process import WorkerError
+from hyperloom.keys import hide_keys, keys_in
 from hyperloom.orchestrator.branch import Confirmation, adopt
 from hyperloom.orchestrator.challenge import confirmed, decisive, incumbent_of, loss_to, with_one_decision
 from hyperloom.orchestrator.combinations import faults_of
@@ -20,28 +23,38 @@ from hyperloom.orchestrator.conclusion import candidates
 from hyperloom.orchestrator.contest import bundle_of
 from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.progress import Progress
+from hyperloom.orchestrator.redaction import redacted
 from hyperloom.orchestrator.state import Branch, Contest
 from hyperloom.orchestrator.stored_branches import (
     branch_of,
     branches_of,
-    require_shipped_sources,
+    commands_of,
+    replace_run,
+    require_unchanged,
+    shipped_sources,
     with_patches,
 )
-from hyperloom.patches.diff import PatchError, apply_diff
-from hyperloom.patches.foreign import place
+from hyperloom.patches.diff import PatchError
+from hyperloom.patches.drafts import edited_texts
+from hyperloom.patches.installation import Installation
 from hyperloom.records.edits import Editable, JudgedEdit
 from hyperloom.records.judging import OFFERED, Decision, Verdict
 from hyperloom.records.run import Dispatched, Run
 from hyperloom.settings import Settings
+from hyperloom.store.recorded_calls import require_tensors
 from hyperloom.store.run_folder import RunFolder
+from hyperloom.workload.workload import Workload, require_same_machine
 
 AUTHOR = Backend("submitted", Bundle.proposal, seconds=0)
 REFUSALS: Mapping[str, Decision] = {"wrong": "wrong", "failed": "failed", "dropped": "inconclusive"}
 CONFIRMED = "attempts/confirmed"
 """A folder with each edit that was confirmed. Their number sets the next one's floor."""
+UNUSABLE = (OSError, PatchError, UnicodeError, WorkerError)
+"""Faults of the run's folder, its sources or the machine. Those of an edit become its decision."""
 
 
-def editables(run: Run) -> list[Editable]:
+def editables(run: Run, branches: Sequence[Branch]) -> list[Editable]:
+    """An edit ships as a copy of a function at the top of its file, which a method or a chain is not."""
     return [
         Editable(
             kernel=each.name,
@@ -51,7 +64,10 @@ def editables(run: Run) -> list[Editable]:
             headroom=_headroom(each),
         )
         for each in run.dispatched
-        if each.source and not each.fusable
+        if each.source
+        and not each.fusable
+        and (branch := branch_of(each, run, branches))
+        and not branch.recording.cases[0].callee.owner
     ]
 
 
@@ -71,8 +87,16 @@ def opened(folder: RunFolder, settings: Settings, progress: Progress) -> Iterato
         raise InputError(f"the run {run.id} had no workload, so it recorded no calls")
     roots = tuple(root for root in run.conditions.source_roots if root.is_dir())
     settings = settings.model_copy(update={"noise_floor": run.noise_floor, "source_roots": roots})
-    with folder.held(), contextlib.closing(RunContext(run.conditions, settings, folder, progress)) as context:
-        yield OpenRun(folder.load(), context)
+    try:
+        folder.make_private()  # A copy may lack the private folders.
+        with (
+            folder.held_for_edits(),
+            contextlib.closing(RunContext(run.conditions, settings, folder, progress)) as context,
+            on_interrupt(context.close),
+        ):
+            yield OpenRun(folder.load(), context)
+    except UNUSABLE as error:
+        raise InputError(f"cannot judge edits of the run {run.id}: {error}") from None
 
 
 class OpenRun:
@@ -80,13 +104,20 @@ class OpenRun:
 
     def __init__(self, run: Run, context: RunContext) -> None:
         self.run, self._context, self._folder = run, context, context.folder
-        self._branches = {each.position: each for each in branches_of(run, context.folder)}
+        branches = branches_of(run, context.folder)
+        self._branches = {each.position: each for each in branches}
         self._bundles: dict[int, Bundle] = {}
+        self._shipped = shipped_sources(run, branches, context.folder)
+        self._commands = commands_of(context.folder, branches)
+
+    def hidden(self, text: str) -> str:
+        """Without the keys of the workload's command, which an error may repeat."""
+        return hide_keys(text, [key for command in self._commands for key in keys_in(command)])
 
     def task(self, kernel: str) -> str:
         bundle, best = self._bundle(kernel), incumbent_of(self._members(kernel))
         sources = bundle.sources
-        return render(
+        text = render(
             "outside.md",
             brief=brief(bundle, sources.shipped),
             root=sources.root,
@@ -94,32 +125,35 @@ class OpenRun:
             best=best and best[1],
             configs=best and best[0].summary,
         )
+        return self.hidden(text)
 
     def check(self, kernel: str, diff: str, summary: str) -> Draft:
         bundle = self._bundle(kernel)
         sources = bundle.sources
         editable = {sources.root / name: name for name in sources.editable}
         try:
-            files = apply_diff(*place(diff, [sources.root, Path.cwd()], editable))
+            texts = edited_texts(diff, [sources.root, Path.cwd()], editable)
         except (PatchError, OSError) as error:
             raise InputError(f"cannot apply the edit: {error}") from None
-        if others := [file.path for file in files if file.path not in editable]:
+        if others := [path for path in texts if path not in editable]:
             raise InputError(
                 f"the edit changes {others[0]}, and may change only {', '.join(sources.editable)}"
             )
-        return bundle.vet({**sources.shipped, **{editable[each.path]: each.text for each in files}}, summary)
+        draft = bundle.vet({**sources.shipped, **{editable[path]: texts[path] for path in texts}}, summary)
+        detail = self.hidden(draft.attempt.detail)
+        return Draft(draft.texts, draft.attempt.model_copy(update={"detail": detail}))
 
     def diagnose(self, kernel: str, draft: Draft) -> str:
-        return "\n\n".join(self._bundle(kernel).diagnosis(draft.texts).values())
+        return self.hidden("\n\n".join(self._bundle(kernel).diagnosis(draft.texts).values()))
 
     def tune(
         self, kernel: str, draft: Draft, values: Mapping[str, list[int]], seconds: float
     ) -> tuple[Draft, str]:
         """The fastest form of this edit, and its diff."""
         bundle = self._bundle(kernel)
-        known, bundle.task.budget.deadline = list(bundle.drafts), time.monotonic() + seconds
-        tune_literals(bundle, draft, [FreeValue(name=name, values=own) for name, own in values.items()])
-        found = [each for each in bundle.drafts if each.has_passed and each not in known]
+        bundle.task.budget.deadline = time.monotonic() + seconds
+        free = [FreeValue(name=name, values=own) for name, own in values.items()]
+        found = [each for each in tune_literals(bundle, draft, free) if each.has_passed]
         best = max([draft, *found], key=lambda each: each.attempt.rank or 0)
         return best, bundle.sources.diff(best.texts)
 
@@ -130,47 +164,59 @@ class OpenRun:
         if decision := REFUSALS.get(draft.attempt.outcome):
             return JudgedEdit(decision=decision, detail=draft.attempt.detail)
         members = self._members(kernel)
+        if submits and (conditions := self.run.conditions) and conditions.measured:
+            # The run's report names the machine of its times.
+            require_same_machine(Workload(command=(members[0].host.python,), conditions=conditions))
         variant = self._bundle(kernel).variant(draft.texts, draft.attempt.summary)
-        floor = self._raise_floor(members, variant.diff)
+        number = self._count_try(members, variant.diff)
+        floor = floor_for(number, self.run.noise_floor)
+        for member in members:
+            self._context.session(member).floor = floor
         found = with_one_decision(confirmed(self._context, members, variant, is_draft=True))
         verdict, remarks, patch = decisive(found), list[str](), None
         if submits and verdict.decision in OFFERED:
-            if obstacle := self._obstacle(members, found):
+            # A kernel whose calls never reach the edit keeps its own patch and result.
+            touched = [pair for pair in zip(members, found, strict=True) if not pair[1].verdict.untouched]
+            if obstacle := self._obstacle(touched):
                 remarks.append(f"It does not become the run's patch. {obstacle}")
             else:
-                patch = self._adopt(members, found)
+                patch = self._adopt(touched, number)
         return JudgedEdit(
             decision=verdict.decision,
-            detail=verdict.detail,
+            detail=self.hidden(verdict.detail),
             speedup=verdict.speedup.estimate if verdict.speedup else None,
             interval=verdict.speedup,
             checked=verdict.checked,
             floor=floor,
             cases=verdict.cases,
-            remarks=(*remarks, *verdict.remarks, *verdict.warnings),
+            remarks=tuple(map(self.hidden, (*remarks, *verdict.remarks, *verdict.warnings))),
             patch=patch,
         )
 
-    def _raise_floor(self, members: Sequence[Branch], diff: str) -> float:
+    def _count_try(self, members: Sequence[Branch], diff: str) -> int:
         """Before the verdict, so that ending the process saves no try. The run's own was the first."""
-        home = f"{members[0].folder}/{CONFIRMED}"
-        number = 2 + len(list((self._folder.path / home).glob("*.patch")))
-        self._folder.write(f"{home}/{number:04}.patch", diff)
-        floor = floor_for(number, self.run.noise_floor)
-        for member in members:
-            self._context.session(member).floor = floor
-        return floor
+        number = 2 + sum(
+            len(list(self._folder.path.glob(f"{each.folder}/{CONFIRMED}/*"))) for each in members
+        )
+        self._context.save(members[0], f"{CONFIRMED}/{number:04}.patch", diff)
+        return number
 
-    def _obstacle(self, members: Sequence[Branch], found: Sequence[Confirmation]) -> str | None:
+    def _obstacle(self, touched: Sequence[tuple[Branch, Confirmation]]) -> str | None:
+        members, found = [each for each, _ in touched], [each for _, each in touched]
         if not decisive(found).checked:
             return "None of its changes was checked."
+        entered = {
+            member.position: member.model_copy(update={"finalist": each.finalist, "verdict": each.verdict})
+            for member, each in touched
+        }
+        for other in (each for each in self._branches.values() if each.position not in entered):
+            own = other.finalist if other.launcher == members[0].launcher else None
+            if own and ((own.guard and own.guard.draft) or own in [each.finalist for each in members]):
+                name = self.run.kernels[other.position].name
+                return f"It would undo the patch for {name}, which has the same launcher."
         best = incumbent_of(members)
         if best and (loss := loss_to(self._context, members, found, best[0])):
             return loss
-        entered = {
-            member.position: member.model_copy(update={"finalist": each.finalist, "verdict": each.verdict})
-            for member, each in zip(members, found, strict=True)
-        }
         branches = list((self._branches | entered).values())
         offered = candidates(branches, self.run.kernels)
         new = next(each for each in offered if each.variant == found[0].finalist)
@@ -180,36 +226,53 @@ class OpenRun:
         )
         return clash.detail if clash else None
 
-    def _adopt(self, members: Sequence[Branch], found: Sequence[Confirmation]) -> Path:
-        for member, confirmation in zip(members, found, strict=True):
-            attempts = self._context.session(member).attempts
-            if member.finalist:
-                self._context.save(
-                    member, f"attempts/replaced-after-{len(attempts):04}.patch", member.finalist.diff
+    def _adopt(self, touched: Sequence[tuple[Branch, Confirmation]], number: int) -> Path:
+        with Installation(self._folder.path).locked():
+            self._require_as_recorded()  # It may have been applied or edited during the confirmation.
+            adopted = {}
+            for member, confirmation in touched:
+                # The run's own have had their keys hidden, and those in the journal have not.
+                attempts = {each.patch: each for each in self._context.session(member).attempts}
+                attempts |= {each.patch: each for each in member.attempts}
+                update = {"attempts": tuple(attempts.values())}
+                adopted[member.position] = adopt(
+                    self._context, member.model_copy(update=update), confirmation
                 )
-            adopted = adopt(self._context, member, confirmation)
-            self._branches[member.position] = adopted.model_copy(update={"attempts": tuple(attempts)})
-        self.run = with_patches(self.run, [self._branches[each.position] for each in members], self._folder)
-        self._folder.write("run.json", self.run.as_json() + "\n")
-        entries = (self.run.kernels[each.position] for each in members)
-        return next(
-            self._folder.file(each.patch) for each in entries if isinstance(each, Dispatched) and each.patch
-        )
+            run = redacted(
+                with_patches(self.run, list(adopted.values()), self._folder, number), *self._commands
+            )
+            replace_run(self.run, run, self._folder)
+            self.run, self._branches = run, self._branches | adopted
+        lead = run.kernels[touched[0][0].position]
+        assert isinstance(lead, Dispatched) and lead.patch
+        return self._folder.file(lead.patch)
+
+    def _require_as_recorded(self) -> None:
+        require_unchanged(self._shipped, self.run)
+        for branch in self._branches.values():
+            require_tensors(self._folder, branch.recording)
 
     def _members(self, kernel: str) -> list[Branch]:
-        """The branches of all its launcher's kernels, which an edit of that launcher may change."""
-        require_shipped_sources(self.run)
-        names = [each.kernel for each in editables(self.run)]
+        """Its branch, and then those of its launcher's other kernels, which an edit may change too."""
+        self._require_as_recorded()
+        branches = list(self._branches.values())
+        names = [each.kernel for each in editables(self.run, branches)]
         named = next((each for each in self.run.kernels if each.name == kernel), None)
-        branch = named and kernel in names and branch_of(named, self.run, list(self._branches.values()))
+        branch = named and kernel in names and branch_of(named, self.run, branches)
         if not branch:
-            choice = f"it has {', '.join(names)}" if names else "it has none that an edit can change"
             raise InputError(
-                f"the run {self.run.id} has no Triton or C++ kernel {kernel!r} with recorded calls; {choice}"
+                f"the run {self.run.id} has no kernel {kernel!r} that an edit can change; "
+                f"it has {', '.join(names) or 'none'}. A fused chain or a method takes no edit"
             )
-        return [
-            self._tried(each) for each in list(self._branches.values()) if each.launcher == branch.launcher
-        ]
+        members = [self._tried(branch)]
+        for other in (each for each in branches if each is not branch and each.launcher == branch.launcher):
+            try:
+                members.append(self._tried(other))
+            except InputError:  # As in the run, a kernel whose original is no reference has no say.
+                if other.finalist:
+                    raise
+                del self._branches[other.position]
+        return members
 
     def _tried(self, branch: Branch) -> Branch:
         """Times from another day are not compared with today's, so the original is tried anew."""
@@ -217,8 +280,9 @@ class OpenRun:
         if not branch.baseline:
             found = establish(branch.recording, self._context.workers(branch))
             if isinstance(found, Verdict):
-                raise InputError(found.detail)
-            branch = self._branches[branch.position] = branch.model_copy(update={"baseline": found})
+                raise InputError(self.hidden(found.detail))
+            update = {"baseline": found, "notes": branch.notes + found.notes}
+            branch = self._branches[branch.position] = branch.model_copy(update=update)
         return branch
 
     def _bundle(self, kernel: str) -> Bundle:

@@ -125,7 +125,7 @@ def _carry_on(
     workload, settings = begun.workload, begun.settings
     context = RunContext(workload.conditions if workload else None, settings, folder, progress)
     stages = Stages(workload, supplied, begun.request.given, settings, folder, progress, context.warnings)
-    with contextlib.closing(context), _on_interrupt(context.close):
+    with contextlib.closing(context), on_interrupt(context.close):
         return execute(stages, Contests(backends, context))
 
 
@@ -158,7 +158,7 @@ def _stopping(folder: RunFolder, progress: Progress) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _on_interrupt(stop_workers: Callable[[], None]) -> Iterator[None]:
+def on_interrupt(stop_workers: Callable[[], None]) -> Iterator[None]:
     """LangGraph waits for its threads before it lets an interrupt through, and they wait for workers."""
 
     def interrupt(number: int, frame: Any) -> None:

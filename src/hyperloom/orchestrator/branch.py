@@ -48,7 +48,8 @@ def begin(context: RunContext, branch: Branch) -> Branch:
                 verdict = Verdict(decision="inconclusive", detail=f"Nothing is proved: {note}")
                 return announce(context, branch.model_copy(update={"verdict": verdict, "chooser": None}))
         branch = branch.model_copy(update={"recording": recording, "chooser": None})
-    store_calls(context.folder, branch.folder, branch.host, recording)
+    sources = {str(path): digest(path) for path in sorted(sources_of(recording.cases))}
+    store_calls(context.folder, branch.folder, branch.host, recording, sources)
     found = found or establish(recording, context.workers(branch))
     if isinstance(found, Verdict):
         if branch.finalist and not is_reached(branch.finalist, recording):

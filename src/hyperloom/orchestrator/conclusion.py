@@ -86,7 +86,7 @@ def _served(kernel: Kernel, branch: Branch) -> float | None:
 
 
 def dispatched(
-    kernel: Kernel, branch: Branch, verdict: Verdict, is_offered: bool, folder: RunFolder
+    kernel: Kernel, branch: Branch, verdict: Verdict, is_offered: bool, folder: RunFolder, suffix: str = ""
 ) -> Dispatched:
     notes, patch = branch.notes + verdict.remarks, None
     source = source_of(branch.recording.cases[0].launch.kernel)
@@ -104,7 +104,8 @@ def dispatched(
             update={**seen, "reason": "The workload was seen to launch this function."}
         )
     if is_offered and branch.finalist:
-        patch = folder.write(f"{branch.folder}/{branch.folder.partition('-')[2]}.patch", branch.finalist.diff)
+        name = branch.folder.partition("-")[2] + suffix
+        patch = folder.write(f"{branch.folder}/{name}.patch", branch.finalist.diff)
     return Dispatched(
         **dict(kernel),
         decision=verdict.decision,

@@ -29,20 +29,27 @@ UNSUPPORTED = re.compile(
 
 
 def read_patch(path: Path) -> str:
+    require_supported(text := saved_patch(path))
+    return text
+
+
+def saved_patch(path: Path) -> str:
     """A diff, or a series of them in one file or in a folder, as `git format-patch` writes it."""
     files = sorted(file for file in path.iterdir() if file.suffix in SUFFIXES) if path.is_dir() else [path]
     if not files:
         raise PatchError("it is a folder without a .patch or .diff file")
     try:
-        text = "\n".join(_as_written(read_saved(file, LARGEST_PATCH)) for file in files)
+        return "\n".join(as_written(read_saved(file, LARGEST_PATCH)) for file in files)
     except ValueError as error:
         raise PatchError(str(error)) from None
-    if UNSUPPORTED.search(text) or any(file.new_name == NO_FILE for file in parse_diff(text)):
+
+
+def require_supported(diff: str) -> None:
+    if UNSUPPORTED.search(diff) or any(file.new_name == NO_FILE for file in parse_diff(diff)):
         raise PatchError("it renames, copies or deletes a file, or changes a binary one; take that part out")
-    return text
 
 
-def _as_written(text: str) -> str:
+def as_written(text: str) -> str:
     """Without a terminal's colours, Windows' line ends, or commits' messages."""
     return MESSAGE.sub("", re.sub(r"\r+\n", "\n", re.sub(r"\x1b\[[\d;]*m", "", text)))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hyperloom.errors import InputError
+from hyperloom.records.base import Record
 from hyperloom.records.judging import Recording
 from hyperloom.runtime import wire
 from hyperloom.store.migrations import with_callees
@@ -16,11 +17,22 @@ CASES, HELD_BACK = "cases.json", "held-back.json"
 """Apart, so that whoever is shown the cases is not shown the others."""
 
 
-def store_calls(run: RunFolder, folder: str, host: wire.Host, recording: Recording) -> None:
-    shown = {**dict(recording), "host": host}
+class _Sources(Record):
+    sources: dict[Path, str | None] = {}
+
+
+def store_calls(
+    run: RunFolder, folder: str, host: wire.Host, recording: Recording, sources: dict[str, str | None]
+) -> None:
+    shown = {**dict(recording), "host": host, "sources": sources}
     held_back = {"held_back": shown.pop("held_back")}
     for name, fields in ((CASES, shown), (HELD_BACK, held_back)):
         run.write(f"{folder}/{name}", wire.dumps({"schema_version": FORMAT, **fields}))
+
+
+def recorded_sources(run: RunFolder, folder: str) -> dict[Path, str | None]:
+    """The digest of each file that the calls ran. The first release stored none."""
+    return run.record(f"{folder}/{CASES}", _Sources).sources
 
 
 def has_calls(run: RunFolder, position: int) -> bool:
@@ -50,7 +62,7 @@ def open_calls(run: RunFolder, kernel: str) -> tuple[str, wire.Host, Recording]:
         with _naming_damage(run.path / folder / HELD_BACK):
             held_back = json.loads(run.read(f"{folder}/{HELD_BACK}"))["held_back"]
             recording = Recording.model_validate(fields | {"held_back": held_back})
-    _require_tensors(run, recording)
+    require_tensors(run, recording)
     return folder, host, recording
 
 
@@ -62,7 +74,7 @@ def _naming_damage(file: Path) -> Iterator[None]:
         raise InputError(f"{file} is damaged") from None
 
 
-def _require_tensors(run: RunFolder, recording: Recording) -> None:
+def require_tensors(run: RunFolder, recording: Recording) -> None:
     """Without one, the judge would take the original for unfit on that call, and check less."""
     for case in (*recording.cases, *recording.small_cases, *recording.held_back):
         for storage in case.storages:

@@ -125,14 +125,21 @@ class RunFolder:
             where = ".".join(map(str, faults[0]["loc"]))
             raise InputError(f"{self.path / name} is damaged: {where} {faults[0]['msg']}") from None
 
+    def held(self) -> contextlib.AbstractContextManager[None]:
+        return self._locking(self.path, "is still going on, in another process")
+
+    def held_for_edits(self) -> contextlib.AbstractContextManager[None]:
+        """Not by the folder's own lock: `apply` waits for that, and a server may keep this one for hours."""
+        return self._locking(self.logs, "is open in another `hyperloom judge` or `hyperloom mcp`")
+
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        descriptor = os.open(self.path, os.O_RDONLY)
+    def _locking(self, folder: Path, refusal: str) -> Iterator[None]:
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise InputError(f"the run {self.id} is still going on, in another process") from None
+                raise InputError(f"the run {self.id} {refusal}") from None
             except OSError:  # Some network file systems lock no folder.
                 pass
             yield

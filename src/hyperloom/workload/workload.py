@@ -83,7 +83,7 @@ def require_same_machine(workload: Workload) -> None:
         )
     if then.measured and now.gpus != then.gpus:
         raise InputError(
-            "the run began on other GPUs than those that are visible now; resume it there, or start anew"
+            "the run began on other GPUs than those that are visible now; go on there, or start anew"
         )
 
 

@@ -27,14 +27,14 @@ class Literal:
     value: int
 
 
-def tune_literals(bundle: Bundle, draft: Draft, free: Sequence[FreeValue]) -> None:
-    """What it finds joins the bundle's drafts."""
+def tune_literals(bundle: Bundle, draft: Draft, free: Sequence[FreeValue]) -> list[Draft]:
+    """What it finds also joins the bundle's drafts."""
     values = {each.name: each.values[:MOST_VALUES] for each in free}
     literals = [each for each in _written(bundle.sources.start, draft.texts) if each.name in values][
         :MOST_KNOBS
     ]
     if not literals or not (speedup := draft.attempt.speedup):
-        return
+        return []
     knobs = [
         Knob(f"{each.name}:{number}", tuple(sorted({each.value, *values[each.name]})))
         for number, each in enumerate(literals)
@@ -56,8 +56,8 @@ def tune_literals(bundle: Bundle, draft: Draft, free: Sequence[FreeValue]) -> No
         return [found.model_copy(update={"rank": found.rank and found.rank / speedup}) for found in attempts]
 
     explore({search: 1}, rank, bundle.task.budget)
-    for config in search.leaders[: FINALISTS if search.best_speedup > 1 else 0]:
-        bundle.vet(*filled(config))
+    leaders = search.leaders[: FINALISTS if search.best_speedup > 1 else 0]
+    return [bundle.vet(*filled(config)) for config in leaders]
 
 
 def _written(before: Texts, after: Texts) -> Iterator[Literal]:
