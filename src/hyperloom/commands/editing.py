@@ -67,7 +67,8 @@ def editables(run: Run, branches: Sequence[Branch]) -> list[Editable]:
         if each.source
         and not each.fusable
         and (branch := branch_of(each, run, branches))
-        and not branch.recording.cases[0].callee.owner
+        and not (callee := branch.recording.cases[0].callee).owner
+        and not callee.picker  # `verify` records a chooser only for a table, and could not prove the copy.
     ]
 
 
@@ -262,7 +263,7 @@ class OpenRun:
         if not branch:
             raise InputError(
                 f"the run {self.run.id} has no kernel {kernel!r} that an edit can change; "
-                f"it has {', '.join(names) or 'none'}. A fused chain or a method takes no edit"
+                f"it has {', '.join(names) or 'none'}. A fused chain, a method or a MoE chooser takes no edit"
             )
         members = [self._tried(branch)]
         for other in (each for each in branches if each is not branch and each.launcher == branch.launcher):
