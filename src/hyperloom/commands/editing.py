@@ -1,6 +1,7 @@
 """A finished run, opened for anyone's edits. Its workload is not started again."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -93,7 +94,8 @@ def opened(folder: RunFolder, settings: Settings, progress: Progress) -> Iterato
         with (
             folder.held_for_edits(),
             contextlib.closing(RunContext(run.conditions, settings, folder, progress)) as context,
-            on_interrupt(context.close),
+            # In another thread, since the interrupted one may be reading from a worker.
+            on_interrupt(lambda: threading.Thread(target=context.close).start()),
         ):
             yield OpenRun(folder.load(), context)
     except UNUSABLE as error:
