@@ -118,7 +118,8 @@ class OpenRun:
         return hide_keys(text, [key for command in self._commands for key in keys_in(command)])
 
     def task(self, kernel: str) -> str:
-        bundle, best = self._bundle(kernel), incumbent_of(self._members(kernel))
+        members = self._members(kernel)
+        bundle, best = self._bundle_of(members), incumbent_of(members)
         sources = bundle.sources
         text = render(
             "outside.md",
@@ -170,7 +171,7 @@ class OpenRun:
         if submits and (conditions := self.run.conditions) and conditions.measured:
             # The run's report names the machine of its times.
             require_same_machine(Workload(command=(members[0].host.python,), conditions=conditions))
-        variant = self._bundle(kernel).variant(draft.texts, draft.attempt.summary)
+        variant = self._bundle_of(members).variant(draft.texts, draft.attempt.summary)
         number = self._count_try(members, variant.diff)
         floor = floor_for(number, self.run.noise_floor)
         for member in members:
@@ -289,7 +290,9 @@ class OpenRun:
         return branch
 
     def _bundle(self, kernel: str) -> Bundle:
-        members = self._members(kernel)
+        return self._bundle_of(self._members(kernel))
+
+    def _bundle_of(self, members: Sequence[Branch]) -> Bundle:
         if members[0].position not in self._bundles:
             kernels = tuple(self.run.kernels[each.position] for each in members)
             contest = Contest(turn=0, members=tuple(members), kernels=kernels)

@@ -1,4 +1,10 @@
-"""Why a variant goes no further. The judge turns each into a result."""
+"""Why a variant goes no further, and the result that each reason gives."""
+
+from collections.abc import Callable
+
+from hyperloom.judge.pool.process import WorkerError
+from hyperloom.patches.diff import PatchError
+from hyperloom.records.judging import Screening, Verdict
 
 
 class WrongError(Exception):
@@ -16,3 +22,26 @@ class UnprovedError(Exception):
 class NotRunError(UnprovedError):
     def __init__(self) -> None:
         super().__init__("the patch changes nothing that runs on the device, on any case")
+
+
+def screened(look: Callable[[], Screening]) -> Screening:
+    try:
+        return look()
+    except (WrongError, UnfitError, UnprovedError, WorkerError, PatchError) as error:
+        return screening_of(error)
+
+
+def screening_of(error: Exception) -> Screening:
+    if isinstance(error, WrongError):
+        return Screening(outcome="wrong", detail=str(error))
+    is_dropped = isinstance(error, UnfitError | UnprovedError)
+    return Screening(outcome="dropped" if is_dropped else "failed", detail=str(error))
+
+
+def verdict_of(error: Exception) -> Verdict:
+    if isinstance(error, WrongError):
+        return Verdict(decision="wrong", detail=f"The variant is wrong: {error}.")
+    if isinstance(error, UnprovedError):
+        is_untouched = isinstance(error, NotRunError)
+        return Verdict(decision="inconclusive", detail=f"Nothing is proved: {error}.", untouched=is_untouched)
+    return Verdict(decision="failed", detail=f"The variant failed: {error}")

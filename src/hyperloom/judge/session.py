@@ -19,7 +19,7 @@ from hyperloom.judge.journal import Journal
 from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.pool.process import TooSlowError, WorkerError
 from hyperloom.judge.proof import Proof, Prover
-from hyperloom.judge.refusals import NotRunError, UnfitError, UnprovedError, WrongError
+from hyperloom.judge.refusals import UnfitError, UnprovedError, WrongError, screened, screening_of, verdict_of
 from hyperloom.judge.statistics import speedup, typical
 from hyperloom.judge.timing import CONFIRMING, QUICK, THOROUGH, Timer, evidence_of
 from hyperloom.patches.diff import PatchError, compose, overlay_of
@@ -120,7 +120,7 @@ class Session:
 
     def check(self, draft: Variant, objection: str | None = None) -> Attempt:
         """On all that its guarded copy will have to pass, but for the held-back calls. Thread-safe."""
-        return self._attempts([draft], None, lambda _: [_screened(lambda: self._check(draft, objection))])[0]
+        return self._attempts([draft], None, lambda _: [screened(lambda: self._check(draft, objection))])[0]
 
     def form_of(self, case: Case, may_broadcast: bool) -> ChainForm:
         """A chain's graph, traced on the device that ran it."""
@@ -171,7 +171,7 @@ class Session:
         try:
             return self._workers.surviving(lambda: self._confirm(variant, rival, save))
         except (WrongError, UnprovedError, UnfitError, WorkerError, PatchError) as error:
-            return _refusal(error)
+            return verdict_of(error)
 
     def fault_in_company(
         self, variant: Variant, others: Sequence[Variant], is_thorough: bool
@@ -181,7 +181,7 @@ class Session:
             overlay = overlay_of(compose((each.diff, each.root) for each in (variant, *others)))
             self._workers.surviving(lambda: self._prover.in_company(variant, overlay, is_thorough))
         except (WrongError, UnprovedError, WorkerError, PatchError) as error:
-            return _refusal(error)
+            return verdict_of(error)
         return None
 
     def _attempts(
@@ -209,7 +209,7 @@ class Session:
         self, variants: Sequence[Variant], cases: Sequence[BaseCase], thorough: bool, to_beat: float
     ) -> list[Screening]:
         found = self._prover.examiner.in_parallel(
-            lambda variant: _screened(lambda: self._ready(variant, cases, thorough)), variants
+            lambda variant: screened(lambda: self._ready(variant, cases, thorough)), variants
         )
         ready = [place for place, screening in enumerate(found) if screening is TO_BE_TIMED]
         # Each side of a timing keeps results of its own on the GPU.
@@ -224,7 +224,7 @@ class Session:
                     )
             except (WrongError, WorkerError) as error:
                 if len(batch) == 1:
-                    found[batch[0]] = _failure(error)
+                    found[batch[0]] = screening_of(error)
                 else:  # One of them has spoiled it for all.
                     batches += [[place] for place in batch]
                 continue
@@ -418,26 +418,3 @@ class Session:
 def _is_served(variant: Variant, case: Case) -> bool:
     guard = variant.guard
     return not guard or not guard.chain or any(chains.serves(domain, case) for domain in guard.domains)
-
-
-def _screened(look: Callable[[], Screening]) -> Screening:
-    try:
-        return look()
-    except (WrongError, UnfitError, UnprovedError, WorkerError, PatchError) as error:
-        return _failure(error)
-
-
-def _failure(error: Exception) -> Screening:
-    if isinstance(error, WrongError):
-        return Screening(outcome="wrong", detail=str(error))
-    is_dropped = isinstance(error, UnfitError | UnprovedError)
-    return Screening(outcome="dropped" if is_dropped else "failed", detail=str(error))
-
-
-def _refusal(error: Exception) -> Verdict:
-    if isinstance(error, WrongError):
-        return Verdict(decision="wrong", detail=f"The variant is wrong: {error}.")
-    if isinstance(error, UnprovedError):
-        is_untouched = isinstance(error, NotRunError)
-        return Verdict(decision="inconclusive", detail=f"Nothing is proved: {error}.", untouched=is_untouched)
-    return Verdict(decision="failed", detail=f"The variant failed: {error}")

@@ -1,7 +1,6 @@
 """Finds the launcher above a launch, past the wrappers and helpers that only pass it on."""
 
 import inspect
-import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +9,12 @@ from typing import Any
 
 import torch
 
+from hyperloom.runtime.frames import TORCH_FOLDER
 from hyperloom.runtime.kernels import TRITON_FOLDER, layers_of
 
 _INTERNAL = (
     TRITON_FOLDER,
-    str(Path(torch.__file__).parent) + os.sep,  # `wrap_triton` launches through it.
+    TORCH_FOLDER,  # `wrap_triton` launches through it.
     __file__,
     str(Path(__file__).with_name("launches.py")),
 )

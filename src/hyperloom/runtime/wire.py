@@ -423,7 +423,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Trial:
+class StarterTrial:
     """A starter script, and the kernel that it is to launch."""
 
     function: str
@@ -431,9 +431,9 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Trials:
+class StarterTrials:
     target: Target
-    trials: tuple[Trial, ...]
+    trials: tuple[StarterTrial, ...]
     limit_s: int
 
 

@@ -1,14 +1,13 @@
 """Lets GPU code run where there is no GPU: tensors stay on the CPU, and the target answers queries."""
 
 import contextlib
-import os
 import sys
-from pathlib import Path
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 
+from hyperloom.runtime.frames import TORCH_FOLDER
 from hyperloom.runtime.wire import Target
 
 ARCHITECTURE_QUERIES = {
@@ -19,7 +18,6 @@ ARCHITECTURE_QUERIES = {
     "get_device_properties",
     "get_device_name",
 }
-_TORCH = str(Path(torch.__file__).parent) + os.sep
 
 
 class OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -120,7 +118,7 @@ def _capability(target: Target) -> tuple[int, int]:
 
 
 def _is_user(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith(_TORCH)
+    return not frame.f_code.co_filename.startswith(TORCH_FOLDER)
 
 
 def _on_cpu(device: Any) -> Any:

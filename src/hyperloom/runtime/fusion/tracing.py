@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -13,6 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from hyperloom.runtime.frames import RUNTIME_FOLDER, TORCH_FOLDER
 from hyperloom.runtime.fusion import complex_product, reductions
 from hyperloom.runtime.fusion.graph import Graph, Operand, Result, UnfusableError
 from hyperloom.runtime.fusion.operators import (
@@ -28,8 +27,6 @@ from hyperloom.runtime.fusion.tensors import Tensors, dtype_name
 
 HOST_READS = {"tolist", "numpy", "__array__", "data_ptr", "__dlpack__"}
 """These reach no operator."""
-_TORCH = str(Path(torch.__file__).parent) + os.sep
-_OURS = str(Path(__file__).parents[1]) + os.sep
 _EXPANSIONS = (reductions.__file__, complex_product.__file__)
 
 
@@ -69,7 +66,7 @@ def _naming_last_values(tensors: Tensors) -> Iterator[None]:
 def _has_names(frame: FrameType) -> bool:
     """The user's source does, and so do our own expansions of an operator."""
     path = frame.f_code.co_filename
-    return path in _EXPANSIONS or not path.startswith((_TORCH, _OURS))
+    return path in _EXPANSIONS or not path.startswith((TORCH_FOLDER, RUNTIME_FOLDER))
 
 
 def _name_all(tensors: Tensors, scope: Mapping[str, Any], left_out: Sequence[str] = ()) -> None:

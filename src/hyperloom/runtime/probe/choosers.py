@@ -8,11 +8,12 @@ import ast
 import dataclasses
 import inspect
 import os
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 
 from hyperloom.runtime.attributes import is_method, syntax_of
+from hyperloom.runtime.frames import upwards
 from hyperloom.runtime.launchers import arguments_of, can_be_called_again, needs_only_its_arguments
 from hyperloom.runtime.launches import Call
 from hyperloom.runtime.loading.syntax import nearest_choice
@@ -47,7 +48,7 @@ class Choosers:
             table.layers.clear()
 
     def on_lookup(self, lookup: Lookup, reader: FrameType) -> None:
-        stack = list(_upwards(reader))
+        stack = list(upwards(reader))
         frame = next(filter(_token_parameter, stack), None)
         if frame and can_be_called_again(frame) and not list(tensors_in(arguments_of(frame))):
             table = self._tables.setdefault(frame.f_code, _Table(_token_parameter(frame)))
@@ -58,7 +59,7 @@ class Choosers:
         """A chooser is known from its first launch on, so its first call is not recorded."""
         if not self._tables or not is_given_its_config(call):
             return
-        stack = list(_upwards(call.caller))
+        stack = list(upwards(call.caller))
         for picker, table in self._tables.items():
             place = next((at for at, frame in enumerate(stack) if frame.f_code in table.above), 0)
             frame, code = stack[place], stack[place].f_code
@@ -84,7 +85,7 @@ class Choosers:
         table = self._tables.get(frame.f_code)
         if not table:
             return None
-        chooser = next((each for each in _upwards(frame) if each.f_code in self._choosers), None)
+        chooser = next((each for each in upwards(frame) if each.f_code in self._choosers), None)
         if not chooser or self._choosers[chooser.f_code][0] is not frame.f_code:
             caller = frame.f_back.f_code.co_name if frame.f_back else ""
             table.obstacle = f"`{caller}` reads the same table, for work that was not recorded"
@@ -142,12 +143,6 @@ def _token_parameter(frame: FrameType) -> str:
     choice = nearest_choice(found[1]) if found else None
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     return choice.id if isinstance(choice, ast.Name) and choice.id in parameters else ""
-
-
-def _upwards(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
 
 
 def _file(code: CodeType) -> str:

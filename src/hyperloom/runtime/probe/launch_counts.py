@@ -1,20 +1,17 @@
 """Counts launches by what they run, so that those which only the patches make can be told."""
 
 import dataclasses
-import functools
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from hyperloom.runtime.frames import real_path
 from hyperloom.runtime.kernels import text_of
 from hyperloom.runtime.launches import Call, unwatch
 from hyperloom.runtime.probe.marks import Awaited
 from hyperloom.runtime.probe.observer import Observer
 from hyperloom.runtime.wire import Findings, Host, Launches, Plan
-
-_real_path = functools.cache(os.path.realpath)
 
 
 class LaunchCounter(Observer):
@@ -33,7 +30,7 @@ class LaunchCounter(Observer):
             unwatch()
             return run()
         code = call.function.__code__
-        files = {_real_path(code.co_filename), _real_path(call.caller.f_code.co_filename)}
+        files = {real_path(code.co_filename), real_path(call.caller.f_code.co_filename)}
         if code.co_name in self.plan.kernels or not files.isdisjoint(self.plan.patched_files):
             launch = call.describe()
             # An autotuner may choose differently in each start, which is no work of a patch.

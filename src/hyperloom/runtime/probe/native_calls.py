@@ -1,7 +1,6 @@
 """Records calls that launch kernels which are not Triton's, and which no hook therefore sees."""
 
 import functools
-import os
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from types import CodeType, FrameType
@@ -10,13 +9,12 @@ from typing import Any
 import torch
 
 from hyperloom.runtime.activity import start_profiler, stop_profiler
+from hyperloom.runtime.frames import real_path
 from hyperloom.runtime.launchers import arguments_of, launcher_around, tensor_type
 from hyperloom.runtime.native.includes import graph_of
 from hyperloom.runtime.probe.recorder import Recorder
 from hyperloom.runtime.values import UnstorableError, signature, tensors_in
 from hyperloom.runtime.wire import Definition, Entry, Launch, Library, Plan, names_kernel
-
-_real_path = functools.cache(os.path.realpath)
 
 
 class NativeRecorder(Recorder):
@@ -81,7 +79,7 @@ class NativeRecorder(Recorder):
         if (
             self._flydsl
             and not launcher
-            and (kernel := self._flydsl.get(_real_path(frame.f_code.co_filename)))
+            and (kernel := self._flydsl.get(real_path(frame.f_code.co_filename)))
         ):
             launcher = None if self._is_in_launcher(frame) else launcher_around(frame)
             self._flydsl_launchers |= {launcher.f_code: kernel} if launcher else {}

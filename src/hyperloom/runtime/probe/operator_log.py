@@ -2,21 +2,20 @@
 
 import bisect
 import dataclasses
-import functools
 import itertools
 import os
 import sys
 import time
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from hyperloom.runtime.frames import RUNTIME_FOLDER, TORCH_FOLDER, real_path, upwards
 from hyperloom.runtime.fusion.operators import is_view, obstacle, rule_of
 from hyperloom.runtime.fusion.watching import Watch
 from hyperloom.runtime.wire import ATEN_KERNEL, OperatorArgument, Operators, OperatorUse, Place
@@ -29,9 +28,6 @@ CLOCK_SLACK_NS = 10_000
 SET_UP_METHODS = {"__init__", "_apply", "load_state_dict", "reset_parameters"}
 """Of an `nn.Module`."""
 TRITON_LAUNCH = "a Triton kernel"
-_TORCH = str(Path(torch.__file__).parent) + os.sep
-_OURS = str(Path(__file__).parents[1]) + os.sep
-_real_path = functools.cache(os.path.realpath)
 
 
 @dataclass
@@ -167,9 +163,13 @@ class OperatorLog(Watch):
             frame = frame.f_back
         if (use := self._uses.get(key := tuple(parts))) or len(self._uses) >= MOST_USES:
             return use
-        frames = list(_frames(innermost))
+        frames = list(upwards(innermost))
         self._codes.update({id(each.f_code): each.f_code for each in frames})  # So that no id is used again.
-        own = [each for each in reversed(frames) if not each.f_code.co_filename.startswith((_TORCH, _OURS))]
+        own = [
+            each
+            for each in reversed(frames)
+            if not each.f_code.co_filename.startswith((TORCH_FOLDER, RUNTIME_FOLDER))
+        ]
         schema = getattr(operator, "_schema", None)
         use = self._uses[key] = _Use(
             next(self._numbering),
@@ -182,12 +182,6 @@ class OperatorLog(Watch):
         if not use.builds_a_module:
             self._hold()
         return use
-
-
-def _frames(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
 
 
 def _is_set_up(frame: FrameType) -> bool:
@@ -203,7 +197,7 @@ def _place(frame: FrameType) -> Place:
         span = next(itertools.islice(positions(), frame.f_lasti // 2, None), span)
     line, end_line, column, end_column = span
     return Place(
-        _real_path(code.co_filename),
+        real_path(code.co_filename),
         frame.f_globals.get("__package__") or "",
         getattr(code, "co_qualname", code.co_name).replace(".<locals>", ""),
         code.co_firstlineno,

@@ -1,8 +1,6 @@
 """Records calls to the hot kernels' launchers, with the arguments as they were before the call."""
 
 import dataclasses
-import functools
-import os
 import sys
 import threading
 from collections import Counter
@@ -17,6 +15,7 @@ from triton.compiler import CompiledKernel
 
 from hyperloom.runtime.attributes import described_arguments, is_method, syntax_of
 from hyperloom.runtime.blobs import Keeper
+from hyperloom.runtime.frames import real_path
 from hyperloom.runtime.kernels import definition_of, is_at_top_level
 from hyperloom.runtime.launchers import can_be_called_again, needs_only_its_arguments, site_of
 from hyperloom.runtime.launches import Call
@@ -30,7 +29,6 @@ from hyperloom.runtime.wire import CalleeKind, Findings, Host, Launch, Pick, Pla
 
 GRAPH_COPY_BYTES = 16 << 20
 """A graph gets a copy node for storages up to this size. Larger ones are read after the replay."""
-_real_path = functools.cache(os.path.realpath)
 
 
 @dataclass
@@ -95,7 +93,7 @@ class Recorder(Observer):
             return self._on_return
         if self._kernels.isdisjoint(code.co_names):
             files = self._launcher_files.get(code.co_name)
-            if not files or _real_path(code.co_filename) not in files:
+            if not files or real_path(code.co_filename) not in files:
                 return None
         if code in self._not_launchers:
             return None
@@ -142,7 +140,7 @@ class Recorder(Observer):
         if sys.gettrace() is None:  # Autograd's threads are not started by Python.
             sys.settrace(self._on_call)
         code = call.caller.f_code
-        self._launcher_files.setdefault(code.co_name, set()).add(_real_path(code.co_filename))
+        self._launcher_files.setdefault(code.co_name, set()).add(real_path(code.co_filename))
         try:
             if not is_at_top_level(call.function) or isinstance(call.written.kernel, CompiledKernel):
                 raise UnstorableError(f"neither `{code.co_name}` nor its launch can be repeated on its own")

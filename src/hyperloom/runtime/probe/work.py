@@ -1,18 +1,15 @@
 """Counts a workload's work in a way that its patches cannot change, to show when it ended early."""
 
 import dataclasses
-import functools
-import os
 from collections import Counter
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from hyperloom.runtime.frames import real_path
 from hyperloom.runtime.launches import Call
 from hyperloom.runtime.probe.observer import Observer
 from hyperloom.runtime.wire import Findings, Host
-
-_real_path = functools.cache(os.path.realpath)
 
 
 class WorkCounter(Observer):
@@ -33,7 +30,7 @@ class WorkCounter(Observer):
         outermost = None
         frame: FrameType | None = call.caller
         while frame:
-            if _real_path(frame.f_code.co_filename) in self.plan.patched_files:
+            if real_path(frame.f_code.co_filename) in self.plan.patched_files:
                 outermost = frame
             frame = frame.f_back
         if outermost is None:
@@ -41,4 +38,4 @@ class WorkCounter(Observer):
         elif outermost.f_trace_lines:
             # A mark that ends with the frame. Holding the frame would keep its tensors alive.
             outermost.f_trace_lines = False
-            self._work[f"calls into {_real_path(outermost.f_code.co_filename)}"] += 1
+            self._work[f"calls into {real_path(outermost.f_code.co_filename)}"] += 1

@@ -9,7 +9,7 @@ from hyperloom.agents.kernel.starters.binding import UnboundError, bind
 from hyperloom.agents.kernel.starters.callees import callees_of
 from hyperloom.agents.kernel.starters.script import script_of
 from hyperloom.records.triage import Argument, Kernel, OperatorCall, Usage
-from hyperloom.runtime.wire import Target, Trial
+from hyperloom.runtime.wire import StarterTrial, Target
 from hyperloom.settings import Settings
 from hyperloom.workload.trials import faults_of
 
@@ -35,7 +35,7 @@ def starters_for(
         if kernel.source and kernel.source.path.suffix == ".py"
     }
     scripts = {
-        position: [Trial(function, each.script) for each in own if each.script][:MOST_SCRIPTS]
+        position: [StarterTrial(function, each.script) for each in own if each.script][:MOST_SCRIPTS]
         for position, (function, own) in drafts.items()
     }
     faults = faults_of([trial for own in scripts.values() for trial in own], target, settings, logs)
@@ -44,7 +44,7 @@ def starters_for(
     }
 
 
-def _best(trials: Sequence[Trial], faults: dict[Trial, str]) -> Starter:
+def _best(trials: Sequence[StarterTrial], faults: dict[StarterTrial, str]) -> Starter:
     for trial in trials:
         if trial not in faults:
             return Starter(trial.script, "its starter script could not be tried: see logs/starters.log")

@@ -53,7 +53,7 @@ def script_of(callee: Callee, calls: Sequence[Sequence[Bound]], rounds: int) -> 
     return _TEMPLATE.format(
         path=str(callee.path),
         name=callee.name,
-        method=".apply" * callee.is_autograd,
+        method=".apply" if callee.is_autograd else "",
         calls="\n".join(f"        {line}" for line in lines),
         rounds=rounds,
     )
@@ -61,5 +61,7 @@ def script_of(callee: Callee, calls: Sequence[Sequence[Bound]], rounds: int) -> 
 
 def _line(bound: Bound) -> str:
     name, is_positional = bound.parameter.name, bound.parameter.is_positional_only
-    notes = ", ".join(filter(None, [name * is_positional, bound.guess and f"a guess: {bound.guess}"]))
+    notes = ", ".join(
+        filter(None, [name if is_positional else "", bound.guess and f"a guess: {bound.guess}"])
+    )
     return f"    {'' if is_positional else f'{name}='}{bound.value},{notes and f'  # {notes}'}"

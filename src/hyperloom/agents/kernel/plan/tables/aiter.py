@@ -42,6 +42,11 @@ class Table:
     """A script with its options. Later releases' come first."""
 
     @property
+    def sizes(self) -> tuple[str, str]:
+        """The column that is padded, and that of the width."""
+        return ("token", "model_dim") if self is MOE else ("M", "N")
+
+    @property
     def untuned(self) -> str:
         return self.name.replace("tuned", "untuned")
 
@@ -192,7 +197,7 @@ class Aiter:
     def _looked_up(self, table: Table, key: dict[str, str]) -> TableKey:
         if not self.target or (rows := self._rows(table)) is None:
             return TableKey(table=table.name, key=key)
-        size, other = ("token", "model_dim") if table is MOE else ("M", "N")
+        size, other = table.sizes
         wanted = key | {"gfx": self.target.arch, "cu_num": str(self.target.compute_units)}
         # Earlier releases lack some columns, and a MoE row serves any activation.
         compared = [name for name in wanted if name not in (size, "act_type")]
@@ -206,7 +211,7 @@ class Aiter:
 
     def _read_rows(self, table: Table) -> dict[str, list[dict[str, str]]] | None:
         """By N, or by a MoE's width."""
-        size, other = ("token", "model_dim") if table is MOE else ("M", "N")
+        size, other = table.sizes
         files = list(self._files(table))
         rows: dict[str, list[dict[str, str]]] = {}
         try:
