@@ -20,7 +20,15 @@ else:
 
 FILE, PREFIX = "hyperloom.toml", "HYPERLOOM_"
 LARGEST_FILE = 1 << 20
-FLAGS_ONLY = ("agent_replay", "geak_handoff", "metric", "higher_is_better", "accuracy", "pipes_input")
+FLAGS_ONLY = (
+    "agent_replay",
+    "agent_replies",
+    "geak_handoff",
+    "metric",
+    "higher_is_better",
+    "accuracy",
+    "pipes_input",
+)
 KEYS = tuple(name for name in Settings.model_fields if name not in FLAGS_ONLY)
 NO_SETTINGS = ("config", "probe", "patch_log", "lock_dir")
 SEPARATORS = {"source_roots": os.pathsep, "backends": ","}

@@ -95,6 +95,8 @@ class Settings(Record):
     """For each kernel."""
     agent_replay: Path | None = None
     """A run whose stored replies stand in for the model."""
+    agent_replies: Path | None = None
+    """A folder in which the agent leaves its questions, and finds their replies."""
     reply_timeout_s: Seconds = 600
 
     @field_validator("*")

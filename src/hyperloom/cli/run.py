@@ -40,6 +40,7 @@ def run(
     agent_rounds: own.AgentRounds = None,
     agent_tokens: own.AgentTokens = None,
     agent_replay: own.AgentReplay = None,
+    agent_replies: own.AgentReplies = None,
     geak_handoff: own.GeakHandoff = None,
     as_json: Json = False,
 ) -> None:
@@ -69,6 +70,7 @@ def run(
         agent_rounds=agent_rounds,
         agent_tokens=agent_tokens,
         agent_replay=None if agent_replay is None else open_run(agent_replay, runs_dir).path,
+        agent_replies=agent_replies,
         geak_handoff=geak_handoff,
     )
     serving = (

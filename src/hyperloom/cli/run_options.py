@@ -41,6 +41,12 @@ AgentTokens = Annotated[int | None, typer.Option(metavar="N", help="For each ker
 AgentReplay = Annotated[
     str | None, typer.Option(metavar="RUN", help="Take the agent's replies from a run, and ask no model.")
 ]
+AgentReplies = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Leave the agent's questions in a folder, and take its replies from there."
+    ),
+]
 GeakHandoff = Annotated[
     str | None,
     typer.Option(metavar="MODEL_PATH", help="Also write a hand-off of this served model for GEAK v4."),

@@ -6,8 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hyperloom.agents.kernel.backends.agent.answers import FreeValue
-from hyperloom.agents.kernel.backends.agent.literals import tune_literals
+from hyperloom.agents.kernel.backends.agent.literals import tuned
 from hyperloom.agents.kernel.backends.registry import Backend
 from hyperloom.agents.kernel.backends.task.brief import brief, render
 from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
@@ -18,7 +17,14 @@ from hyperloom.judge.decision import floor_for
 from hyperloom.judge.pool.process import WorkerError
 from hyperloom.keys import hide_keys, keys_in
 from hyperloom.orchestrator.branch import Confirmation, adopt
-from hyperloom.orchestrator.challenge import confirmed, decisive, incumbent_of, loss_to, with_one_decision
+from hyperloom.orchestrator.challenge import (
+    BeatenError,
+    ahead_of,
+    confirmed,
+    decisive,
+    incumbent_of,
+    with_one_decision,
+)
 from hyperloom.orchestrator.combinations import faults_of
 from hyperloom.orchestrator.conclusion import candidates
 from hyperloom.orchestrator.contest import bundle_of
@@ -36,7 +42,7 @@ from hyperloom.orchestrator.stored_branches import (
     with_patches,
 )
 from hyperloom.patches.diff import PatchError
-from hyperloom.patches.drafts import edited_texts
+from hyperloom.patches.drafts import edited_in_memory, edited_texts
 from hyperloom.patches.installation import Installation
 from hyperloom.records.edits import Editable, JudgedEdit
 from hyperloom.records.judging import OFFERED, Decision, Verdict
@@ -52,10 +58,11 @@ CONFIRMED = "attempts/confirmed"
 """A folder with each edit that was confirmed. Their number sets the next one's floor."""
 UNUSABLE = (OSError, PatchError, UnicodeError, WorkerError)
 """Faults of the run's folder, its sources or the machine. Those of an edit become its decision."""
+Entry = tuple[Branch, Confirmation]
 
 
 def editables(run: Run, branches: Sequence[Branch]) -> list[Editable]:
-    """An edit ships as a copy of a function at the top of its file, which a method or a chain is not."""
+    """Of a chain, the fused kernel is edited, so it needs one."""
     return [
         Editable(
             kernel=each.name,
@@ -66,10 +73,10 @@ def editables(run: Run, branches: Sequence[Branch]) -> list[Editable]:
         )
         for each in run.dispatched
         if each.source
-        and not each.fusable
         and (branch := branch_of(each, run, branches))
-        and not (callee := branch.recording.cases[0].callee).owner
-        and not callee.picker  # `verify` records a chooser only for a table, and could not prove the copy.
+        and (not each.fusable or (branch.finalist and branch.finalist.guard))
+        # `verify` records a chooser only for a table, and could not prove the copy.
+        and not branch.recording.cases[0].callee.picker
     ]
 
 
@@ -103,7 +110,7 @@ def opened(folder: RunFolder, settings: Settings, progress: Progress) -> Iterato
 
 
 class OpenRun:
-    """An edit is a diff of the shipped sources. Not thread-safe."""
+    """An edit is a diff of the shipped sources, or of a fused kernel's file. Not thread-safe."""
 
     def __init__(self, run: Run, context: RunContext) -> None:
         self.run, self._context, self._folder = run, context, context.folder
@@ -123,9 +130,10 @@ class OpenRun:
         sources = bundle.sources
         text = render(
             "outside.md",
-            brief=brief(bundle, sources.shipped),
+            brief=brief(bundle, sources.start),
             root=sources.root,
-            excerpts=sources.excerpts(sources.shipped),
+            excerpts=sources.excerpts(sources.start),
+            is_chain=bool(bundle.start),
             best=best and best[1],
             configs=best and best[0].summary,
         )
@@ -136,14 +144,17 @@ class OpenRun:
         sources = bundle.sources
         editable = {sources.root / name: name for name in sources.editable}
         try:
-            texts = edited_texts(diff, [sources.root, Path.cwd()], editable)
+            if bundle.start:
+                texts = edited_in_memory(diff, sources.root, sources.start)
+            else:
+                texts = edited_texts(diff, [sources.root, Path.cwd()], editable)
         except (PatchError, OSError) as error:
             raise InputError(f"cannot apply the edit: {error}") from None
         if others := [path for path in texts if path not in editable]:
             raise InputError(
                 f"the edit changes {others[0]}, and may change only {', '.join(sources.editable)}"
             )
-        draft = bundle.vet({**sources.shipped, **{editable[path]: texts[path] for path in texts}}, summary)
+        draft = bundle.vet({**sources.start, **{editable[path]: texts[path] for path in texts}}, summary)
         detail = self.hidden(draft.attempt.detail)
         return Draft(draft.texts, draft.attempt.model_copy(update={"detail": detail}))
 
@@ -156,9 +167,7 @@ class OpenRun:
         """The fastest form of this edit, and its diff."""
         bundle = self._bundle(kernel)
         bundle.task.budget.deadline = time.monotonic() + seconds
-        free = [FreeValue(name=name, values=own) for name, own in values.items()]
-        found = [each for each in tune_literals(bundle, draft, free) if each.has_passed]
-        best = max([draft, *found], key=lambda each: each.attempt.rank or 0)
+        best = tuned(bundle, draft, values)
         return best, bundle.sources.diff(best.texts)
 
     def judge(self, kernel: str, draft: Draft, submits: bool) -> JudgedEdit:
@@ -181,10 +190,10 @@ class OpenRun:
         if submits and verdict.decision in OFFERED:
             # A kernel whose calls never reach the edit keeps its own patch and result.
             touched = [pair for pair in zip(members, found, strict=True) if not pair[1].verdict.untouched]
-            if obstacle := self._obstacle(touched):
+            try:
+                patch = self._adopt(self._as_the_best(touched), number)
+            except BeatenError as obstacle:
                 remarks.append(f"It does not become the run's patch. {obstacle}")
-            else:
-                patch = self._adopt(touched, number)
         return JudgedEdit(
             decision=verdict.decision,
             detail=self.hidden(verdict.detail),
@@ -205,10 +214,10 @@ class OpenRun:
         self._context.save(members[0], f"{CONFIRMED}/{number:04}.patch", diff)
         return number
 
-    def _obstacle(self, touched: Sequence[tuple[Branch, Confirmation]]) -> str | None:
+    def _as_the_best(self, touched: Sequence[Entry]) -> list[Entry]:
         members, found = [each for each, _ in touched], [each for _, each in touched]
         if not decisive(found).checked:
-            return "None of its changes was checked."
+            raise BeatenError("None of its changes was checked.")
         entered = {
             member.position: member.model_copy(update={"finalist": each.finalist, "verdict": each.verdict})
             for member, each in touched
@@ -217,20 +226,18 @@ class OpenRun:
             own = other.finalist if other.launcher == members[0].launcher else None
             if own and ((own.guard and own.guard.draft) or own in [each.finalist for each in members]):
                 name = self.run.kernels[other.position].name
-                return f"It would undo the patch for {name}, which has the same launcher."
-        best = incumbent_of(members)
-        if best and (loss := loss_to(self._context, members, found, best[0])):
-            return loss
+                raise BeatenError(f"It would undo the patch for {name}, which has the same launcher.")
+        if best := incumbent_of(members):
+            found = ahead_of(self._context, members, found, best[0])
         branches = list((self._branches | entered).values())
         offered = candidates(branches, self.run.kernels)
         new = next(each for each in offered if each.variant == found[0].finalist)
         others = [each for each in offered if each is not new]
-        clash = next(
-            faults_of(new, others, branches, lambda each: self._context.session(self._tried(each))), None
-        )
-        return clash.detail if clash else None
+        for clash in faults_of(new, others, branches, lambda each: self._context.session(self._tried(each))):
+            raise BeatenError(clash.detail)
+        return list(zip(members, found, strict=True))
 
-    def _adopt(self, touched: Sequence[tuple[Branch, Confirmation]], number: int) -> Path:
+    def _adopt(self, touched: Sequence[Entry], number: int) -> Path:
         with Installation(self._folder.path).locked():
             self._require_as_recorded()  # It may have been applied or edited during the confirmation.
             adopted = {}
@@ -247,6 +254,10 @@ class OpenRun:
             )
             replace_run(self.run, run, self._folder)
             self.run, self._branches = run, self._branches | adopted
+            # A chain's next edit starts from this one.
+            self._bundles = {
+                at: each for at, each in self._bundles.items() if not (each.start and at in adopted)
+            }
         lead = run.kernels[touched[0][0].position]
         assert isinstance(lead, Dispatched) and lead.patch
         return self._folder.file(lead.patch)
@@ -266,7 +277,7 @@ class OpenRun:
         if not branch:
             raise InputError(
                 f"the run {self.run.id} has no kernel {kernel!r} that an edit can change; "
-                f"it has {', '.join(names) or 'none'}. A fused chain, a method or a MoE chooser takes no edit"
+                f"it has {', '.join(names) or 'none'}. An unfused chain or a MoE chooser takes no edit"
             )
         members = [self._tried(branch)]
         for other in (each for each in branches if each is not branch and each.launcher == branch.launcher):
@@ -296,5 +307,6 @@ class OpenRun:
         if members[0].position not in self._bundles:
             kernels = tuple(self.run.kernels[each.position] for each in members)
             contest = Contest(turn=0, members=tuple(members), kernels=kernels)
-            self._bundles[members[0].position] = bundle_of(self._context, AUTHOR, contest, start=None)
+            start = incumbent_of(members) if kernels[0].fusable else None
+            self._bundles[members[0].position] = bundle_of(self._context, AUTHOR, contest, start)
         return self._bundles[members[0].position]

@@ -56,9 +56,9 @@ def unrun(
             )
         else:
             marked.append(file)
-    for overlay in (overlay_of(marked), *forced(marked)):
-        _cross_off(added, arms, overlay, answers, ask)
     earlier = {str(path): text for path, text in before.items()}
+    for overlay in (overlay_of(marked), *forced(marked)):
+        _cross_off(added, arms, {**earlier, **overlay}, answers, ask)  # With the rest of its base.
     _cross_off(removed, {}, earlier, answers, ask)
     return [
         *(f"changes {_place(path, lines[0].node)}" for path, lines in _runs(added)),

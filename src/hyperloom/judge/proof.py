@@ -71,12 +71,13 @@ class Prover:
 
     def of_a_draft(self, variant: Variant) -> Proof:
         """For a free edit, on all that a guarded copy of it would have to pass."""
-        return self._begin(
-            variant,
-            None,
-            lambda proof: _asking(proof, self._domains.trials_for_a_draft(variant, proof.overlay)),
-            True,
-        )
+
+        def resized(proof: Proof) -> Proof:
+            if variant.guard and variant.guard.chain:
+                return _asking(proof, chains.questions(variant, self._recorded(None)))
+            return _asking(proof, self._domains.trials_for_a_draft(variant, proof.overlay))
+
+        return self._begin(variant, None, resized, True)
 
     def of_a_patch(self, variant: Variant) -> Proof:
         def widen(proof: Proof) -> Proof:
@@ -84,7 +85,7 @@ class Prover:
                 answers, rows = self.tables.prove([each.case for each in self._baseline.cases], proof.overlay)
                 return dataclasses.replace(proof, answers=tuple(answers), rows=tuple(rows))
             if variant.guard and variant.guard.chain and variant.is_supplied:
-                return _asking(proof, chains.questions(variant.guard, self._recorded(None)))
+                return _asking(proof, chains.questions(variant, self._recorded(None)))
             if not variant.guard or variant.is_supplied:
                 return _asking(proof, self._domains.trials_without_a_guard(variant, proof.overlay))
             with self._workers.runner() as worker:  # A fault on a recorded call is no matter of narrowing.

@@ -33,7 +33,8 @@ def objections(variant: Variant, recordings: Sequence[Recording], is_copied: boo
     """Each goes on from "it". With `is_copied`, other code will keep the shipped definitions."""
     files, cases = apply_diff(variant.diff, variant.root), _cases(recordings)
     before = texts_before(files, variant.base, variant.root)
-    reached, found = _reached_names(files, cases), list[str]()
+    based = apply_diff(variant.base, variant.root) if variant.base else []
+    reached, found = _reached_names([*files, *based], cases), list[str]()
     for file in files:
         if file.path.suffix == ".py" and file.path in before and _statements(file.text, file.path):
             found += _unreached(file, before[file.path], reached)

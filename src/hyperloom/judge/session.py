@@ -156,6 +156,8 @@ class Session:
 
     def guarded(self, draft: Variant) -> Variant:
         """A free edit as a copy for the heaviest callee's recorded calls. `confirm` widens its guard."""
+        if draft.guard:  # That of the fused kernel which it edits.
+            return draft
         cases, is_timed = [each.case for each in self.baseline.cases], self._workers.measured
         rows = [
             GuardRow(domain=exact_domain(case, is_timed), cases=(case.name,), config={"copy": True})

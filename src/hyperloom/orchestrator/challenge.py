@@ -26,15 +26,29 @@ def confirmed(
     return [first, *(confirm(context, each, first.finalist) for each in members[1:])]
 
 
-def loss_to(
+class BeatenError(Exception):
+    """The incumbent stays."""
+
+
+def ahead_of(
     context: RunContext, members: Sequence[Branch], found: Sequence[Confirmation], incumbent: Variant
-) -> str | None:
+) -> list[Confirmation]:
+    """With their lead over it."""
     verdict = decisive(found)
-    if verdict.decision == "keep":
-        duel = decisive([confirm(context, each, found[0].finalist, incumbent) for each in members])
+    if verdict.decision == "unmeasured" and verdict.checked:
+        return list(found)
+    if verdict.decision != "keep":
+        raise BeatenError(verdict.detail)
+    duel = decisive([confirm(context, each, found[0].finalist, incumbent) for each in members])
+    if duel.decision != "keep":
         ratio = f" at {duel.speedup.estimate:.3f}x" if duel.speedup else ""
-        return None if duel.decision == "keep" else f"Against that patch it is {duel.decision}{ratio}."
-    return None if verdict.decision == "unmeasured" and verdict.checked else verdict.detail
+        raise BeatenError(f"Against that patch it is {duel.decision}{ratio}.")
+    remark = f"It is {duel.speedup} as fast as the patch from {incumbent.backend}."
+
+    def with_lead(own: Verdict) -> Verdict:
+        return own.model_copy(update={"lead": duel.speedup, "remarks": (*own.remarks, remark)})
+
+    return [dataclasses.replace(each, verdict=with_lead(each.verdict)) for each in found]
 
 
 def decisive(found: Sequence[Confirmation]) -> Verdict:

@@ -62,7 +62,9 @@ def unjudged(variant: Variant, branches: Sequence[Branch]) -> list[str]:
     is_refused = any(each.decision in ("wrong", "failed") for each in verdicts)
     unrun = [each.unrun for each in verdicts if each.unrun is not None and not is_refused]
     by_none = [part for part in next(iter(unrun), ()) if all(part in own for own in unrun)]
-    beyond = objections(variant, [each.recording for each in judged], is_copied)
+    # A copy stands beside the shipped code, and has other names for all that its base had added.
+    whole = variant.model_copy(update={"base": ""}) if is_copied else variant
+    beyond = objections(whole, [each.recording for each in judged], is_copied)
     return beyond or [f"{part}, which no call runs" for part in by_none]
 
 
@@ -112,6 +114,7 @@ def dispatched(
         detail=verdict.detail,
         speedup=verdict.speedup.estimate if verdict.speedup else None,
         interval=verdict.speedup,
+        lead=verdict.lead,
         noise=verdict.noise,
         checked=verdict.checked,
         bitwise=verdict.bitwise,

@@ -12,7 +12,14 @@ from hyperloom.agents.kernel.backends.registry import Backend
 from hyperloom.agents.kernel.backends.task.bundle import Bundle
 from hyperloom.errors import StoppedError, is_disk_full
 from hyperloom.orchestrator.branch import adopt, announce, diagnosed
-from hyperloom.orchestrator.challenge import confirmed, decisive, incumbent_of, loss_to, with_one_decision
+from hyperloom.orchestrator.challenge import (
+    BeatenError,
+    ahead_of,
+    confirmed,
+    decisive,
+    incumbent_of,
+    with_one_decision,
+)
 from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.state import Branch, Contest
 from hyperloom.records.judging import OFFERED, Attempt, Decision, Variant, Verdict
@@ -90,8 +97,8 @@ class Contests:
             members = self._challenge(contest, proposal.finalist, notes)
         else:
             own = [each for each in members[0].attempts if each.backend == backend.name]
-            verdict = _without_finalist(backend.name, own, proposal.fault)
-            if own and members[0].verdict:
+            verdict = _without_finalist(backend.name, own, proposal)
+            if proposal.awaited or (own and members[0].verdict):
                 notes.append(verdict.detail)
             blank: dict[str, object] = {"finalist": None, "verdict": verdict, "patch_base": {}}
             members = [
@@ -104,8 +111,7 @@ class Contests:
         ]
 
     def _backends_of(self, branch: Branch) -> list[Backend]:
-        is_chain = bool(branch.recording.cases[0].callee.chain)
-        return [each for each in self.backends if each.takes_chains == is_chain]
+        return [each for each in self.backends if each.takes(branch.recording.cases[0].callee.kind)]
 
     def _challenge(self, contest: Contest, finalist: Variant, notes: list[str]) -> list[Branch]:
         context, members, proposal = self.context, contest.members, contest.proposal
@@ -122,7 +128,9 @@ class Contests:
             context.save(members[0], "attempts/refused.patch", finalist.diff)
             found = confirmed(context, members, proposal.fallback, is_draft=False)
         if incumbent := incumbent_of(members):
-            if loss := loss_to(context, members, found, incumbent[0]):
+            try:
+                found = ahead_of(context, members, found, incumbent[0])
+            except BeatenError as loss:
                 notes.append(f"Its finalist does not replace the patch from {incumbent[0].backend}. {loss}")
                 return list(members)
         elif not _tells_more(decisive(found), members[0]):
@@ -164,11 +172,13 @@ def _tells_more(verdict: Verdict, branch: Branch) -> bool:
     return not branch.verdict or TELLING.index(verdict.decision) < TELLING.index(branch.verdict.decision)
 
 
-def _without_finalist(backend: str, attempts: Sequence[Attempt], fault: str | None) -> Verdict:
+def _without_finalist(backend: str, attempts: Sequence[Attempt], proposal: Proposal) -> Verdict:
     outcomes = Counter(attempt.outcome for attempt in attempts)
     tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
-    if fault:
-        return Verdict(decision="failed", detail=f"The backend {backend} failed: {fault}")
+    if proposal.fault:
+        return Verdict(decision="failed", detail=f"The backend {backend} failed: {proposal.fault}")
+    if proposal.awaited:
+        return Verdict(decision="no_variant", detail=proposal.awaited)
     if not attempts:
         return Verdict(decision="no_variant", detail="The backends had nothing to try.")
     if any(attempt.rank is not None and attempt.outcome != "compiled" for attempt in attempts):

@@ -114,14 +114,10 @@ class Stages:
             missed = {each.function: "the run has no workload to call it" for each in wanted}
             return Capture(recordings={}, missed=missed, host=None, warnings=())
         self.progress.stage(SUBJECT, f"recording calls to {counted(len(wanted), 'kernel')}")
-        # Written code ships as a copy of a function at the top of its file, which a method is not.
-        records_objects = bool(self.given) or set(self.settings.backends) <= set(OWN_BACKENDS)
-        # An untimed table would be a guess, under a file name that is one too.
-        is_searched = records_objects and self.workload.conditions.measured
+        # An untimed table would be a guess, under a file name that is one too. A chooser takes no edit.
+        is_searched = self.workload.conditions.measured and set(self.settings.backends) <= set(OWN_BACKENDS)
         records_choosers = any(each.is_only_tables for each in self.given) if self.given else is_searched
-        captured = capture(
-            self.workload, wanted, self.settings, self.folder, records_objects, records_choosers
-        )
+        captured = capture(self.workload, wanted, self.settings, self.folder, records_choosers)
         cases = sum(len(each.cases) for each in captured.recordings.values())
         self.progress.done(SUBJECT, f"recorded {counted(cases, 'case')}")
         return captured

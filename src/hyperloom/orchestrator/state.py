@@ -43,7 +43,11 @@ class Branch(Record):
     def launcher(self) -> object:
         """The same for the branches that one edit of a function may change."""
         case = self.baseline.cases[0].case if self.baseline else self.recording.cases[0]
-        return (case.site.path, case.site.function) if case.callee.is_function else self.position
+        return (
+            (case.site.path, case.site.owner, case.site.function)
+            if case.callee.is_function
+            else self.position
+        )
 
 
 class Contest(Record):

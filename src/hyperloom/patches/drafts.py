@@ -1,10 +1,12 @@
 """An edit of known files, in a diff as a person or a model writes one."""
 
+import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hyperloom.patches.diff import HUNK, NO_FILE, apply_diff, lines_of
+from hyperloom.patches.diff import HUNK, NO_FILE, PatchError, apply_diff, lines_of
 from hyperloom.patches.foreign import as_written, place, require_supported
 
 SIGNATURE = re.compile(r"^-- \n\d.*\n?", re.MULTILINE)
@@ -17,6 +19,20 @@ def edited_texts(diff: str, roots: Sequence[Path], editable: Collection[Path]) -
     mended = "".join(_mended(lines, editable))
     require_supported(mended)
     return {file.path: file.text for file in apply_diff(*place(mended, roots, editable))}
+
+
+def edited_in_memory(diff: str, root: Path, texts: Mapping[str, str]) -> dict[Path, str]:
+    """Likewise, for files that only a patch has. `texts` are by their path from the root."""
+    with tempfile.TemporaryDirectory(prefix="hyperloom-") as scratch:
+        tree = Path(scratch).resolve()
+        for name, text in texts.items():
+            (tree / name).parent.mkdir(parents=True, exist_ok=True)
+            (tree / name).write_bytes(text.encode())
+        try:
+            found = edited_texts(diff, [tree], [tree / name for name in texts])
+        except PatchError as error:
+            raise PatchError(str(error).replace(f"{tree}/", "")) from None
+        return {root / os.path.relpath(path, tree): text for path, text in found.items()}
 
 
 def _mended(lines: list[str], editable: Collection[Path]) -> Iterator[str]:

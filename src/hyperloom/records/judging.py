@@ -124,6 +124,8 @@ class Verdict(Record):
     decision: Decision
     detail: str
     speedup: Interval | None = None
+    lead: Interval | None = None
+    """Over the patch that it replaces, side by side."""
     noise: float | None = None
     """How far two copies of the original may differ, as a fraction."""
     checked: bool = False

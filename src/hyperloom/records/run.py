@@ -28,6 +28,8 @@ class Dispatched(Kernel):
     detail: str
     speedup: float | None
     interval: Interval | None
+    lead: Interval | None = None
+    """Over the patch that it replaced, side by side."""
     noise: float | None
     checked: bool
     bitwise: bool | None = None

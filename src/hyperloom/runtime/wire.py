@@ -464,8 +464,6 @@ class Plan:
     """Whether a profile is to note each torch operator, with the Python that ran it."""
     chains: tuple[Chain, ...] = ()
     """To be recorded."""
-    records_objects: bool = False
-    """Whether methods, and functions that take objects, are recorded whole and not at their launches."""
     records_choosers: bool = False
     """Whether a caller that chooses a launcher's config from a table is recorded too."""
     watches_models: bool = False

@@ -52,7 +52,6 @@ def capture(
     wanted: Sequence[Wanted],
     settings: Settings,
     folder: RunFolder,
-    records_objects: bool = True,
     records_choosers: bool = False,
 ) -> Capture:
     def record(
@@ -69,7 +68,6 @@ def capture(
             launchers=tuple(launcher for kernel in wanted for launcher in kernel.launchers),
             natives=natives,
             chains=tuple(chains),
-            records_objects=records_objects,
             records_choosers=records_choosers,
         )
         moved = [Group(with_calls(chains))]

@@ -304,3 +304,56 @@ def test_a_kernel_that_cannot_take_the_flag_is_refused(tree, user, edit, reason)
     tree.write({"ops.py": KERNEL, "user.py": user})
     with pytest.raises(PatchError, match=reason):
         tree.guard(tree.edit("ops.py", *edit), **IN_DOMAIN)
+
+
+METHODS = '''\
+def step(x):
+    return x + 1
+
+
+class Layer:
+    GAIN = 2
+
+    def forward(self, x: "Layer", gain=GAIN):
+        """Steps."""
+        return step(x) * gain
+
+    @staticmethod
+    def backward(ctx, x):
+        (saved,) = ctx.saved_tensors
+        return step(x) + saved
+'''
+
+
+def guarded_method(tree, name, *pairs):
+    edit = tree.write({"ops.py": METHODS}).edit("ops.py", *pairs)
+    return guarded_copy([edit], tree.root / "ops.py", name, "x == 1", False, "Layer")
+
+
+def test_a_methods_copy_is_a_function_and_its_class_stays(tree):
+    texts = guarded_method(tree, "forward", "x + 1", "x + 10", "* gain", '* gain + len("""\n        """)')
+    program = "from ops import *\nresult = Layer().forward(1), Layer().forward(2), step(1)"
+    assert tree.run(texts, program) == [22 + 9, 6, 2]
+
+
+def test_a_backward_and_its_copy_unpack_the_saved_tensors_once(tree):
+    program = """
+        from ops import *
+        from types import SimpleNamespace
+        result = [Layer.backward(SimpleNamespace(saved_tensors=iter([5])), x) for x in (1, 2)]
+    """
+    assert tree.run(guarded_method(tree, "backward", "+ saved", "* saved"), program) == [10, 8]
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "cause"),
+    [
+        ("forward", ("GAIN = 2", "GAIN = 3"), "more of `Layer`"),
+        ("forward", ("gain=GAIN", "gain=3"), "more of `Layer`"),
+        ("forward", ("x + 1", "x + 2", "* gain", "* Layer.GAIN"), "cannot be copied"),
+        ("backward", ("(saved,) = ctx.saved_tensors", "saved = ctx.saved_tensors[0]"), "saved tensors"),
+    ],
+)
+def test_an_edit_that_a_methods_copy_would_lose_is_refused(tree, name, edit, cause):
+    with pytest.raises(PatchError, match=cause):
+        guarded_method(tree, name, *edit)

@@ -3,19 +3,20 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from hyperloom.judge.domains.marks import Marks, marks_in_python
 from hyperloom.judge.domains.patterns import exact_domain, leaves_of_domain, sizes_in
 from hyperloom.judge.examiner import Answer, Examiner, Question
 from hyperloom.judge.refusals import UnprovedError
 from hyperloom.patches.diff import apply_diff, overlay_of
-from hyperloom.patches.guards.guarding import with_rows
-from hyperloom.records.domain import Domain, Guard, GuardRow, Pattern, Size, SizeRange
+from hyperloom.patches.guards.guarding import kernels_of, with_rows
+from hyperloom.records.domain import Domain, GuardRow, Pattern, Size, SizeRange
 from hyperloom.records.judging import Variant
 from hyperloom.runtime.requests import Bound, Resize, Trial
 from hyperloom.runtime.wire import Case
 
 USUAL_SIZES = (1, 2, 3, 16, 37, 64, 257, 1000)
 """Multiples of a tile, and sizes that no tile divides."""
-MOST_THRESHOLDS = 12
+MOST_THRESHOLDS, MOST_MARKS = 12, 48
 Point = Mapping[str, int]
 
 
@@ -23,7 +24,7 @@ def prove(variant: Variant, recorded: Sequence[Question], examiner: Examiner) ->
     """The variant with the ranges that held, and the checks that this very text has passed."""
     assert variant.guard
     cases = {case.name: (case, trial) for case, trial in recorded}
-    rows = list(variant.guard.rows)
+    rows, marks = list(variant.guard.rows), _marks_of(variant)
     # A row is first cut back to its nearest failure, and then to the recorded call.
     for may_narrow in (True, False, False):
         tried = with_rows(variant, rows)
@@ -33,7 +34,7 @@ def prove(variant: Variant, recorded: Sequence[Question], examiner: Examiner) ->
             if not (question := next((cases[name] for name in row.cases if name in cases), None)):
                 continue
             case, failed = question[0], list[Point]()
-            for point, trial in _trials_of(row.domain, *question):
+            for point, trial in _trials_of(row.domain, *question, marks):
                 answer = examiner.try_out(overlay, (case, trial), False)
                 if answer and answer.checked.change == "code":
                     answers.append(answer)
@@ -65,20 +66,33 @@ def bounded(domain: Domain, bounds: Sequence[Bound]) -> Domain:
     return domain.model_copy(update={"sizes": sizes, "products": products})
 
 
-def questions(guard: Guard, recorded: Sequence[Question]) -> list[Question]:
+def questions(variant: Variant, recorded: Sequence[Question]) -> list[Question]:
     """For a patch that is judged as it is."""
-    found: list[Question] = []
-    for domain in guard.domains:
+    assert variant.guard
+    found, marks = list[Question](), _marks_of(variant)
+    for domain in variant.guard.domains:
         if question := next((each for each in recorded if serves(domain, each[0])), None):
-            found += [(question[0], trial) for _, trial in _trials_of(domain, *question)]
+            found += [(question[0], trial) for _, trial in _trials_of(domain, *question, marks)]
     return found
 
 
-def _trials_of(domain: Domain, case: Case, sighted: Trial) -> Iterator[tuple[Point, Trial]]:
+def _marks_of(variant: Variant) -> Marks:
+    """The numbers with which written code may compare a size. Those of the guard are tried anyway."""
+    assert variant.guard
+    if variant.is_mechanical:
+        return Marks()
+    return marks_in_python(kernels_of(variant.diff, variant.root, variant.guard))
+
+
+def _trials_of(domain: Domain, case: Case, sighted: Trial, marks: Marks) -> Iterator[tuple[Point, Trial]]:
     recorded = values_in(domain, case) or {}
     slots = sizes_in(domain)
+    # A size is compared as it is, or as a number of rows or elements.
+    shapes = [leaf.shape for leaf in leaves_of_domain(domain) if any(size.variables for size in leaf.shape)]
+    factors = {math.prod(size.factor for size in shape[:end]) for shape in shapes for end in (0, -1, None)}
+    written = marks.sizes(sorted(factors))[:MOST_MARKS]
     loose = {place for (place, _), size in slots.items() if size.or_one}
-    for number, point in enumerate(_points(domain, recorded, _thresholds(domain, case))):
+    for number, point in enumerate(_points(domain, recorded, _thresholds(domain, case), written)):
         # A tensor that may be broadcast is so in every third trial.
         ones = loose if number % 3 == 1 else set()
         sizes = []
@@ -135,7 +149,9 @@ def _thresholds(domain: Domain, case: Case) -> list[int]:
     return sorted({*case.site.integers.values(), *given} - {0, 1, 2})[:MOST_THRESHOLDS]
 
 
-def _points(domain: Domain, recorded: Point, thresholds: Sequence[int]) -> list[Point]:
+def _points(
+    domain: Domain, recorded: Point, thresholds: Sequence[int], written: Sequence[int]
+) -> list[Point]:
     """Each variable over its range while the others are small, and then all of them large together."""
     points: list[Point] = []
     for name, span in domain.sizes.items():
@@ -146,7 +162,7 @@ def _points(domain: Domain, recorded: Point, thresholds: Sequence[int]) -> list[
             }
             points.append(_raised(domain, others | {name: size}, name))
         least = {each: own.low for each, own in domain.sizes.items()}
-        points += [least | {name: size} for size in _span_of(domain, least, name)]
+        points += [least | {name: size} for size in (*_span_of(domain, least, name), *written)]
         points += [{**recorded, name: size} for size in _span_of(domain, recorded, name)]
     distinct = {tuple(sorted(point.items())): point for point in points if domain.holds(point)}
     return list(distinct.values())

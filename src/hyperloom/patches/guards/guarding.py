@@ -6,16 +6,17 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hyperloom.parsing.launch_site import Function, parse
+from hyperloom.parsing.launch_site import parse
 from hyperloom.patches.diff import PatchError, apply_diff, read_text
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards import chain_guard, cpp, python_copy, python_table
 from hyperloom.patches.guards.copy_diff import copy_diff
+from hyperloom.patches.guards.python_methods import method_of, refuse_whole_objects
 from hyperloom.patches.importers import importers_of
 from hyperloom.patches.outlining import fused_diff
 from hyperloom.records.domain import Guard, GuardRow
 from hyperloom.records.judging import Variant
-from hyperloom.runtime.wire import Case, Target
+from hyperloom.runtime.wire import Callee, Case, Target
 
 
 def as_guarded_copy(
@@ -33,17 +34,28 @@ def as_guarded_copy(
             raise PatchError(
                 f"its callers use `{callee.name}` in a way that `triton.heuristics` does not allow"
             )
-        name = python_table.guard_name(f"{callee.name}_copy", read_text(path))
+        name = python_table.guard_name(f"{callee.owner}_{callee.name}_copy", read_text(path))
         guard = Guard(name=name, path=path, target=target, rows=tuple(rows), draft=draft.diff)
         test = python_table.call_to(name, rows[0].domain.arguments, is_launch)
-        texts = python_copy.guarded_copy(files, path, callee.name, test, is_launch)
+        if not is_launch and (edited := next((each.text for each in files if each.path == path), None)):
+            refuse_whole_objects(_definitions(edited, callee)[1], rows[0].domain.arguments)
+        texts = python_copy.guarded_copy(files, path, callee.name, test, is_launch, callee.owner)
         if path not in texts:
             raise PatchError(f"it changes no code that `{callee.name}` runs")
-        definitions = [node for node in parse(texts[path]).body if isinstance(node, Function)]
-        shipped = [node for node in definitions if node.name == callee.name][-1]
+        shipped = _definitions(texts[path], callee)[0]
         python_table.write_above(editor := Editor(texts[path]), shipped, guard, is_timed)
         texts[path] = editor.result()
     return draft.model_copy(update={"diff": _diff(draft.root, texts), "guard": guard})
+
+
+def _definitions(text: str, callee: Callee) -> tuple[ast.ClassDef | ast.FunctionDef, ast.FunctionDef]:
+    """The top-level statement that holds it, and its own."""
+    if callee.owner:
+        return method_of(text, callee.owner, callee.name)
+    for node in reversed(parse(text).body):
+        if isinstance(node, ast.FunctionDef) and node.name == callee.name:
+            return node, node
+    raise PatchError(f"`{callee.name}` is not one top-level function, before and after the edit")
 
 
 def takes_heuristics(case: Case) -> bool:
@@ -66,6 +78,13 @@ def takes_heuristics(case: Case) -> bool:
             if re.search(r"\b(wrap|capture)_triton\b", text) or any(map(is_other_use, ast.walk(parse(text)))):
                 return False
     return True
+
+
+def kernels_of(diff: str, root: Path, guard: Guard) -> str:
+    """The text above the guard, in the file that a chain's patch creates. It may be another run's patch."""
+    for file in (each for each in apply_diff(diff, root) if each.path == guard.path):
+        return file.text.rpartition(chain_guard.HELPERS.partition("\n")[0])[0].rstrip() + "\n"
+    raise PatchError(f"it does not create {guard.path.name}")
 
 
 def with_rows(variant: Variant, rows: Sequence[GuardRow]) -> Variant:

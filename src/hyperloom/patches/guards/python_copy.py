@@ -7,10 +7,11 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hyperloom.patches.diff import Patched, PatchError, lines_of
+from hyperloom.patches.diff import Patched, PatchError, lines_of, read_text
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards import python_dispatch
 from hyperloom.patches.guards.python_dispatch import defaults_of, first_line, last_name, passed_on
+from hyperloom.patches.guards.python_methods import as_called, lifted, method_of
 from hyperloom.patches.guards.python_modules import Module, Modules, Name, Version
 from hyperloom.patches.guards.python_renaming import renamed, renamed_import
 from hyperloom.patches.guards.python_safety import refuse_effects, refuse_registration, refuse_split_state
@@ -22,7 +23,7 @@ from hyperloom.runtime.loading.syntax import parse_text
 
 
 def guarded_copy(
-    files: Sequence[Patched], path: Path, function: str, test: str, is_kernel: bool
+    files: Sequence[Patched], path: Path, function: str, test: str, is_kernel: bool, owner: str = ""
 ) -> dict[Path, str]:
     """The new text of each file. Changes that the callee does not reach are left out."""
     edits = [file for file in files if file.path.suffix == ".py"]
@@ -30,12 +31,17 @@ def guarded_copy(
     if texts and not edits:
         return texts
     path = path.resolve()
+    if owner:
+        edits, function, method = _with_method_lifted(edits, path, owner, function)
     modules, callee = Modules(edits, path), (path, function)
     for edit in edits:
         refuse_effects(edit.path, modules[edit.path])
     home = modules[path]
-    shipped, edited = _definition(home.shipped, function), _definition(home.edited, function)
+    edited = _definition(home.edited, function)
+    shipped = method if owner else _definition(home.shipped, function)
     reached, copied = _copied(modules, callee, edited)
+    if (path, owner) in copied:
+        raise PatchError(f"the edit names `{owner}`, which leads to a change and cannot be copied")
     names = _names(modules, copied, callee, {file for file, _ in reached}, test)
     copy = names.pop(callee)
     _refuse_new_interface(modules, path, shipped, edited, names, is_kernel)
@@ -69,6 +75,18 @@ def guarded_copy(
         except SyntaxError as error:
             raise PatchError(f"the guarded copy of {file.name} is not valid Python: {error.msg}") from None
     return texts
+
+
+def _with_method_lifted(
+    edits: Sequence[Patched], path: Path, owner: str, name: str
+) -> tuple[list[Patched], str, ast.FunctionDef]:
+    """Also the name of the function that stands for it, and the shipped method."""
+    shipped = read_text(path)
+    edited = next((each.text for each in edits if each.path == path), shipped)
+    function = _unused(f"{owner}_{name}", re.findall(r"\w+", shipped + edited))
+    home = Patched(path, lifted(shipped, edited, owner, name, function), frozenset())
+    others = [each for each in edits if each.path != path]
+    return [home, *others], function, as_called(method_of(shipped, owner, name)[1])
 
 
 def _definition(version: Version, name: str) -> ast.FunctionDef:

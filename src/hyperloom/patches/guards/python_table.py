@@ -149,7 +149,7 @@ def _row(row: GuardRow) -> list[str]:
     return [
         "(",
         f"    [{', '.join(repr(span.values) for span in domain.sizes.values())}],",
-        *_listed(head, list(map(_text, domain.arguments.values())), "],"),
+        *_listed(head, list(map(pattern_text, domain.arguments.values())), "],"),
         *_listed("{", items, "},"),
         "),",
     ]
@@ -169,7 +169,7 @@ def _listed(opening: str, items: list[str], closing: str) -> list[str]:
     return [f"    {opening}", *lines, f"    {closing}"]
 
 
-def _text(pattern: Pattern) -> str:
+def pattern_text(pattern: Pattern) -> str:
     if pattern.kind == "tensor":
         parts = [f"torch.{pattern.value}", *map(str, pattern.shape)]
         if pattern.strides is not None:
@@ -178,7 +178,7 @@ def _text(pattern: Pattern) -> str:
             parts.append('"cpu"')
         return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"
     if pattern.kind in ("sequence", "dict"):
-        return f"[{', '.join(map(_text, pattern.items))}]"
+        return f"[{', '.join(map(pattern_text, pattern.items))}]"
     if pattern.kind == "float":
         return f'float("{pattern.value}")'
     if pattern.kind == "dtype":

@@ -97,14 +97,11 @@ class Recorder(Observer):
                 return None
         if code in self._not_launchers:
             return None
-        takes_objects = self.plan.records_objects
-        if not can_be_called_again(frame) and not (
-            takes_objects and needs_only_its_arguments(frame) and is_method(code)
-        ):
+        if not can_be_called_again(frame) and not (needs_only_its_arguments(frame) and is_method(code)):
             self._not_launchers.add(code)
             return None
         try:
-            arguments = described_arguments(frame, takes_objects)
+            arguments = described_arguments(frame, True)
             self._entries[frame] = self._begin("triton", code, arguments)
         except UnstorableError:
             return None

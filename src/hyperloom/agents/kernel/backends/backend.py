@@ -36,6 +36,8 @@ class Proposal(Record):
     tokens: int = 0
     fault: str | None = None
     """Why the backend stopped early. It may have a finalist all the same."""
+    awaited: str | None = None
+    """What it needs before a later run can go on, and propose a finalist."""
 
 
 class Screen(Protocol):

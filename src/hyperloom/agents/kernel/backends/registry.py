@@ -9,6 +9,7 @@ from hyperloom.agents.kernel.backends.programs import plugin
 from hyperloom.agents.kernel.backends.task.bundle import Generate
 from hyperloom.agents.kernel.backends.tune import tune
 from hyperloom.errors import InputError
+from hyperloom.runtime.wire import CalleeKind
 from hyperloom.settings import Settings
 
 GROUP = "hyperloom.backends"
@@ -29,15 +30,13 @@ class Backend:
     writes_code: bool = True
     """It may then change a whole launcher, and so takes all of that launcher's kernels at once."""
 
-    @property
-    def takes_chains(self) -> bool:
-        """And nothing else, while the other backends take no chain."""
-        return self.name == "fuse"
+    def takes(self, kind: CalleeKind) -> bool:
+        return self.name in ("fuse", "agent") if kind == "chain" else self.name != "fuse"
 
     @property
     def clock(self) -> str:
         """`fuse` needs no time for its first kernel, and tunes that in what `tune` has left."""
-        return "tune" if self.takes_chains else self.name
+        return "tune" if self.name == "fuse" else self.name
 
 
 def require_gpu(settings: Settings, has_gpu: bool) -> None:
@@ -59,8 +58,8 @@ def prepare(settings: Settings) -> list[Backend]:
     known = names()
     if unknown := [name for name in settings.backends if name not in known]:
         raise InputError(f"unknown backend {unknown[0]!r}; choose from {', '.join(known)}")
-    if settings.agent_replay and "agent" not in settings.backends:
-        raise InputError("--agent-replay needs agent in --backend")
+    if (settings.agent_replay or settings.agent_replies) and "agent" not in settings.backends:
+        raise InputError("--agent-replay and --agent-replies need agent in --backend")
     share = settings.budget_s and settings.budget_s / (len(set(settings.backends) - {"fuse"}) or 1)
 
     def prepared(name: str) -> Backend:

@@ -1,22 +1,25 @@
-"""Tunes the integers that a model wrote and declared free."""
+"""Tunes an edit: the integers that its author declared free, and the options of its launches."""
 
 import ast
+import dataclasses
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.backends.agent.answers import FreeValue
 from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
-from hyperloom.agents.kernel.backends.task.sources import Texts
+from hyperloom.agents.kernel.backends.task.sources import Sources, Texts
 from hyperloom.agents.kernel.backends.tune.search.generations import explore
 from hyperloom.agents.kernel.backends.tune.search.local import Search
-from hyperloom.agents.kernel.backends.tune.space.knobs import Config, Knob
-from hyperloom.parsing.launch_site import parse
+from hyperloom.agents.kernel.backends.tune.space.knobs import Config, Knob, default_options, option_knobs
+from hyperloom.agents.kernel.backends.tune.space.usage import usage_of
+from hyperloom.parsing.launch_site import launches_in, parse
 from hyperloom.patches.diff import lines_of
 from hyperloom.patches.editor import Editor
+from hyperloom.patches.guards.python_dispatch import last_name
 from hyperloom.records.judging import Attempt
+from hyperloom.runtime.wire import Target
 
-MOST_KNOBS, MOST_VALUES, FINALISTS = 8, 12, 2
+MOST_KNOBS, MOST_VALUES, FINALISTS = 10, 12, 2
 
 
 @dataclass(frozen=True)
@@ -25,53 +28,101 @@ class Literal:
     file: str
     node: ast.expr
     value: int
+    is_new: bool
 
 
-def tune_literals(bundle: Bundle, draft: Draft, free: Sequence[FreeValue]) -> list[Draft]:
-    """What it finds also joins the bundle's drafts."""
-    values = {each.name: each.values[:MOST_VALUES] for each in free}
-    literals = [each for each in _written(bundle.sources.start, draft.texts) if each.name in values][
-        :MOST_KNOBS
-    ]
-    if not literals or not (speedup := draft.attempt.speedup):
-        return []
+def tuned(bundle: Bundle, draft: Draft, free: Mapping[str, Sequence[int]]) -> Draft:
+    """Its fastest form that passes. What the search finds also joins the bundle's drafts."""
+    if not (speedup := draft.attempt.speedup):
+        return draft
+    start, options = _with_options(bundle.sources, draft.texts, bundle.task.target)
+    kinds = {name: Knob(name, tuple(values[:MOST_VALUES])) for name, values in free.items()}
+    kinds |= {name: knob for name, knob in options.items() if name not in kinds}
+    written = list(_literals(bundle.sources, start))
+    literals = [each for name in kinds for each in _named(name, written)][:MOST_KNOBS]
+    if not literals:
+        return draft
     knobs = [
-        Knob(f"{each.name}:{number}", tuple(sorted({each.value, *values[each.name]})))
-        for number, each in enumerate(literals)
+        dataclasses.replace(kind, name=f"{kind.name}:{at}", values=tuple(sorted({each.value, *kind.values})))
+        for at, each in enumerate(literals)
+        for kind in [kinds[each.name]]
     ]
-    search = Search(tuple((knob.name, each.value) for knob, each in zip(knobs, literals, strict=True)), knobs)
+    as_written = tuple((knob.name, each.value) for knob, each in zip(knobs, literals, strict=True))
+    search = Search(as_written, knobs, (bundle.task.baseline.bandwidth or 0) * speedup)
 
     def filled(config: Config) -> tuple[Texts, str]:
-        editors = {each.file: Editor(draft.texts[each.file]) for each in literals}
+        editors = {each.file: Editor(start[each.file]) for each in literals}
         pairs = [(each, value) for each, (_, value) in zip(literals, config, strict=True)]
         for literal, value in pairs:
             editors[literal.file].replace(literal.node, str(value))
         named = ", ".join(f"{literal.name}={value}" for literal, value in pairs)
-        texts = {**draft.texts, **{file: editor.result() for file, editor in editors.items()}}
+        texts = {**start, **{file: editor.result() for file, editor in editors.items()}}
         return texts, f"{named} in: {draft.attempt.summary}"
 
     def rank(_: Search, configs: Sequence[Config], to_beat: float) -> list[Attempt]:
         variants = [bundle.variant(*filled(config)) for config in configs]
-        attempts = bundle.judge.rank(variants, bundle.task.baseline.cases)
+        attempts = bundle.judge.rank(variants, bundle.task.baseline.cases, to_beat=to_beat * speedup)
         return [found.model_copy(update={"rank": found.rank and found.rank / speedup}) for found in attempts]
 
     explore({search: 1}, rank, bundle.task.budget)
-    leaders = search.leaders[: FINALISTS if search.best_speedup > 1 else 0]
-    return [bundle.vet(*filled(config)) for config in leaders]
+    for config in search.leaders[: FINALISTS if search.has_gained else 0]:
+        if ((found := bundle.vet(*filled(config))).attempt.speedup or 0) > speedup:
+            return found
+    return draft
 
 
-def _written(before: Texts, after: Texts) -> Iterator[Literal]:
-    """On new lines only: an old one may serve shapes that no case has."""
-    for file in (name for name in after if name.endswith(".py")):
-        matcher = difflib.SequenceMatcher(None, lines_of(before[file]), lines_of(after[file]), autojunk=False)
-        old = {
-            line + 1
-            for _, start, size in matcher.get_matching_blocks()
-            for line in range(start, start + size)
-        }
-        for name, node in _bindings(parse(after[file])):
-            if isinstance(node, ast.Constant) and type(node.value) is int and node.lineno not in old:
-                yield Literal(name, file, node, node.value)
+def _with_options(sources: Sources, texts: Texts, target: Target) -> tuple[Texts, dict[str, Knob]]:
+    """The defaults spelled out in each launch that the edit wrote, or whose kernel it changed."""
+    modules = {name: parse(texts[name]) for name in sources.editable if name.endswith(".py")}
+    new = {name: _new_lines(sources.start[name], texts[name]) for name in modules}
+    kernels = {
+        node.name: (node, not new[name].isdisjoint(_lines(node)))
+        for name, module in modules.items()
+        for node in module.body
+        if isinstance(node, ast.FunctionDef) and "jit" in map(last_name, node.decorator_list)
+    }
+    spelled, options = dict(texts), dict[str, Knob]()
+    for name, module in modules.items():
+        editor, shown = Editor(texts[name]), sources.lines_shown(texts, name)
+        for call, launched in launches_in(module):
+            kernel, is_changed = kernels.get(ast.unparse(launched.value), (None, False))
+            is_written = not new[name].isdisjoint(_lines(call))
+            if not kernel or call.lineno not in shown or not (is_changed or is_written):
+                continue
+            usage = usage_of(kernel, [each for each, _ in kernels.values() if each is not kernel])
+            own = {knob.name: knob for knob in option_knobs(usage, target) if not knob.first}
+            given = {each.arg for each in call.keywords} | {each.arg for each in kernel.args.args}
+            options |= own
+            # A dict or an autotuner may supply them.
+            if None not in given and len(kernel.decorator_list) == 1 and (lacking := own.keys() - given):
+                defaults = default_options(target)
+                editor.add_argument(call, ", ".join(f"{each}={defaults[each]}" for each in sorted(lacking)))
+        spelled[name] = editor.result()
+    return spelled, options
+
+
+def _named(name: str, literals: Sequence[Literal]) -> list[Literal]:
+    """An old one only if it is alone. Of several, some may serve shapes that no case has."""
+    own = [each for each in literals if each.name == name]
+    return own if len(own) == 1 else [each for each in own if each.is_new]
+
+
+def _literals(sources: Sources, texts: Texts) -> Iterator[Literal]:
+    for file in (name for name in sources.editable if name.endswith(".py")):
+        new, shown = _new_lines(sources.start[file], texts[file]), sources.lines_shown(texts, file)
+        for name, node in _bindings(parse(texts[file])):
+            if isinstance(node, ast.Constant) and type(node.value) is int and node.lineno in shown:
+                yield Literal(name, file, node, node.value, node.lineno in new)
+
+
+def _new_lines(before: str, after: str) -> set[int]:
+    matcher = difflib.SequenceMatcher(None, lines_of(before), lines_of(after), autojunk=False)
+    changes = (each for each in matcher.get_opcodes() if each[0] != "equal")
+    return {line + 1 for *_, start, end in changes for line in range(start, end)}
+
+
+def _lines(node: ast.stmt | ast.expr) -> range:
+    return range(node.lineno, (node.end_lineno or 0) + 1)
 
 
 def _bindings(module: ast.Module) -> Iterator[tuple[str, ast.expr | None]]:

@@ -1,9 +1,9 @@
-"""The agent's graph: plan, write each direction in parallel, tune the best, and go on from there."""
+"""The agent's graph: plan, write and tune each direction in parallel, and go on from the best."""
 
 import contextvars
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any, TypedDict, TypeVar
 
 import langsmith
@@ -11,186 +11,213 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 from pydantic import BaseModel
 
-from hyperloom.agents.kernel.backends.agent.answers import Direction, FreeValue, PlannedChange, RoundPlan
+from hyperloom.agents.kernel.backends.agent.answers import Direction, PlannedChange, RoundPlan
 from hyperloom.agents.kernel.backends.agent.edits import edited
-from hyperloom.agents.kernel.backends.agent.literals import tune_literals
-from hyperloom.agents.kernel.backends.agent.transcript import Live, Replayed, SpentError, Transcript
+from hyperloom.agents.kernel.backends.agent.floor import nothing_to_gain
+from hyperloom.agents.kernel.backends.agent.literals import tuned
+from hyperloom.agents.kernel.backends.agent.rounds import Round, Tried
+from hyperloom.agents.kernel.backends.agent.transcript import SpentError, Transcript, WaitingError
 from hyperloom.agents.kernel.backends.backend import Proposal
 from hyperloom.agents.kernel.backends.task.brief import brief, outcome, render
-from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft, Generate
-from hyperloom.agents.kernel.backends.task.sources import Texts
-from hyperloom.errors import InputError
-from hyperloom.llm import Llm, LlmError, Message, UnusableAnswer
-from hyperloom.patches.diff import PatchError
-from hyperloom.settings import Settings
+from hyperloom.agents.kernel.backends.task.bundle import Draft
+from hyperloom.llm import LlmError, Message, UnusableAnswer
+from hyperloom.patches.diff import PatchError, make_diff
+from hyperloom.records.judging import Attempt
 
-DIRECTIONS, TRIES = 3, 3
+DIRECTIONS = 3
 LONGEST_ECHO = 60_000
 AnswerModel = TypeVar("AnswerModel", bound=BaseModel)
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Round:
-    number: int
-    start: Texts
-    brief: str
+class Planned:
+    round: Round
+    task: str
+    """What each of the round's questions starts with."""
     directions: tuple[Direction, ...] = ()
 
 
-@dataclass(frozen=True)
-class Written:
-    round: int
-    draft: Draft
-    knobs: tuple[FreeValue, ...]
-
-
 class LoopState(TypedDict):
-    round: Round | None
-    written: Annotated[list[Written], operator.add]
+    planned: Planned | None
+    tried: Annotated[list[tuple[int, Tried]], operator.add]
+    """Each with its round's number."""
 
 
 class RefusedError(Exception):
     pass
 
 
-def prepare(settings: Settings) -> Generate:
-    """Asks the model one word, so that a wrong key or name costs no GPU time."""
-    rounds, replayed = settings.agent_rounds, settings.agent_replay
-    if replayed:
-        if not any(replayed.glob("*/agent/exchanges/*.json")):
-            raise InputError(f"the run {replayed.name} holds no reply of the agent's to replay")
-        return lambda bundle: Agent(bundle, Replayed(bundle, replayed), rounds).run()
-    try:
-        greeting = Message(role="user", content="Answer with the one word OK.")
-        Llm(settings.llm_model, settings.llm_timeout_s).complete([greeting], None)
-    except LlmError as error:
-        advice = {401: "OPENAI_API_KEY", 403: "OPENAI_API_KEY", 400: "--llm-model", 404: "--llm-model"}
-        hint = f"; check {advice[error.status]} and OPENAI_BASE_URL" if error.status in advice else ""
-        raise InputError(f"the agent has no model: {error}{hint}") from None
-    llm = Llm(settings.llm_model, settings.reply_timeout_s)
-    return lambda bundle: Agent(bundle, Live(bundle, llm, settings.agent_tokens), rounds).run()
-
-
-@dataclass
 class Agent:
-    bundle: Bundle
-    transcript: Transcript
-    rounds: int
-    _notes: list[str] = field(default_factory=list)
-    _fault: str | None = None
+    def __init__(self, transcript: Transcript, rounds: int) -> None:
+        self._transcript, self._bundle = transcript, transcript.bundle
+        # Without timings, a further round would have nothing to learn from.
+        self._last = rounds if self._bundle.workers.measured else 1
+        self._done, self._notes = transcript.finished(), list[str]()
+        self._fault: str | None = None
+        self._awaited: str | None = None
 
     def run(self) -> Proposal:
         def invoke() -> None:
             with langsmith.tracing_context(enabled=False):
-                self._graph().compile().invoke(
-                    {"round": None, "written": []}, {"recursion_limit": 3 * self.rounds + 3}
-                )
+                limit = {"recursion_limit": 3 * self._last + 3}
+                self._graph().compile().invoke({"planned": None, "tried": []}, limit)
 
+        for tried in (each for done in self._done for each in done.tried or () if each.diff):
+            attempt = tried.attempt.model_copy(update={"times_us": tried.times_us})
+            self._bundle.keep(Draft(self._bundle.sources.texts_of(tried.diff), attempt))
         # Apart from the run's graph and its checkpoints: the exchanges are the agent's record.
         contextvars.Context().run(invoke)
-        notes = (self.transcript.note(), *dict.fromkeys(self._notes))
-        return self.bundle.proposal(*notes, tokens=self.transcript.tokens, fault=self._fault)
+        if self._awaited:
+            return Proposal(finalist=None, awaited=self._awaited)
+        notes = (self._transcript.note(), *dict.fromkeys(self._notes))
+        return self._bundle.proposal(*notes, tokens=self._transcript.tokens, fault=self._fault)
 
     def _graph(self) -> Any:
         def fan_out(state: LoopState) -> list[Send] | str:
-            current = state["round"]
-            count = len(current.directions) if current else 0
-            return [Send("write", (current, number)) for number in range(count)] or END
-
-        def go_on(state: LoopState) -> str:
-            # Without timings, a further round would have nothing to learn from.
-            last = self.rounds if self.bundle.workers.measured else 1
-            return "plan" if state["round"] and state["round"].number < last and not self._fault else END
+            planned = state["planned"]
+            count = len(planned.directions) if planned else 0
+            return [Send("write", (planned, number)) for number in range(count)] or END
 
         graph: Any = StateGraph(LoopState)
-        graph.add_node("plan", lambda state: {"round": self._plan(state["round"])})
-        graph.add_node("write", lambda order: {"written": self._write(*order)})
-        graph.add_node("tune", self._tune)
+        graph.add_node("plan", lambda state: {"planned": self._plan()})
+        graph.add_node("write", lambda order: {"tried": self._write(*order)})
+        graph.add_node("close", self._close)
         graph.add_edge(START, "plan")
         graph.add_conditional_edges("plan", fan_out, ["write", END])
-        graph.add_edge("write", "tune")
-        graph.add_conditional_edges("tune", go_on, ["plan", END])
+        graph.add_edge("write", "close")
+        graph.add_edge("close", "plan")
         return graph
 
-    def _plan(self, previous: Round | None) -> Round | None:
+    def _plan(self) -> Planned | None:
         def some(plan: RoundPlan) -> tuple[Direction, ...]:
             if not plan.directions:
                 raise RefusedError("it names no direction")
             return tuple(dict.fromkeys(plan.directions))[:DIRECTIONS]
 
-        bundle, number, best = self.bundle, previous.number + 1 if previous else 1, self.bundle.best
-        is_ahead = best and (best.attempt.speedup or 0) > bundle.start_speedup
+        if len(self._done) >= self._last or self._fault:
+            return None
+        bundle, sources, best = self._bundle, self._bundle.sources, self._bundle.best
+        start, speedup = sources.start, bundle.start_speedup
+        if best and (best.attempt.speedup or 0) > speedup:
+            start, speedup = best.texts, best.attempt.speedup or speedup
+        number, shown = len(self._done) + 1, sources.excerpts(start)
+        is_asked = self._transcript.needs_question(number)
+        if is_asked and (reason := nothing_to_gain(bundle, speedup)):
+            self._notes.append(reason)
+            return None
         try:
-            start = self.transcript.start_of(
-                f"{number}-plan-1", best.texts if best and is_ahead else bundle.sources.start
+            current = self._transcript.begin(
+                Round(number=number, start=sources.diff(start), speedup=speedup, shown=shown)
             )
+            planned = Planned(current, self._task(current) if is_asked else "")
         except SpentError:
             return None
         except (LlmError, PatchError) as error:
             self._fault = f"the run cannot be replayed: {error}"
             return None
-        current = Round(number, start, brief(bundle, start))
-        directions = self._converse(current, "plan", "plan.md", RoundPlan, some, count=DIRECTIONS)
-        return Round(number, start, current.brief, directions or ())
+        directions, _ = self._converse(planned, "plan", "plan.md", RoundPlan, some, count=DIRECTIONS)
+        return Planned(current, planned.task, directions or ())
 
-    def _write(self, current: Round, number: int) -> list[Written]:
-        direction = current.directions[number]
+    def _task(self, current: Round) -> str:
+        """With the edits of the round before, since no question knows of another."""
+        sources = self._bundle.sources
 
-        def judged(change: PlannedChange) -> list[Written]:
-            texts = edited(self.bundle.sources, current.start, change.edits)
-            draft = self.bundle.vet(texts, change.summary or direction.title)
-            if not draft.has_passed:
-                raise RefusedError(outcome(draft.attempt))
-            return [Written(current.number, draft, tuple(change.knobs))]
+        def changes(before: str, after: str) -> str:
+            old, new = sources.texts_of(before), sources.texts_of(after)
+            return "".join(make_diff(sources.root, sources.root / name, old[name], new[name]) for name in old)
 
-        return (
-            self._converse(
-                current, f"edit{number + 1}", "edit.md", PlannedChange, judged, direction=direction
-            )
-            or []
+        earlier = [
+            (each, changes(done.start, each.diff) if each.diff not in ("", current.start) else "")
+            for done in self._done[-1:]
+            for each in done.tried or ()
+        ]
+        start = sources.texts_of(current.start)
+        return render(
+            "code.md",
+            brief=brief(self._bundle, start, [each.attempt for each, _ in earlier]),
+            round=current,
+            last=self._last,
+            earlier=earlier,
+            is_edited=start != sources.start,
+            added=[name for own in sources.additions(start).values() for each in own for name in each.binds],
         )
 
-    def _tune(self, state: LoopState) -> None:
-        fresh = [each for each in state["written"] if state["round"] and each.round == state["round"].number]
-        if best := max(fresh, key=lambda each: each.draft.attempt.rank or 0, default=None):
-            tune_literals(self.bundle, best.draft, best.knobs)
+    def _write(self, planned: Planned, number: int) -> list[tuple[int, Tried]]:
+        bundle, current, direction = self._bundle, planned.round, planned.directions[number]
+        drafts = list[Draft]()
+
+        def judged(change: PlannedChange) -> Draft:
+            texts = edited(bundle.sources.texts_of(current.start), current.shown, change.edits)
+            drafts.append(
+                draft := bundle.vet(
+                    bundle.sources.without_leftovers(texts), change.summary or direction.title
+                )
+            )
+            if not draft.has_passed:
+                raise RefusedError(outcome(draft.attempt))
+            return tuned(bundle, draft, {each.name: each.values for each in change.knobs})
+
+        name = f"edit{number + 1}"
+        best, fault = self._converse(planned, name, "edit.md", PlannedChange, judged, direction=direction)
+        if drafts:
+            best, untuned = best or drafts[-1], drafts[-1].attempt.speedup
+            diff, times_us = bundle.sources.diff(best.texts), best.attempt.times_us
+            return [
+                (current.number, Tried(diff=diff, attempt=best.attempt, times_us=times_us, untuned=untuned))
+            ]
+        unmade = Attempt(
+            backend=bundle.backend, summary=direction.title, patch="", outcome="failed", detail=fault
+        )
+        return [(current.number, Tried(diff="", attempt=unmade))] if fault else []
+
+    def _close(self, state: LoopState) -> None:
+        assert state["planned"]
+        current = state["planned"].round
+        tried = tuple(each for number, each in state["tried"] if number == current.number)
+        self._done.append(current.model_copy(update={"tried": tried}))
+        if not self._fault:
+            self._transcript.end(self._done[-1])
 
     def _converse(
         self,
-        current: Round,
+        planned: Planned,
         name: str,
         template: str,
         shape: type[AnswerModel],
         use: Callable[[AnswerModel], Result],
         **values: Any,
-    ) -> Result | None:
-        """Asks until an answer is of use, and tells the model what was wrong with the last."""
-        excerpts = self.bundle.sources.excerpts(current.start)
+    ) -> tuple[Result | None, str]:
+        """Asks until an answer is of use, each time with the fault of the last, which it also returns."""
+        current, tries = planned.round, self._transcript.tries
+        question = render(template, task=planned.task, excerpts=current.shown, **values)
         opening = [
             Message(role="system", content=render("system.md")),
-            Message(role="user", content=render(template, brief=current.brief, excerpts=excerpts, **values)),
+            Message(role="user", content=question),
         ]
         messages, fault = opening, ""
-        for turn in range(1, TRIES + 1):
+        for turn in range(1, tries + 1):
             said = ""
             try:
-                reply = self.transcript.ask(f"{current.number}-{name}-{turn}", current.start, messages, shape)
+                reply = self._transcript.ask(f"{current.number}-{name}-{turn}", current, messages, shape)
                 said = "" if reply.is_cut_off else reply.text[-LONGEST_ECHO:]
-                return use(reply.read(shape))
+                return use(reply.read(shape)), ""
             except (UnusableAnswer, PatchError, RefusedError) as error:
                 fault = str(error)
+            except WaitingError as error:
+                self._awaited = str(error)
+                return None, fault
             except SpentError as error:
                 self._notes.append(str(error))
-                return None
+                return None, fault
             except LlmError as error:
                 self._fault = str(error)
-                return None
+                return None, fault
             messages = [
                 *opening,
                 Message(role="assistant", content=said or "(no usable answer)"),
                 Message(role="user", content=render("repair.md", fault=fault)),
             ]
         subject = values["direction"].title[:80] if "direction" in values else "planning"
-        self._notes.append(f"Gave up on {subject} after {TRIES} tries: {fault[:300]}")
-        return None
+        self._notes.append(f"Gave up on {subject}: {fault[:300]}")
+        return None, fault

@@ -2,15 +2,21 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from hyperloom.agents.kernel.backends.task.bundle import Bundle
+from hyperloom.agents.kernel.backends.task.chain_sources import ChainSources
 from hyperloom.agents.kernel.backends.task.sources import Texts
+from hyperloom.judge.domains.description import describe_guard
+from hyperloom.judge.domains.patterns import exact_domain
+from hyperloom.patches.guards.python_table import pattern_text
 from hyperloom.records.judging import Attempt
 from hyperloom.runtime.wire import Case, Launch
+from hyperloom.settings import OWN_BACKENDS
 from hyperloom.text import fence_for, shorten
 
 PROMPTS = Path(__file__).parents[1] / "prompts"
@@ -22,22 +28,29 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def brief(bundle: Bundle, texts: Texts) -> str:
-    """For work that goes on from `texts`."""
-    task, tried = bundle.task, [*bundle.earlier, *(each.attempt for each in bundle.drafts)]
-    launch = task.baseline.cases[0].case.launch
+def brief(bundle: Bundle, texts: Texts, told: Sequence[Attempt] = ()) -> str:
+    """For work that goes on from `texts`. Another part of the question has the attempts that are `told`."""
+    task, sources, first = bundle.task, bundle.sources, bundle.task.baseline.cases[0].case
+    untold = [
+        each.attempt for each in bundle.drafts if not any(each.attempt.summary in one.summary for one in told)
+    ]
+    callees = {each.case.callee for each in task.baseline.cases}
+    guard = sources.guard if isinstance(sources, ChainSources) else None
     total = sum(each.weight for each in task.baseline.cases) or 1
     own = next((each.attempt.speedup for each in bundle.drafts if each.texts == texts), None)
     return render(
         "brief.md",
         kernels=bundle.kernels,
-        entries=sorted(bundle.sources.entries),
+        entries=sorted(
+            sources.entries if guard else {f"{each.owner}.{each.name}".lstrip(".") for each in callees}
+        ),
+        callee=first.callee,
+        served=describe_guard(guard)[0] if guard else None,
+        earlier_patch=bundle.start[0].summary if bundle.start and not guard else None,
         has_fixed_grid=any(each.case.callee.kind == "launch" for each in task.baseline.cases),
         target=task.target,
-        arch_notes=NOTES_BY_ARCH.get(task.target.arch)
-        if task.baseline.cases[0].case.callee.is_triton
-        else None,
-        entry=launch.entry,
+        arch_notes=NOTES_BY_ARCH.get(task.target.arch) if first.callee.is_triton or guard else None,
+        entry=first.launch.entry,
         triton=task.triton,
         floor=task.noise_floor,
         is_measured=bundle.workers.measured,
@@ -45,7 +58,7 @@ def brief(bundle: Bundle, texts: Texts) -> str:
         cases=[(each, each.weight / total) for each in task.baseline.cases[:LISTED_CASES]],
         unlisted=len(task.baseline.cases[LISTED_CASES:]),
         diagnoses=bundle.diagnosis(texts),
-        tried=_telling(tried),
+        tried=_telling([*bundle.earlier, *untold]),
     )
 
 
@@ -58,7 +71,7 @@ def outcome(attempt: Attempt) -> str:
 def _telling(attempts: list[Attempt]) -> list[Attempt]:
     """The latest refusal of each sort, and the latest of the rest. A search makes hundreds."""
     refused = {re.sub(r"[\d.]+", "", each.detail): each for each in attempts if each.rank is None}
-    written = [each for each in attempts if each.rank is not None and each.backend != "tune"]
+    written = [each for each in attempts if each.rank is not None and each.backend not in OWN_BACKENDS]
     return [*list(refused.values())[-LISTED_ATTEMPTS:], *written[-LISTED_ATTEMPTS:]]
 
 
@@ -69,6 +82,11 @@ def _launch(launch: Launch) -> str:
     called = launch.entry.function if launch.entry else launch.kernel.function
     grid = f"[{launch.grid}]" if launch.grid else ""
     return f"{called}{grid}({listed})"
+
+
+def _arguments(case: Case) -> str:
+    arguments = exact_domain(case, False).arguments
+    return ", ".join(f"{name}={shorten(pattern_text(each), 300)}" for name, each in arguments.items())
 
 
 def _sizes(case: Case) -> str:
@@ -90,6 +108,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "launch": _launch,
+        "arguments": _arguments,
         "sizes": _sizes,
         "fenced": _fenced,
         "outcome": outcome,

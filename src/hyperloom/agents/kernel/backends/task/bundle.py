@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hyperloom.agents.kernel.backends.backend import Proposal, Task
+from hyperloom.agents.kernel.backends.task.chain_sources import ChainSources
 from hyperloom.agents.kernel.backends.task.cpp_sources import CppSources
 from hyperloom.agents.kernel.backends.task.sources import Sources, Texts
 from hyperloom.agents.kernel.diagnosis import describe, diagnose
 from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.session import Session
+from hyperloom.patches.diff import apply_diff, overlay_of
 from hyperloom.records.diagnosis import Diagnosis
 from hyperloom.records.judging import Attempt, BaseCase, Variant, Verdict
 from hyperloom.records.triage import Kernel
@@ -57,9 +59,8 @@ class Bundle:
     @functools.cached_property
     def sources(self) -> Sources:
         cases = [each.case for each in self.task.baseline.cases]
-        return (CppSources if cases[0].launch.entry else Sources).of(
-            cases, self.start[0] if self.start else None, self.task.source_roots
-        )
+        kind = ChainSources if cases[0].callee.chain else CppSources if cases[0].launch.entry else Sources
+        return kind.of(cases, self.start[0] if self.start else None, self.task.source_roots)
 
     @property
     def start_speedup(self) -> float:
@@ -76,7 +77,7 @@ class Bundle:
         """Takes up the drafts from before an interruption."""
         for entry in self.judge.journal.entries:
             if entry.is_vetted and entry.is_final and entry.attempt.backend == self.backend:
-                self._keep(Draft(self.sources.texts_of(self.run.read(entry.attempt.patch)), entry.whole))
+                self.keep(Draft(self.sources.texts_of(self.run.read(entry.attempt.patch)), entry.whole))
 
     def time_left(self) -> float:
         return self.task.budget.deadline - time.monotonic()
@@ -91,6 +92,7 @@ class Bundle:
             summary=summary,
             diff=self.sources.diff(texts),
             root=self.sources.root,
+            guard=self.sources.guard if isinstance(self.sources, ChainSources) else None,
             base=self.start[0].diff if self.start else "",
         )
 
@@ -106,17 +108,17 @@ class Bundle:
         if not variant.diff:
             return Draft(texts, self._as_shipped())
         draft = Draft(texts, self.judge.check(variant, sources.objection(texts)))
-        self._keep(draft)
+        self.keep(draft)
         return draft
 
-    def _keep(self, draft: Draft) -> None:
+    def keep(self, draft: Draft) -> None:
         with self._lock:
             # A failure on a second look stands, and a repeat gets no second chance at a lucky time.
             self.drafts[:] = [each for each in self.drafts if each.texts != draft.texts] + [draft]
 
     def overlay(self, texts: Texts) -> Overlay:
-        shipped, root = self.sources.shipped, self.sources.root
-        return {str(root / name): text for name, text in texts.items() if text != shipped.get(name)}
+        diff = self.sources.diff(texts)
+        return overlay_of(apply_diff(diff, self.sources.root)) if diff else {}
 
     def diagnosis(self, texts: Texts) -> dict[str, str]:
         """Of the heaviest cases, by their name."""

@@ -24,7 +24,7 @@ class Sources:
     start: Texts
     """With the best patch so far."""
     entries: frozenset[str]
-    """The functions that the judge calls: launchers, or kernels whose launch alone was recorded."""
+    """What the judge calls: launchers or their classes, or kernels whose launch alone was recorded."""
     kernels: frozenset[str]
     """With their device functions."""
 
@@ -44,7 +44,7 @@ class Sources:
             root,
             shipped,
             shipped | {names[path]: text for path, text in patched.items()},
-            frozenset(case.callee.name for case in cases),
+            frozenset(case.callee.owner or case.callee.name for case in cases),
             frozenset(each.function for each in defined),
         )
 
@@ -77,13 +77,41 @@ class Sources:
         found: dict[str, list[str]] = {}
         for name, statements in self._reached(texts).items():
             lines, end = lines_of(texts[name]), 0
-            for first, last in sorted({_span(each.node, lines) for each in statements}):
+            for first, last in sorted({span_of(each.node, lines) for each in statements}):
                 if name in found and not "".join(lines[end:first]).strip():
                     found[name][-1] += "".join(lines[end:last])
                 else:
                     found.setdefault(name, []).append("".join(lines[first:last]))
                 end = last
         return found
+
+    def lines_shown(self, texts: Texts, name: str) -> set[int]:
+        """The numbers of one file's lines in the excerpts."""
+        nodes = (each.node for each in self._reached(texts)[name])
+        lines = lines_of(texts[name])
+        return {line + 1 for node in nodes for line in range(*span_of(node, lines))}
+
+    def additions(self, texts: Texts) -> dict[str, list[Statement]]:
+        """Each Python file's top-level statements that bind only names which its start lacks."""
+        found = {}
+        for name in (each for each in self.editable if each.endswith(".py")):
+            old, new = (outline(each[name], name).statements for each in (self.start, texts))
+            known = {word for each in old for word in each.names}
+            found[name] = [each for each in new if each.binds and known.isdisjoint(each.binds)]
+        return found
+
+    def without_leftovers(self, texts: Texts) -> Texts:
+        """A function that was added and is no longer called would be refused, as code that no call runs."""
+        if self.objection(texts):
+            return texts
+        tidied = dict(texts)
+        for name, added in self.additions(texts).items():
+            lines, shown = lines_of(texts[name]), self.lines_shown(texts, name)
+            for node in (each.node for each in reversed(added)):
+                if isinstance(node, ast.FunctionDef) and node.lineno not in shown:
+                    del lines[slice(*span_of(node, lines))]
+            tidied[name] = "".join(lines)
+        return tidied
 
     def objection(self, texts: Texts) -> str | None:
         """Why these texts break the brief's rules, if they do. The judge rules on what may be changed."""
@@ -116,7 +144,7 @@ def _packages(name: str, text: str) -> set[str]:
     return {each if each.startswith(".") else each.partition(".")[0] for each in modules}
 
 
-def _span(node: ast.stmt, lines: Sequence[str]) -> tuple[int, int]:
+def span_of(node: ast.stmt, lines: Sequence[str]) -> tuple[int, int]:
     """With its decorators, and the comments above it."""
     first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
     while first and lines[first - 1].startswith("#"):

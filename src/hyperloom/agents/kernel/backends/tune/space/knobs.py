@@ -60,9 +60,12 @@ def option_knobs(usage: Usage, target: Target) -> list[Knob]:
     return knobs
 
 
+def default_options(target: Target) -> dict[str, int]:
+    return {"num_warps": 4, "num_stages": 2 if target.backend == "hip" else 3}
+
+
 def shipped_config(knobs: Sequence[Knob], launch: Launch, target: Target) -> Config:
-    defaults = {"num_warps": 4, "num_stages": 2 if target.backend == "hip" else 3}
-    values = defaults | launch.scalars | launch.constexprs | launch.options
+    values = default_options(target) | launch.scalars | launch.constexprs | launch.options
     return tuple((knob.name, int(values.get(knob.name) or 0)) for knob in knobs)
 
 
