@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -37,6 +37,9 @@ class Tuned:
     cases: Sequence[dict] = ()
     compiles: int = 0
     search_s: float | None = None
+    backend: str | None = None
+    lead: dict[str, float] | None = None
+    """Over an earlier backend's patch."""
 
     def patched(self, case: Case, sources: Path, scratch: Path) -> Path | None:
         """Sources with the run applied to them."""
@@ -45,15 +48,22 @@ class Tuned:
         return runs.patched_copy(Path(self.run), case.source_root(sources), scratch).parent
 
 
-def run_hyperloom(case: Case, sources: Path, folder: Path) -> Tuned:
+def run_hyperloom(
+    case: Case,
+    sources: Path,
+    folder: Path,
+    flags: Sequence[str | Path] = ("--backend", "tune"),
+    variables: Mapping[str, str] = {},
+    small: bool = False,
+) -> Tuned:
     """A second call with the same `folder` finds the tuning database and Triton's cache warm."""
     places = ["--runs-dir", folder / "runs", "--source-root", case.source_root(sources)]
     options = ["--json", "--validate", "0", *places]
-    workload = [sys.executable, WORKLOAD, sources, case.name]
+    workload = [sys.executable, WORKLOAD, sources, case.name, *(["--small"] if small else [])]
     started = time.monotonic()
     finished = subprocess.run(
-        [sys.executable, "-m", "hyperloom", "run", "--backend", "tune", *options, "--", *workload],
-        env=os.environ | {"TRITON_CACHE_DIR": str(folder / "workload-cache")},
+        [sys.executable, "-m", "hyperloom", "run", *flags, *options, "--", *workload],
+        env={**os.environ, **variables, "TRITON_CACHE_DIR": str(folder / "workload-cache")},
         capture_output=True,
         text=True,
     )
@@ -80,5 +90,5 @@ def read_run(case: Case, run: dict, folder: Path, wall_s: float) -> Tuned:
             for field in ("decision", "detail", "remarks", "speedup", "interval", "cases")
         },
         compiles=len({attempt["summary"] for attempt in kernel["attempts"]}),
-        search_s=kernel.get("search_s"),
+        **{field: kernel.get(field) for field in ("search_s", "backend", "lead")},
     )

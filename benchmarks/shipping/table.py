@@ -36,7 +36,7 @@ def render(results: Sequence[Result]) -> str:
     notes = [note for result in results for note in _notes(result)]
     means = [_means(group, members) for group, members in _by_group(results, lambda result: result.contest)]
     gpus = {f"Timed on {result.contest.gpu}" for result in results if result.contest}
-    return "\n".join([*_table(map(_cells, results)), "", *_table(means), "", *gpus, *notes])
+    return "\n".join([*lines_of(map(_cells, results)), "", *lines_of(means), "", *gpus, *notes])
 
 
 def render_floors(results: Sequence[Shipped]) -> str:
@@ -64,7 +64,7 @@ def render_floors(results: Sequence[Shipped]) -> str:
         )
     gpus = {f"Timed on {result.gpu}" for result in results if result.gpu}
     notes = [f"{result.name}: FAILED: {result.error}" for result in results if result.error]
-    return "\n".join([*_table(rows), "", *_table(means), "", *gpus, *notes])
+    return "\n".join([*lines_of(rows), "", *lines_of(means), "", *gpus, *notes])
 
 
 def _by_group(results: Sequence[Any], is_timed: Callable[[Any], Any]) -> Iterator[tuple[str, list[Any]]]:
@@ -73,7 +73,7 @@ def _by_group(results: Sequence[Any], is_timed: Callable[[Any], Any]) -> Iterato
             yield group, members
 
 
-def _table(rows: Iterable[Row]) -> list[str]:
+def lines_of(rows: Iterable[Row]) -> list[str]:
     """Without the columns that are empty."""
     rows = list(rows)
     columns = [name for first in rows[:1] for name in first if any(row[name][0] is not None for row in rows)]

@@ -87,7 +87,8 @@ def _owners(asked: ast.expr) -> Iterator[str]:
     """`self` and `self.a`, of `getattr(getattr(self, "a", None), "b", None)`."""
     path = list[str]()
     while isinstance(asked, ast.Call):
-        asked, path = asked.args[0], [ast.literal_eval(asked.args[1]), *path]
+        path.insert(0, ast.literal_eval(asked.args[1]))
+        asked = asked.args[0]
     return (".".join([ast.unparse(asked), *path[:length]]) for length in range(len(path)))
 
 
