@@ -77,7 +77,7 @@ def parse_options():
     )
     parser.add_argument("--rounds", type=int, default=3, help="default: 3. Lower it to end sooner")
     parser.add_argument(
-        "--seconds", type=int, default=45, help="for a round's checks and tuning; default: 45"
+        "--seconds", type=int, default=60, help="for a round's checks and tuning; default: 60"
     )
     parser.add_argument(
         "--jobs", type=int, default=3, help="cases at once, which take turns on the GPU; default: 3"

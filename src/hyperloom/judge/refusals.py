@@ -34,8 +34,9 @@ def screened(look: Callable[[], Screening]) -> Screening:
 def screening_of(error: Exception) -> Screening:
     if isinstance(error, WrongError):
         return Screening(outcome="wrong", detail=str(error))
-    is_dropped = isinstance(error, UnfitError | UnprovedError)
-    return Screening(outcome="dropped" if is_dropped else "failed", detail=str(error))
+    if isinstance(error, UnfitError | UnprovedError):
+        return Screening(outcome="dropped", detail=str(error), is_unfit=isinstance(error, UnfitError))
+    return Screening(outcome="failed", detail=str(error))
 
 
 def verdict_of(error: Exception) -> Verdict:

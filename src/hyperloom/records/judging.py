@@ -92,6 +92,8 @@ class Screening(Record):
     """Higher is more promising; None for an attempt that cannot be used."""
     times_us: tuple[float, ...] = Field(default=(), exclude=True)
     """On each of the baseline's cases, for the backend that made it."""
+    is_unfit: bool = Field(default=False, exclude=True)
+    """It needs too much of the GPU or of the compiler, which other values might mend."""
 
 
 class Attempt(Screening):

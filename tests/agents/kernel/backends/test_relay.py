@@ -35,6 +35,29 @@ WHOLE = {
 }
 REORDERED = {"summary": "reordered", "edits": [{"old": "x * factor", "new": "factor * x"}]}
 WRONG = {"summary": "a sum", "edits": [{"old": "x * factor", "new": "x + factor"}]}
+SQUARE = """
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def square_kernel(x_ptr, out_ptr, size, SIDE: tl.constexpr):
+    steps = tl.arange(0, SIDE)
+    rows, columns = (tl.program_id(0) * SIDE + steps)[:, None], (tl.program_id(1) * SIDE + steps)[None, :]
+    total = tl.zeros((SIDE, SIDE), tl.float32)
+    for start in range(0, size, SIDE):
+        left = tl.load(x_ptr + rows * size + start + steps[None, :])
+        total += tl.dot(left, tl.load(x_ptr + (start + steps[:, None]) * size + columns))
+    tl.store(out_ptr + rows * size + columns, total)
+
+
+def square(x):
+    assert x.shape == (128, 128)
+    out = torch.empty_like(x)
+    square_kernel[lambda meta: (128 // meta["SIDE"],) * 2](x, out, 128, SIDE=32)
+    return out
+"""
 
 
 def time_us(launch):
@@ -185,3 +208,14 @@ def test_a_fused_kernel_takes_the_agents_edit_and_then_a_submitted_one(project, 
     assert judged.decision == "keep" and "def quicker(" in judged.patch.read_text()
     done = project.hyperloom("verify", run.path, "--validate", 0, "--json")
     assert json.loads(done.stdout)["decision"] == "unmeasured", done.stdout
+
+
+def test_an_edit_that_is_too_large_for_the_gpu_gets_fewer_stages(project, tmp_path):
+    project.write("square.py", SQUARE)
+    (folder := tmp_path / "square-square").mkdir()
+    reply(folder, 1, {"edits": [{"old": "SIDE=32", "new": "SIDE=128, num_warps=8, num_stages=4"}]})
+    settings = {"backends": ("agent",), "agent_replies": tmp_path, "agent_rounds": 1, "budget_s": 1e-3}
+    gpu = ScriptedGpu(lambda launch: 6400 / launch.constexprs["SIDE"])
+    kernel, _ = run_in(project, "from square import *\nsquare(torch.randn(128, 128).half())", gpu, **settings)
+    assert kernel.attempts[0].outcome == "dropped" and "LDS" in kernel.attempts[0].detail
+    assert kernel.decision == "keep", kernel.detail

@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from hyperloom.agents.kernel.backends.task.brief import TUNED_IN, own_words
 from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
 from hyperloom.agents.kernel.backends.task.sources import Sources, Texts
 from hyperloom.agents.kernel.backends.tune.search.generations import explore
@@ -31,44 +32,69 @@ class Literal:
     is_new: bool
 
 
-def tuned(bundle: Bundle, draft: Draft, free: Mapping[str, Sequence[int]]) -> Draft:
-    """Its fastest form that passes. What the search finds also joins the bundle's drafts."""
-    if not (speedup := draft.attempt.speedup):
-        return draft
-    start, options = _with_options(bundle.sources, draft.texts, bundle.task.target)
-    kinds = {name: Knob(name, tuple(values[:MOST_VALUES])) for name, values in free.items()}
-    kinds |= {name: knob for name, knob in options.items() if name not in kinds}
-    written = list(_literals(bundle.sources, start))
-    literals = [each for name in kinds for each in _named(name, written)][:MOST_KNOBS]
-    if not literals:
-        return draft
-    knobs = [
-        dataclasses.replace(kind, name=f"{kind.name}:{at}", values=tuple(sorted({each.value, *kind.values})))
-        for at, each in enumerate(literals)
-        for kind in [kinds[each.name]]
-    ]
-    as_written = tuple((knob.name, each.value) for knob, each in zip(knobs, literals, strict=True))
-    search = Search(as_written, knobs, (bundle.task.baseline.bandwidth or 0) * speedup)
+class _Space:
+    def __init__(self, bundle: Bundle, draft: Draft, free: Mapping[str, Sequence[int]]) -> None:
+        self._bundle, self._summary = bundle, draft.attempt.summary
+        self._texts, options = _with_options(bundle.sources, draft.texts, bundle.task.target)
+        kinds = {name: Knob(name, tuple(values[:MOST_VALUES])) for name, values in free.items()}
+        kinds |= {name: knob for name, knob in options.items() if name not in kinds}
+        written = list(_literals(bundle.sources, self._texts))
+        self._literals = [each for name in kinds for each in _named(name, written)][:MOST_KNOBS]
+        self.as_written = tuple((f"{each.name}:{at}", each.value) for at, each in enumerate(self._literals))
+        self.knobs = [
+            dataclasses.replace(kind, name=name, values=tuple(sorted({value, *kind.values})))
+            for name, value in self.as_written
+            for kind in [kinds[name.rpartition(":")[0]]]
+        ]
 
-    def filled(config: Config) -> tuple[Texts, str]:
-        editors = {each.file: Editor(start[each.file]) for each in literals}
-        pairs = [(each, value) for each, (_, value) in zip(literals, config, strict=True)]
+    def rank(self, configs: Sequence[Config], to_beat: float = 0) -> list[Attempt]:
+        variants = [self._bundle.variant(*self._filled(config)) for config in configs]
+        return self._bundle.judge.rank(variants, self._bundle.task.baseline.cases, to_beat=to_beat)
+
+    def vet(self, config: Config) -> Draft:
+        return self._bundle.vet(*self._filled(config))
+
+    def _filled(self, config: Config) -> tuple[Texts, str]:
+        editors = {each.file: Editor(self._texts[each.file]) for each in self._literals}
+        pairs = [(each, value) for each, (_, value) in zip(self._literals, config, strict=True)]
         for literal, value in pairs:
             editors[literal.file].replace(literal.node, str(value))
         named = ", ".join(f"{literal.name}={value}" for literal, value in pairs)
-        texts = {**start, **{file: editor.result() for file, editor in editors.items()}}
-        return texts, f"{named} in: {draft.attempt.summary}"
+        texts = {**self._texts, **{file: editor.result() for file, editor in editors.items()}}
+        return texts, f"{named}{TUNED_IN}{own_words(self._summary)}"
+
+
+def tuned(bundle: Bundle, draft: Draft, free: Mapping[str, Sequence[int]]) -> Draft:
+    """Its fastest form that passes. What the search finds also joins the bundle's drafts."""
+    if not (speedup := draft.attempt.speedup) or not (space := _Space(bundle, draft, free)).knobs:
+        return draft
+    search = Search(space.as_written, space.knobs, (bundle.task.baseline.bandwidth or 0) * speedup)
 
     def rank(_: Search, configs: Sequence[Config], to_beat: float) -> list[Attempt]:
-        variants = [bundle.variant(*filled(config)) for config in configs]
-        attempts = bundle.judge.rank(variants, bundle.task.baseline.cases, to_beat=to_beat * speedup)
+        attempts = space.rank(configs, to_beat * speedup)
         return [found.model_copy(update={"rank": found.rank and found.rank / speedup}) for found in attempts]
 
     explore({search: 1}, rank, bundle.task.budget)
     for config in search.leaders[: FINALISTS if search.has_gained else 0]:
-        if ((found := bundle.vet(*filled(config))).attempt.speedup or 0) > speedup:
+        if ((found := space.vet(config)).attempt.speedup or 0) > speedup:
             return found
     return draft
+
+
+def fitted(bundle: Bundle, draft: Draft, free: Mapping[str, Sequence[int]]) -> Draft:
+    """With fewer stages or a smaller tile, if it is too large for the GPU. Its author could only guess."""
+    if not draft.attempt.is_unfit:
+        return draft
+    space = _Space(bundle, draft, free)
+    lighter = [
+        tuple((name, value if name == knob.name else own) for name, own in space.as_written)
+        for knob, (_, written) in zip(space.knobs, space.as_written, strict=True)
+        for value in [each for each in knob.values if each < written and knob.load >= 0][-2:]
+    ]
+    ranks = {
+        config: each.rank for config, each in zip(lighter, space.rank(lighter), strict=True) if each.rank
+    }
+    return space.vet(max(ranks, key=ranks.__getitem__)) if ranks else draft
 
 
 def _with_options(sources: Sources, texts: Texts, target: Target) -> tuple[Texts, dict[str, Knob]]:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from hyperloom.agents.kernel.backends.agent.answers import Direction, PlannedChange, RoundPlan
 from hyperloom.agents.kernel.backends.agent.edits import edited
 from hyperloom.agents.kernel.backends.agent.floor import nothing_to_gain
-from hyperloom.agents.kernel.backends.agent.literals import tuned
+from hyperloom.agents.kernel.backends.agent.literals import fitted, tuned
 from hyperloom.agents.kernel.backends.agent.rounds import Round, Tried
 from hyperloom.agents.kernel.backends.agent.transcript import SpentError, Transcript, WaitingError
 from hyperloom.agents.kernel.backends.backend import Proposal
@@ -149,14 +149,12 @@ class Agent:
 
         def judged(change: PlannedChange) -> Draft:
             texts = edited(bundle.sources.texts_of(current.start), current.shown, change.edits)
-            drafts.append(
-                draft := bundle.vet(
-                    bundle.sources.without_leftovers(texts), change.summary or direction.title
-                )
-            )
+            draft = bundle.vet(bundle.sources.without_leftovers(texts), change.summary or direction.title)
+            free = {each.name: each.values for each in change.knobs}
+            drafts.append(draft := fitted(bundle, draft, free))
             if not draft.has_passed:
                 raise RefusedError(outcome(draft.attempt))
-            return tuned(bundle, draft, {each.name: each.values for each in change.knobs})
+            return tuned(bundle, draft, free)
 
         name = f"edit{number + 1}"
         best, fault = self._converse(planned, name, "edit.md", PlannedChange, judged, direction=direction)

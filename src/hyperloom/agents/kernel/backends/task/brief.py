@@ -22,6 +22,7 @@ from hyperloom.text import fence_for, shorten
 PROMPTS = Path(__file__).parents[1] / "prompts"
 NOTES_BY_ARCH = {"gfx942": "cdna3.md", "gfx950": "cdna4.md", "sm_90": "hopper.md"}
 LISTED_CASES, LISTED_ATTEMPTS = 8, 10
+TUNED_IN = ", tuned in: "
 
 
 def render(template: str, **values: Any) -> str:
@@ -31,9 +32,8 @@ def render(template: str, **values: Any) -> str:
 def brief(bundle: Bundle, texts: Texts, told: Sequence[Attempt] = ()) -> str:
     """For work that goes on from `texts`. Another part of the question has the attempts that are `told`."""
     task, sources, first = bundle.task, bundle.sources, bundle.task.baseline.cases[0].case
-    untold = [
-        each.attempt for each in bundle.drafts if not any(each.attempt.summary in one.summary for one in told)
-    ]
+    known = {own_words(each.summary) for each in told}
+    untold = [each.attempt for each in bundle.drafts if own_words(each.attempt.summary) not in known]
     callees = {each.case.callee for each in task.baseline.cases}
     guard = sources.guard if isinstance(sources, ChainSources) else None
     total = sum(each.weight for each in task.baseline.cases) or 1
@@ -60,6 +60,11 @@ def brief(bundle: Bundle, texts: Texts, told: Sequence[Attempt] = ()) -> str:
         diagnoses=bundle.diagnosis(texts),
         tried=_telling([*bundle.earlier, *untold]),
     )
+
+
+def own_words(summary: str) -> str:
+    """Without the values that tuning has put before them."""
+    return summary.rpartition(TUNED_IN)[2]
 
 
 def outcome(attempt: Attempt) -> str:

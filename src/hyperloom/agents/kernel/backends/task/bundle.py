@@ -86,7 +86,7 @@ class Bundle:
         return self.run.path / self.run.write(f"{self.folder}/{name}", text)
 
     def variant(self, texts: Texts, summary: str) -> Variant:
-        summary = shorten(" ".join(summary.split()), 200)
+        summary = shorten(" ".join(summary.split()), 400)
         return Variant(
             backend=self.backend,
             summary=summary,
