@@ -5,17 +5,21 @@ Needs transformers and diffusers. Exits with 1 if a model fails, or is wrong und
 """
 
 import argparse
+import contextlib
 import dataclasses
+import itertools
 import json
 import statistics
 import sys
 import tempfile
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from modelling.catalogue import DEVELOPED_ON, HELD_OUT, MODELS
-from modelling.contest import Result, contest
+from modelling.contest import Contest, Result
 from modelling.patches import Copy, optimise, patched_copy
 from modelling.sides import DEVICE
 
@@ -26,16 +30,41 @@ COLUMNS = (
 )
 
 
-def measure(result, folder, options, save):
-    run = options.run
-    if not run:
-        run, result.run_s = optimise(result.name, options.small, folder)
-    result.validation = run and json.loads((run / "run.json").read_text())["validation"]
-    save()
-    copy = patched_copy(run, folder) if run else Copy()
-    result.patched_files = copy.files
-    model = dataclasses.replace(MODELS[result.name], is_small=options.small)
-    contest(model, copy, result, not options.no_compile, save)
+def measure(results, folder, options, save):
+    """These models take each step side by side, except that one at a time is timed."""
+    contests = [
+        Contest(dataclasses.replace(MODELS[each.name], is_small=options.small), each) for each in results
+    ]
+    copies = {}
+
+    def patch(contest):
+        result, run = contest.result, options.run
+        own = Path(tempfile.mkdtemp(prefix=f"{result.name}-", dir=folder)).resolve()
+        if not run:
+            run, result.run_s = optimise(result.name, options.small, own)
+        result.validation = run and json.loads((run / "run.json").read_text())["validation"]
+        copies[contest] = patched_copy(run, own) if run else Copy()
+        result.patched_files = copies[contest].files
+
+    def prepare(contest):
+        contest.prepare(copies[contest], not options.no_compile)
+
+    def survives(step, contest):
+        try:
+            step(contest)
+        except Exception as error:  # The other models are still worth their time.
+            traceback.print_exc()
+            contest.result.faults.append(f"{type(error).__name__}: {error}")
+            return False
+        return True
+
+    with contextlib.ExitStack() as stack:
+        for contest in contests:
+            stack.enter_context(contest)
+        for step in (patch, prepare, Contest.time, Contest.check):
+            with ThreadPoolExecutor(1 if step is Contest.time else len(results)) as pool:
+                contests = list(itertools.compress(contests, pool.map(partial(survives, step), contests)))
+            save()
 
 
 def cells(result):
@@ -78,6 +107,7 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {choices}; default: developed-on")
     parser.add_argument("--small", action="store_true", help="toy sizes, to try it without a GPU")
+    parser.add_argument("--together", action="store_true", help="the runs share the GPU, and end later")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
     parser.add_argument("--run", type=Path, metavar="DIR", help="take the patches of this earlier run")
     parser.add_argument("--json", type=Path, metavar="FILE", help="every figure, saved after each step")
@@ -105,17 +135,11 @@ def main():
     if options.keep:
         options.keep.mkdir(parents=True, exist_ok=True)
     print(line(COLUMNS), "|---" * len(COLUMNS) + "|", sep="\n", flush=True)
-    for name in options.models:
-        results.append(result := Result(name))
+    for names in [options.models] if options.together else [[each] for each in options.models]:
+        results += (batch := [Result(name) for name in names])
         with tempfile.TemporaryDirectory() as scratch:
-            folder = tempfile.mkdtemp(prefix=f"{name}-", dir=options.keep or scratch)
-            try:
-                measure(result, Path(folder).resolve(), options, save)
-            except Exception as error:  # The other models are still worth their time.
-                traceback.print_exc()
-                result.faults.append(f"{type(error).__name__}: {error}")
-        save()
-        print(line(cells(result)), flush=True)
+            measure(batch, options.keep or scratch, options, save)
+        print(*(line(cells(result)) for result in batch), sep="\n", flush=True)
     print("", *summary(results), f"All of it took {time.monotonic() - started:.0f} s.", sep="\n")
     sys.exit(any(each.faults for each in results))
 

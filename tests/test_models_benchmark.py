@@ -55,7 +55,10 @@ def test_a_patched_copy_is_checked_against_the_shipped_model(project, monkeypatc
     catalogue, result = modelling("catalogue"), modelling("contest").Result("network")
     model = catalogue.Model("network.Network", {}, {}, "Linear", catalogue.tokens, (2, 8), ((3, 9), (1, 21)))
     copy = modelling("patches").Copy((str(file.parent),), (str(file),))
-    modelling("contest").contest(model, copy, result, with_compile=False, save=lambda: None)
+    with modelling("contest").Contest(model, result) as contest:
+        contest.prepare(copy, with_compile=False)
+        contest.time()
+        contest.check()
     assert result.faults == faults and result.rounds_ms.keys() == {"eager", "patched"}
     assert result.unseen[0].patched_error == result.unseen[0].eager_error > 0
 
@@ -79,10 +82,10 @@ def test_every_public_model_builds_and_one_goes_all_the_way(modelling, tmp_path)
     for model in modelling("catalogue").MODELS.values():
         side = modelling("sides").Side(dataclasses.replace(model, is_small=True))
         assert len(side.outputs()) == 2 and side.gradients()
-    options = ["phi3", "--small", "--no-compile", "--json", tmp_path / "results.json"]
+    options = ["flux", "--small", "--no-compile", "--json", tmp_path / "results.json"]
     done = subprocess.run(
         [sys.executable, BENCHMARKS / "models.py", *options], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr[-3000:]
     [result] = json.loads((tmp_path / "results.json").read_text())
-    assert result["rounds_ms"]["eager"] and "| phi3 |" in done.stdout
+    assert result["rounds_ms"]["eager"] and "| flux |" in done.stdout

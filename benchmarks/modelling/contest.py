@@ -34,6 +34,8 @@ class Result:
     patched_files: tuple[str, ...] = ()
     rounds_ms: dict[str, list[float]] = field(default_factory=dict)
     warm_up_s: dict[str, float] = field(default_factory=dict)
+    kernels_us: dict[str, dict[str, float]] = field(default_factory=dict)
+    """Of one call on each side, by the kernel's name."""
     unseen: list[Unseen] = field(default_factory=list)
     gradient_error: float | None = None
     """Against eager's, of the weight whose gradient moved most."""
@@ -47,38 +49,48 @@ class Result:
         return self.ms(side) and self.ms("eager") / self.ms(side)
 
 
-def contest(model, copy, result, with_compile, save):
-    """Fills in `result`, and calls `save` once the times are in."""
-    with contextlib.ExitStack() as stack:
-        sides = {"eager": stack.enter_context(Remote(model))}
+class Contest(contextlib.ExitStack):
+    """Its steps fill in `result`. Only `time` needs the GPU to itself."""
+
+    def __init__(self, model, result):
+        super().__init__()
+        self.model, self.result, self.sides = model, result, {}
+
+    def prepare(self, copy, with_compile):
+        self.copy, sides = copy, self.sides
+        sides["eager"] = self.enter_context(Remote(self.model))
         if with_compile:
-            sides["compile"] = stack.enter_context(Remote(model))
+            sides["compile"] = self.enter_context(Remote(self.model))
         if copy.files:
-            sides["patched"] = stack.enter_context(Remote(model, copy.folders))
+            sides["patched"] = self.enter_context(Remote(self.model, copy.folders))
         for side in sides.values():
             side.built.result()
         if copy.files and not sides["patched"].ask(Side.has_loaded, copy.files).result():
             raise RunError("the model loads no patched file of the copy")
-        _time(sides, result)
-        save()
-        if copy.files:
-            _check_outputs(sides["eager"], sides["patched"], model, copy.kernels(), result)
-            _check_gradients(sides["eager"], sides["patched"], result)
-            _check_cpu(sides["eager"], sides["patched"], result)
+        warming = {
+            name: side.ask(Side.compile if name == "compile" else Side.warm_up)
+            for name, side in sides.items()
+        }
+        if with_compile and (error := warming["compile"].exception()):
+            self.result.faults.append(f"torch.compile raised {type(error).__name__}: {str(error)[:500]}")
+            del warming["compile"], sides["compile"]
+        self.result.warm_up_s = {name: each.result() for name, each in warming.items()}
 
+    def time(self):
+        # In every order, since a GPU's clocks depend on what ran before.
+        for order in itertools.islice(itertools.cycle(itertools.permutations(self.sides)), ROUNDS):
+            for name in order:
+                self.result.rounds_ms.setdefault(name, []).append(self.sides[name].ask(Side.time_ms).result())
+        self.result.kernels_us = {
+            name: side.ask(Side.kernels_us).result() for name, side in self.sides.items()
+        }
 
-def _time(sides, result):
-    warming = {
-        name: side.ask(Side.compile if name == "compile" else Side.warm_up) for name, side in sides.items()
-    }
-    if "compile" in sides and (error := warming["compile"].exception()):
-        result.faults.append(f"torch.compile raised {type(error).__name__}: {str(error)[:500]}")
-        del warming["compile"]
-    result.warm_up_s = {name: each.result() for name, each in warming.items()}
-    # In every order, since a GPU's clocks depend on what ran before.
-    for order in itertools.islice(itertools.cycle(itertools.permutations(warming)), ROUNDS):
-        for name in order:
-            result.rounds_ms.setdefault(name, []).append(sides[name].ask(Side.time_ms).result())
+    def check(self):
+        if self.copy.files:
+            eager, patched = self.sides["eager"], self.sides["patched"]
+            _check_outputs(eager, patched, self.model, self.copy.kernels(), self.result)
+            _check_gradients(eager, patched, self.result)
+            _check_cpu(eager, patched, self.result)
 
 
 def _check_outputs(eager, patched, model, kernels, result):

@@ -1,5 +1,6 @@
 """One build of a model in a process of its own, so that shipped and patched packages can take turns."""
 
+import collections
 import copy
 import multiprocessing
 import sys
@@ -51,15 +52,14 @@ class Side:
 
     def launches(self, kernels):
         """By the profiler, which sees a kernel however it was launched."""
-        counts = []
-        for size in self.model.unseen:
-            with torch.autograd.profiler.profile(
-                use_device="cuda" if DEVICE == "cuda" else None, use_kineto=True
-            ) as profiler:
-                self._output(self.module, size)
-            names = (event.name().removesuffix(".kd") for event in profiler.kineto_results.events())
-            counts.append(sum(name in kernels for name in names))
-        return counts
+        calls = [_kernels_of(self._output, self.module, size) for size in self.model.unseen]
+        return [sum(name in kernels for name, _ in each) for each in calls]
+
+    def kernels_us(self):
+        times = collections.Counter()
+        for name, time_us in _kernels_of(self._seconds, 1):
+            times[name] += time_us
+        return dict(times.most_common())
 
     def gradients(self):
         """Without atomics, so that they repeat bit for bit."""
@@ -120,6 +120,17 @@ def _answer(method, *arguments):
     if DEVICE == "cuda":
         torch.cuda.synchronize()
     return result
+
+
+def _kernels_of(function, *arguments):
+    device = "cuda" if DEVICE == "cuda" else None
+    with torch.autograd.profiler.profile(use_device=device, use_kineto=True) as profiler:
+        function(*arguments)
+    return [
+        (event.name().removesuffix(".kd"), event.duration_ns() / 1000)
+        for event in profiler.kineto_results.events()
+        if event.device_type() == torch.autograd.DeviceType.CUDA
+    ]
 
 
 def _sample(tensor, most):

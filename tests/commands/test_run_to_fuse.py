@@ -15,7 +15,7 @@ from hyperloom.orchestrator.request import Request
 from hyperloom.settings import Settings
 
 PROGRAM = """
-from eager.layers import Block, clipped, counted
+from eager.layers import Block, Cache, clipped, counted
 
 block = Block(512).to("cuda", torch.bfloat16)
 with torch.no_grad():
@@ -23,6 +23,7 @@ with torch.no_grad():
         block(torch.randn(1, 12, 512).bfloat16(), torch.randn(1, 512).bfloat16())
         clipped(torch.randn(20, 256))
         counted(torch.randn(20, 256))
+        Cache().update(torch.randn(2, 9, 4, 32).transpose(1, 2))
 """
 USER = """
 import contextlib, functools, json, os
@@ -105,12 +106,18 @@ def test_a_chain_is_fused_across_a_submodule(untimed):
     assert "aten::rsqrt" in block["fusable"]["operators"] and "aten::addmm" in block["reason"]
     assert "another chain holds its calls" in named(untimed.kernels, "Norm.forward")["skipped"]
     validation = json.loads((untimed.folder / "run.json").read_text())["validation"]
-    assert (validation["original_launches"], validation["patched_launches"]) == (0, 6)
+    assert (validation["original_launches"], validation["patched_launches"]) == (0, 9)
 
 
 def test_a_range_ends_before_the_size_at_which_the_shipped_code_branches(untimed):
     [domain] = named(untimed.kernels, "clipped")["domain"]
     assert (domain["sizes"]["tokens"]["low"], domain["sizes"]["tokens"]["high"]) == (1, 100)
+
+
+def test_an_empty_cache_is_filled_by_a_copy_that_serves_no_other_cache(untimed):
+    update = named(untimed.kernels, "Cache.update")
+    assert (update["decision"], update["checked"]) == ("unmeasured", True)
+    assert "_fits(self.keys, device, torch.float32, (0,))" in (untimed.folder / update["patch"]).read_text()
 
 
 def test_code_with_an_effect_is_left_alone(untimed):
@@ -120,7 +127,7 @@ def test_code_with_an_effect_is_left_alone(untimed):
 def test_the_patches_are_verified(untimed):
     done = untimed.project.hyperloom("verify", untimed.folder, "--validate", 0, "--json")
     judged = [each for each in json.loads(done.stdout)["kernels"] if "decision" in each]
-    assert [(each["decision"], each["checked"]) for each in judged] == [("unmeasured", True)] * 2, done.stdout
+    assert [(each["decision"], each["checked"]) for each in judged] == [("unmeasured", True)] * 3, done.stdout
 
 
 def test_an_edited_patch_is_not_passed(untimed, tmp_path):

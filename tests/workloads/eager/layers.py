@@ -38,6 +38,14 @@ def clipped(x):
     return x * x
 
 
+class Cache:
+    def __init__(self):
+        self.keys = torch.tensor([])
+
+    def update(self, keys):
+        self.keys = torch.cat([self.keys, keys * 2 + 1], dim=-2)
+
+
 def noted(x):
     CALLS.append(x.shape)
     return x.tanh()

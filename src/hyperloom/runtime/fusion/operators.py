@@ -80,6 +80,8 @@ def obstacle(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | Non
     if rule.kind is None:
         return str(operator._schema.name if hasattr(operator, "_schema") else operator)
     values = (*args, *(kwargs or {}).values(), result)
+    if rule.kind == "join":
+        values = (*joined(rule.bind(args, kwargs or {})), result)
     takes_complex = rule.kind == "view" or is_complex_product(rule, values)
     reason = _of_values(values, DTYPES | {torch.complex64} if takes_complex else DTYPES)
     if not reason and rule.kind in _CHECKS:
@@ -87,6 +89,11 @@ def obstacle(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | Non
     if not reason and rule.is_in_place and written_columns(result) is None:
         reason = "into a part of a tensor that is not some columns of each row"
     return f"{operator._schema.name} {reason}" if reason else None
+
+
+def joined(arguments: dict[str, Any]) -> list[Any]:
+    """torch skips a tensor of shape (0,), which is how a cache starts."""
+    return [each for each in arguments["tensors"] if each.shape != (0,)]
 
 
 def is_complex_product(rule: Rule, values: Sequence[Any]) -> bool:
@@ -165,7 +172,8 @@ def _of_copy(rule: Rule, arguments: dict[str, Any], result: Any) -> str | None:
 
 
 def _of_join(rule: Rule, arguments: dict[str, Any], result: Any) -> str | None:
-    if arguments["dim"] not in (-1, result.ndim - 1):
+    is_a_copy = rule.name == "cat" and len(joined(arguments)) == 1
+    if arguments["dim"] not in (-1, result.ndim - 1) and not is_a_copy:
         return "along another axis than the last"
     return "of more than 8 tensors" if len(arguments["tensors"]) > 8 else None
 

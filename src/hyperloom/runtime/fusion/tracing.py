@@ -20,6 +20,7 @@ from hyperloom.runtime.fusion.operators import (
     LOGICAL,
     Rule,
     is_complex_product,
+    joined,
     obstacle,
     rule_of,
 )
@@ -128,9 +129,9 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
             name, values = rule.name, list(arguments.values())
             promoted = _promoted(rule, arguments, result)
         elif rule.kind == "join":
-            name = "cat"
-            values = [each.unsqueeze(-1) if rule.name == "stack" else each for each in arguments["tensors"]]
-            if any(self.tensors.size(each.shape[-1]).variables for each in values):
+            values = [each.unsqueeze(-1) if rule.name == "stack" else each for each in joined(arguments)]
+            name = "copy" if rule.name == "cat" and len(values) == 1 else "cat"
+            if name == "cat" and any(self.tensors.size(each.shape[-1]).variables for each in values):
                 raise UnfusableError("it joins tensors along an axis whose length is free")
         elif rule.kind == "empty":
             name = "empty"
