@@ -19,7 +19,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from hyperloom.runtime.loading import config_files
-from hyperloom.runtime.loading.slices import Statement, outline
+from hyperloom.runtime.loading.slices import Statement, globals_read, outline
 
 _serial = itertools.count()
 _unimportable: set[str] = set()
@@ -185,7 +185,7 @@ class Slice:
         node, made = copy.deepcopy(found[-1]), dict[str, Any]()
         node.decorator_list, node.args.defaults = [], []
         node.args.kw_defaults = [None] * len(node.args.kw_defaults)
-        for needed in sorted(Statement(node, frozenset(), frozenset()).reads):
+        for needed in sorted(globals_read(node)):
             self._define(needed)
         flags = __future__.annotations.compiler_flag
         exec(compile(ast.Module([node], []), self.shadow, "exec", flags, True), vars(self.module), made)

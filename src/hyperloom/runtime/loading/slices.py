@@ -3,21 +3,35 @@
 import ast
 import copy
 import functools
+import io
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from hyperloom.runtime.loading.syntax import parse_text
+from hyperloom.runtime.loading.syntax import first_line_of, parse_text
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
+@dataclass(frozen=True)
+class _Code:
+    """Equal where the text is. A search's variants share most statements, and the GPU waits for each load."""
+
+    lines: tuple[str, ...]
+    column: int
+    node: ast.stmt = field(compare=False)
+
+
 @dataclass(frozen=True, eq=False)
 class Statement:
-    node: ast.stmt
+    code: _Code
     binds: frozenset[str]
     fills: frozenset[str]
     """Names whose object it changes, as `TABLE[key] = value` and `CONFIGS.append(config)` do."""
+
+    @property
+    def node(self) -> ast.stmt:
+        return self.code.node
 
     @property
     def names(self) -> frozenset[str]:
@@ -25,7 +39,7 @@ class Statement:
 
     @functools.cached_property
     def reads(self) -> frozenset[str]:
-        return frozenset(_reads(self.node))
+        return _reads_of(self.code)
 
     @functools.cached_property
     def attributes(self) -> frozenset[str]:
@@ -88,9 +102,10 @@ def outline(text: str, filename: str) -> Outline:
     imported = {
         name for node in nodes if isinstance(node, ast.Import | ast.ImportFrom) for name in _binds(node)
     }
-    statements = [
-        Statement(node, frozenset(_binds(node)), frozenset(_fills(node)) - imported) for node in nodes
-    ]
+    lines, statements = tuple(io.StringIO(text, newline=None)), []
+    for node in nodes:
+        code = _Code(lines[first_line_of(node) - 1 : node.end_lineno], node.col_offset, node)
+        statements.append(Statement(code, frozenset(_binds(node)), frozenset(_fills(node)) - imported))
     return Outline(tuple(statements), tuple(stars), lazy_annotations)
 
 
@@ -156,8 +171,13 @@ def _fills(statement: ast.stmt) -> Iterator[str]:
                 yield target.value.id
 
 
-def _reads(node: ast.AST) -> set[str]:
-    """Global names only: a function's local `x` must not pull in a script's top-level `x = ...`."""
+@functools.lru_cache(maxsize=1024)
+def _reads_of(code: _Code) -> frozenset[str]:
+    return frozenset(globals_read(code.node))
+
+
+def globals_read(node: ast.AST) -> set[str]:
+    """A function's local `x` must not pull in a script's top-level `x = ...`."""
     if isinstance(node, ast.Name):
         return {node.id} if isinstance(node.ctx, ast.Load) else set()
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
@@ -166,8 +186,8 @@ def _reads(node: ast.AST) -> set[str]:
         local = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
         local.update(*map(_binds, body))
         local.difference_update(*(each.names for each in ast.walk(node) if isinstance(each, ast.Global)))
-        return set().union(*map(_reads, body)).difference(local).union(*map(_reads, header))
-    names = set[str]().union(*map(_reads, ast.iter_child_nodes(node)))
+        return set().union(*map(globals_read, body)).difference(local).union(*map(globals_read, header))
+    names = set[str]().union(*map(globals_read, ast.iter_child_nodes(node)))
     if isinstance(node, COMPREHENSIONS):
         names.difference_update(*(_binds(generator.target) for generator in node.generators))
     return names

@@ -13,6 +13,9 @@ from hyperloom.runtime.values import rebuild
 from hyperloom.runtime.wire import Callee, Case, Chain
 from hyperloom.runtime.worker import pickers
 
+MOST_LOADED = 256
+"""More than a search has under way, so that none is loaded once to be checked and again to be timed."""
+
 
 def load_callee(case: Case, overlay: Overlay, setup: Setup, copy: int = 0) -> Loaded:
     """Where no hook sees the launches, `changes` has to show what ran."""
@@ -31,7 +34,7 @@ def import_classes(case: Case) -> None:
     with_objects(rebuild(case.arguments, None, "cpu")[0], module_at)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=MOST_LOADED)
 def _load_chain(chain: Chain, files: tuple[tuple[str, str], ...], scratch: str, copy: int) -> Any:
     """As it ships, it is no function yet."""
     texts = dict(files)
@@ -40,7 +43,7 @@ def _load_chain(chain: Chain, files: tuple[tuple[str, str], ...], scratch: str, 
     return getattr(Loader(texts, Path(scratch)).module(Path(chain.path)), chain.name)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=MOST_LOADED)
 def _load(callee: Callee, files: tuple[tuple[str, str], ...], scratch: str, copy: int) -> Any:
     """Cached, so that state which a variant keeps from one case meets the next.
 

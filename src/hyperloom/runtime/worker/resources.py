@@ -1,5 +1,7 @@
 """What the compiler says that a kernel needs."""
 
+import contextlib
+import importlib
 import math
 import re
 import subprocess
@@ -10,7 +12,7 @@ from typing import Any
 import triton
 
 from hyperloom.runtime.requests import Build, Resources
-from hyperloom.runtime.wire import Launch
+from hyperloom.runtime.wire import Launch, Target
 
 _MATRIX_INSTRUCTION = re.compile(
     r"^\s*(?:@!?%\w+\s+)?((?:v_mfma|v_smfmac|v_wmma|wgmma\.mma_async|tcgen05\.mma|mma\.s)[\w.:]*)",
@@ -27,6 +29,14 @@ def build_of(compiled: Any, launch: Launch) -> Build:
         ttir_of(compiled),
         stages["ttgir"],
     )
+
+
+def build_launch_module(compiled: Any, target: Target) -> None:
+    """Triton 3.6 compiles a C module for each signature at the first launch, while the GPU would wait."""
+    vendor, kind = ("amd", "HIPLauncher") if target.backend == "hip" else ("nvidia", "CudaLauncher")
+    with contextlib.suppress(Exception):  # Later releases have none. A real fault shows at the launch.
+        launcher = getattr(importlib.import_module(f"triton.backends.{vendor}.driver"), kind)
+        launcher(compiled.src, compiled.metadata)
 
 
 def ttir_of(compiled: Any) -> str:

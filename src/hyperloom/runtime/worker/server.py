@@ -29,7 +29,7 @@ from hyperloom.runtime.worker.module_settings import read_settings
 from hyperloom.runtime.worker.pickers import WithoutDeviceOperators, rows_of
 from hyperloom.runtime.worker.pointers import updated_bytes, wide_products
 from hyperloom.runtime.worker.proton import ProtonError, trace
-from hyperloom.runtime.worker.resources import build_of, ttir_of
+from hyperloom.runtime.worker.resources import build_launch_module, build_of, ttir_of
 from hyperloom.runtime.worker.rounds import Rounds
 from hyperloom.runtime.worker.survey import survey
 from hyperloom.runtime.worker.timing import CaptureError, Flusher, GraphTimer
@@ -80,6 +80,9 @@ class Server:
         runner = self._runner(request.case)
         if isinstance(request, requests.Compile):
             self._compile(runner, request.overlay, request.trial)
+            if self._setup.has_gpu:
+                for compiled in self._log.compiled:
+                    build_launch_module(compiled, self._setup.target)
             return self._compiled(request)
         if isinstance(request, requests.Sketch):
             inputs = runner.inputs(request.trial)

@@ -1,6 +1,7 @@
 """The rewritten copies of a kernel that a patch adds beside it."""
 
 import ast
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,6 +47,11 @@ def import_of(kernel: Function, kernel_path: Path, launcher_text: str) -> ast.Im
     return found[0] if is_direct else None
 
 
+@functools.lru_cache(maxsize=32)
+def _names_in_file(text: str) -> frozenset[str]:
+    return frozenset(names_taken(parse(text)))
+
+
 @dataclass
 class Copies:
     """Shapes that take the same rewrites share a copy."""
@@ -60,7 +66,7 @@ class Copies:
     def name_for(self, subject: Subject, rewrites: Sequence[Rewrite]) -> str:
         anonymous = rewritten(subject, rewrites, "copy")
         if anonymous not in self._names:
-            taken = {*self._sources, *names_taken(parse(subject.file_text))}
+            taken = {*self._sources, *_names_in_file(subject.file_text)}
             choices = (
                 f"{subject.launch.alias or subject.kernel.name}_rewritten{f'_{number}' if number > 1 else ''}"
                 for number in range(1, 999)

@@ -33,7 +33,7 @@ from hyperloom.parsing.launch_site import (
     parse,
     unused_name,
 )
-from hyperloom.patches.diff import make_diff, read_text
+from hyperloom.patches.diff import lines_of, make_diff, read_text
 from hyperloom.patches.editor import WIDTH, Editor
 from hyperloom.patches.guards.guarding import takes_heuristics
 from hyperloom.patches.guards.python_table import call_to, guard_name, stem_of, write_above
@@ -107,6 +107,7 @@ class InLauncher:
     choice: Choice
     target: Target
     _rewrites: dict[str, list[Rewrite]] = field(default_factory=dict)
+    _subjects: dict[str, Subject] = field(default_factory=dict)
 
     def rewrites(self, case: Case) -> list[Rewrite]:
         if case.name not in self._rewrites:
@@ -196,7 +197,10 @@ class InLauncher:
 
     def _subject(self, case: Case) -> Subject:
         source, tiles = self.source, frozenset(knob.name for knob in self.knobs if knob.is_tile)
-        return Subject(source.kernel, source.text, source.helpers, self.site, case.launch, tiles, self.target)
+        subject = Subject(
+            source.kernel, source.text, source.helpers, self.site, case.launch, tiles, self.target
+        )
+        return self._subjects.setdefault(case.name, subject)
 
     def _used(self, choice: GuardedConfig) -> list[Rewrite]:
         return [each for each in self.rewrites(choice.cases[0]) if dict(choice.config).get(each.knob.name)]
@@ -260,9 +264,11 @@ class OnKernel:
 
 def _tidied(text: str, tuned: str) -> str:
     with contextlib.suppress(SyntaxError):  # The judge reports that.
-        editor = Editor(text)
-        for call, _ in launches_in(parse(text)):
-            if tuned in names_in(call):
-                editor.spread_out(call)
+        editor, lines = Editor(text), lines_of(text)
+        for statement in parse(text).body:
+            if tuned in "".join(lines[statement.lineno - 1 : statement.end_lineno]):
+                for call, _ in launches_in(statement):
+                    if tuned in names_in(call):
+                        editor.spread_out(call)
         return editor.result()
     return text

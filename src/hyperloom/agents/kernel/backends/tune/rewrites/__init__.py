@@ -47,7 +47,10 @@ def rewrites_for(subject: Subject) -> list[Rewrite]:
 
 def rewritten(subject: Subject, rewrites: Sequence[Rewrite], name: str) -> str:
     """The source of the copy, with the device functions that it gains."""
-    draft = KernelCopy.of(subject, name)
-    for rewrite in rewrites:
-        draft = rewrite.apply(draft.with_parameters(rewrite.parameters))
-    return draft.source
+    key = name, *(each.knob.name for each in rewrites)
+    if key not in subject.copies:
+        draft = KernelCopy.of(subject, name)
+        for rewrite in rewrites:
+            draft = rewrite.apply(draft.with_parameters(rewrite.parameters))
+        subject.copies[key] = draft.source
+    return subject.copies[key]

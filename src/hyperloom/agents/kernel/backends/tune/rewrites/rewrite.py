@@ -33,6 +33,8 @@ class Subject:
     tiles: frozenset[str]
     """The constexprs that the search may change."""
     target: Target
+    copies: dict[tuple[str, ...], str] = dataclasses.field(default_factory=dict)
+    """By their name and rewrites. A search asks for each many times."""
 
 
 @dataclass(frozen=True)
