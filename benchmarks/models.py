@@ -31,7 +31,7 @@ COLUMNS = (
 
 
 def measure(results, folder, options, save):
-    """These models take each step side by side, except that one at a time is timed."""
+    """These models are built, compiled and checked side by side. What is timed has the GPU to itself."""
     contests = [
         Contest(dataclasses.replace(MODELS[each.name], is_small=options.small), each) for each in results
     ]
@@ -62,7 +62,7 @@ def measure(results, folder, options, save):
         for contest in contests:
             stack.enter_context(contest)
         for step in (patch, prepare, Contest.time, Contest.check):
-            with ThreadPoolExecutor(1 if step is Contest.time else len(results)) as pool:
+            with ThreadPoolExecutor(1 if step in (patch, Contest.time) else len(results)) as pool:
                 contests = list(itertools.compress(contests, pool.map(partial(survives, step), contests)))
             save()
 
@@ -107,7 +107,7 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {choices}; default: developed-on")
     parser.add_argument("--small", action="store_true", help="toy sizes, to try it without a GPU")
-    parser.add_argument("--together", action="store_true", help="the runs share the GPU, and end later")
+    parser.add_argument("--together", action="store_true", help="sooner done, with all models in memory")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
     parser.add_argument("--run", type=Path, metavar="DIR", help="take the patches of this earlier run")
     parser.add_argument("--json", type=Path, metavar="FILE", help="every figure, saved after each step")

@@ -30,6 +30,7 @@ from hyperloom.runtime.requests import (
 from hyperloom.runtime.wire import Case, Launch
 
 CASES_WITH_OTHER_CALLS = 4
+SAY_NOTHING_OF_VALUES = (Failure.DIED, Failure.NO_START, Failure.OUT_OF_MEMORY)
 Question = tuple[Case, Trial]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -177,7 +178,7 @@ class Examiner:
                 raise WrongError(str(error)) from None
             if error.failure is Failure.UNCOMPARABLE:
                 raise UnprovedError(str(error)) from None
-            if request.trial != Trial() and error.failure not in (Failure.DIED, Failure.NO_START):
+            if request.trial != Trial() and error.failure not in SAY_NOTHING_OF_VALUES:
                 raise WrongError(
                     f"{_where(request)}, which the original accepts, it raises {error}"
                 ) from None

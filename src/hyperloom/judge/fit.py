@@ -1,11 +1,25 @@
 """What the compiler says of a variant: all that orders variants where there is no GPU."""
 
+import math
+import statistics
 from collections.abc import Sequence
 
 from hyperloom.judge.occupancy import occupancy
 from hyperloom.judge.refusals import UnfitError
 from hyperloom.runtime.requests import Resources
 from hyperloom.runtime.wire import Target
+
+LEAST_COMPILE_LIMIT_S, SLOW_COMPILE, COMPILES_TO_KNOW = 4, 3, 10
+
+
+def compile_limit(earlier_s: Sequence[float]) -> float:
+    """A search waits for its slowest compile, and one far slower than the rest has blown up its code.
+
+    It goes by the slowest tenth, since most may have come from the cache.
+    """
+    if len(earlier_s) < COMPILES_TO_KNOW:
+        return math.inf
+    return max(LEAST_COMPILE_LIMIT_S, SLOW_COMPILE * statistics.quantiles(earlier_s, n=10)[-1])
 
 
 def require_fit(launches: Sequence[Resources], target: Target, allowed_spills: float) -> None:

@@ -14,7 +14,7 @@ from hyperloom.judge.decision import decide, losing
 from hyperloom.judge.domains import chains
 from hyperloom.judge.domains.description import UNGUARDED, describe_guard
 from hyperloom.judge.domains.patterns import exact_domain
-from hyperloom.judge.fit import needs, promise, require_fit
+from hyperloom.judge.fit import compile_limit, needs, promise, require_fit
 from hyperloom.judge.journal import Journal
 from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.pool.process import TooSlowError, WorkerError
@@ -79,6 +79,7 @@ class Session:
         self.journal, self._on_attempt = journal, on_attempt
         self.floor = settings.noise_floor
         self._compiling: dict[str, threading.Lock] = {}
+        self._compiles_s: list[float] = []
         self._prover = Prover(recording, baseline, workers, self._running_limit)
         self._timer = Timer(
             baseline.method or "graph", lambda seconds: self._running_limit() + self._limit(seconds)
@@ -344,7 +345,11 @@ class Session:
             limit_s = self._workers.build_limit_s if base.case.callee.kind == "native" else usual_s
             try:
                 with self._workers.compiler() as worker:
+                    if is_hasty and base.case.callee.is_triton:
+                        worker.preload(base.case)  # Its imports are no fault of this variant.
+                        limit_s = min(limit_s, compile_limit(self._compiles_s))
                     compiled = worker.ask(Compile(base.case, overlay, Trial(), reads_ir), Compiled, limit_s)
+                    self._compiles_s.append(worker.last_duration_s)
             except TooSlowError:
                 raise UnfitError(f"it takes over {limit_s:.0f} s to compile") from None
             except WorkerError as error:

@@ -1,5 +1,6 @@
 """The one hook on Triton launches: compiled or interpreted, and through a kernel or its kept handle."""
 
+import contextlib
 import functools
 import inspect
 import threading
@@ -156,6 +157,18 @@ def unwatch() -> None:
             delattr(kind, name)
         else:
             setattr(kind, name, original)
+
+
+@contextlib.contextmanager
+def unhooked() -> Iterator[None]:
+    """The hook costs the host more than a launch does. Without it, an autotuner would try its configs."""
+    hooks = [(kind, name, vars(kind)[name]) for kind, name, _ in _replaced]
+    unwatch()
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            _replace(*hook)
 
 
 def _replace(kind: type, name: str, hook: Any) -> None:

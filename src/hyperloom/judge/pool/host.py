@@ -6,7 +6,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from hyperloom.judge.pool.process import Worker
+from hyperloom.judge.pool.process import LostError, TooSlowError, Worker, WorkerError
 from hyperloom.runtime.requests import Mode
 from hyperloom.runtime.wire import Case
 from hyperloom.workload.gpu_lock import gpu_lock
@@ -52,8 +52,13 @@ class WorkerHost:
         worker = self._compilers.get()
         try:
             yield worker
-        finally:
+        except TooSlowError:
+            threading.Thread(target=self._restart, args=[worker], daemon=True).start()
+            raise
+        except BaseException:
             self._compilers.put(worker)
+            raise
+        self._compilers.put(worker)
 
     @contextlib.contextmanager
     def runner(self, only: int | None = None) -> Iterator[Worker]:
@@ -85,6 +90,12 @@ class WorkerHost:
         for worker in self._all:
             worker.close()
         self._release()
+
+    def _restart(self, compiler: Worker) -> None:
+        """It would be the next to be taken, and a whole batch would wait for its imports."""
+        with contextlib.suppress(WorkerError, LostError, KeyboardInterrupt):  # Its next user meets that.
+            compiler.start()
+        self._compilers.put(compiler)
 
     def _spare(self) -> tuple[int, Worker]:
         gpu = self._turns.next_in_line()

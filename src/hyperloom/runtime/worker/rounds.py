@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from hyperloom.runtime.launches import unhooked
 from hyperloom.runtime.requests import Measure, Measured, Trial
 from hyperloom.runtime.values import tensors_in
 from hyperloom.runtime.worker import integrity
@@ -20,7 +21,7 @@ from hyperloom.runtime.worker.trials import rotate
 
 AUDITED_ELEMENTS = 1 << 26
 HOST_CALLS = 10
-EAGER_CALLS = 2
+EAGER_CALLS = 4
 
 
 class Rounds:
@@ -115,7 +116,8 @@ class Rounds:
     ) -> tuple[list[float], tuple[float, ...]]:
         """Host and device work side by side, so the slower sets the pace. Also each arm's usual host time."""
         order = [arm for _, block in self._request.rounds for arm in block]
-        host_us = [self._host_time(arms[arm], EAGER_CALLS) for arm in order]
+        with unhooked():
+            host_us = [self._host_time(arms[arm], EAGER_CALLS) for arm in order]
         usual = (
             statistics.median(each for each, own in zip(host_us, order, strict=True) if own == arm)
             for arm in range(len(arms))

@@ -99,8 +99,6 @@ class Server:
         if isinstance(request, requests.Check):
             return runner.check(request.overlay, request.trial, request.config)
         if isinstance(request, requests.Measure):
-            if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > self._room:
-                torch.cuda.empty_cache()  # The pools of dead graphs are not reused.
             return Rounds(runner, request, self._flusher).measure()
         if self._setup.mode == "interpret":
             from hyperloom.runtime.cpu.interpreter import self_test
@@ -165,9 +163,17 @@ class Server:
 
     @property
     def _room(self) -> int:
-        return int(
-            torch.cuda.get_device_properties().total_memory // 4 if self._setup.mode == "gpu" else 4 << 30
-        )
+        """A quarter of what others have left."""
+        if self._setup.mode != "gpu":
+            return 4 << 30
+        return int(torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()) // 4
+
+    def release_memory(self) -> None:
+        """Another run may have the GPU next, and the pools of dead graphs are never used again."""
+        if self._setup.mode == "gpu":
+            unused = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+            if unused > self._room // 4:
+                torch.cuda.empty_cache()
 
     def _runner(self, case: wire.Case) -> CaseRunner:
         self._log.resources = []
@@ -235,7 +241,9 @@ def main(channel_fd: int) -> None:
         for line in reader:
             kind, body = json.loads(line)
             try:
-                send(answer=worker.answer(wire.build(getattr(requests, kind), body)))
+                answer = worker.answer(wire.build(getattr(requests, kind), body))
+                worker.release_memory()
+                send(answer=answer)
             except Exception as error:
                 traceback.print_exc()
                 send(error=_one_line(error), failure=_failure(error), fatal=not worker.survives(error))

@@ -92,6 +92,13 @@ def test_nothing_heavier_than_a_config_that_did_not_fit_is_compiled():
     assert unfit
 
 
+def test_no_leap_goes_to_a_far_heavier_config():
+    knobs = [Knob(name, POWERS, load=1) for name in "abcdef"]
+    search = Search(tuple((knob.name, 16) for knob in knobs), knobs)
+    leaps = {search._leap(search.shipped) for _ in range(200)}
+    assert len(leaps) > 50 and max(math.prod(dict(each).values()) for each in leaps) <= 2 * 16**6
+
+
 def test_it_stops_at_the_roofline_and_with_the_budget():
     assert len(run([TILE, WARPS], (16, 4), lambda **_: 1)[1]) >= 20
     # The shipped config's four neighbours, and seven more beside the three that lead with it.

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.search.moves import (
     Notch,
+    added_load,
     moved,
     moves,
     neighbours,
@@ -218,8 +219,13 @@ class Search:
         return sorted(predicted, key=lambda config: -predicted[config])
 
     def _leap(self, config: Config) -> Config:
+        """Never to a far heavier config, whose compile would hold up all that was asked after it."""
+        room = 1
         for _ in range(LEAP_MOVES):
-            config = self._random.choice(neighbours(config, self.knobs) or [config])
+            near = neighbours(config, self.knobs)
+            loads = {each: added_load(steps_between(config, each), self.knobs) for each in near}
+            config = self._random.choice([each for each in near if loads[each] <= room] or [config])
+            room -= loads.get(config, 0)
         return config
 
     def _one_notch_from(self, parent: Config) -> list[Config]:
