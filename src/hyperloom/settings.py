@@ -12,8 +12,10 @@ from hyperloom.records.base import Record
 Seconds = Annotated[float, Field(gt=0, le=1e7)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
-OWN_BACKENDS = ("tune", "fuse")
+OWN_BACKENDS = ("tune", "fuse", "gemm")
 """These need no model."""
+OPERATOR_BACKENDS = {"fuse", "gemm"}
+"""These take only torch's operators, and no kernel that has a source."""
 
 
 def _user_cache() -> Path:

@@ -23,7 +23,7 @@ from hyperloom.runtime.requests import (
 )
 from hyperloom.runtime.wire import Gpu, Launch
 from hyperloom.targets import target_named
-from hyperloom.workload import capture, process, profile, workload
+from hyperloom.workload import capture, gemms, process, profile, workload
 from hyperloom.workload.python import describe
 
 BYTES_PER_US = 4e6
@@ -54,7 +54,7 @@ class ScriptedGpu:
 
         monkeypatch.setattr(workload, "describe", _described)
         monkeypatch.setattr(pool, "LocalWorker", new_worker)
-        for module in (profile, capture, workload_runs):
+        for module in (profile, capture, gemms, workload_runs):
             monkeypatch.setattr(module, "observe", interpreted)
 
     def samples(self, request, arm, launches):
@@ -103,6 +103,11 @@ class ScriptedWorker(LocalWorker):
         self._script.timed.append((request, list(arms[-1].launches)))
         # A chain's call is noted as a launch without a grid, whether or not a fused kernel then takes it.
         launched = [[one for one in each.launches if one.grid] or each.launches for each in arms]
+        if request.case.callee.kind == "gemm":  # Its row stands for what the library would launch.
+            launched = [
+                [dataclasses.replace(each[0], symbol="".join(overlay.values()))]
+                for each, overlay in zip(launched, request.arms, strict=True)
+            ]
         samples = tuple(self._script.samples(request, arm, each) for arm, each in enumerate(launched))
         if request.case.callee.chain:
             return Measured(

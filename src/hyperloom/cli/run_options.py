@@ -26,7 +26,8 @@ TraceOption = Annotated[
 BackendOption = Annotated[
     str | None,
     typer.Option(
-        metavar="NAMES", help="Who generates variants, in order: tune (the default), agent, forge, geak."
+        metavar="NAMES",
+        help="Who generates variants, in order: tune, fuse and gemm (the default), agent, forge, geak.",
     ),
 ]
 BudgetOption = Annotated[

@@ -10,7 +10,7 @@ from hyperloom.cli.options import Json, RunsDir, SourceRoots
 
 def verify(
     subject: Annotated[
-        str, typer.Argument(metavar="PATCH|RUN", help="A unified diff, an MoE table, or a run's id or path.")
+        str, typer.Argument(metavar="PATCH|RUN", help="A unified diff, an MoE or TunableOp table, or a run.")
     ],
     command: running.Command = None,
     model: running.Model = None,

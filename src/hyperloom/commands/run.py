@@ -17,6 +17,7 @@ from hyperloom.errors import HyperloomError, InputError, StoppedError
 from hyperloom.keys import HIDDEN
 from hyperloom.orchestrator.contest import Contests
 from hyperloom.orchestrator.context import RunContext
+from hyperloom.orchestrator.gemms import require_default_gemms
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.request import FILE, Begun, Request
 from hyperloom.orchestrator.stages import Stages
@@ -40,6 +41,8 @@ def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[
     begun = Begun(cwd=Path.cwd(), request=request, settings=settings, workload=_workload(request, settings))
     if backends and begun.workload:
         registry.require_gpu(settings, begun.workload.conditions.measured)
+    if begun.workload and any(each.gemm_key for each in request.given):
+        require_default_gemms(begun.workload)
     try:
         stored = begun.as_json()
     except ValueError:

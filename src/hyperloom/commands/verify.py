@@ -5,7 +5,7 @@ from pathlib import Path
 from hyperloom.commands.run import command_of
 from hyperloom.errors import InputError
 from hyperloom.orchestrator.request import Request
-from hyperloom.orchestrator.supplied_patches import given_by_run, given_file
+from hyperloom.orchestrator.supplied_patches import given_by_run, given_file, given_rows
 from hyperloom.patches.foreign import SUFFIXES
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
@@ -19,7 +19,8 @@ def verification(subject: str, workload: Request, settings: Settings) -> tuple[R
             raise InputError(f"{subject} is neither a patch file nor a run under {settings.runs_dir}")
         if workload.command and Path(workload.command[0]).suffix in SUFFIXES:
             raise InputError("give a series as its folder, or as one file from `git format-patch --stdout`")
-        given = (given_file(Path(subject)),)
+        path = Path(subject)
+        given = given_rows(path) if path.suffix.lower() == ".csv" else (given_file(path),)
         if workload == Request():
             raise InputError(
                 "a patch needs a workload to be judged on: give a command after --, or --model NAME"

@@ -78,11 +78,11 @@ class Examiner:
         questions: list[Question] = []
         for number, (case, sighted) in enumerate(recorded):
             trials = list(other_values(case, sighted, self.seed, self.measured))
-            if (case.callee.chain or not is_mechanical) and case.callee.kind != "launch":
+            if (case.callee.kind in ("chain", "gemm") or not is_mechanical) and case.callee.kind != "launch":
                 trials.append(dataclasses.replace(sighted, layout="shifted"))
             if number < CASES_WITH_OTHER_CALLS:
                 trials += other_indices(case, self.seed)
-                trials += () if is_guarded else what_a_guard_pins(case, sighted)
+                trials += () if is_guarded or case.callee.kind == "gemm" else what_a_guard_pins(case, sighted)
             questions += [(case, trial) for trial in trials]
         questions += [(case, Trial()) for case in held_back]
         self.precompile(

@@ -27,6 +27,7 @@ from hyperloom.runtime.requests import Covered, Overlay, Trial
 INTERPRETING_LIMIT_S = 120
 INTERPRETED_WITH_UNSEEN_INPUTS = 2
 """Of the cases. The interpreter is slow."""
+EXACT_ROW = "It serves only the recorded sizes, dtypes and layout."
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Proof:
     unchecked: str | None = None
     """Why the checks show nothing, if they do not."""
     rows: tuple[str, ...] = ()
-    """What was shown of a chooser's table."""
+    """What was shown of a chooser's table, or of a GEMM's row."""
 
     @functools.cached_property
     def overlay(self) -> Overlay:
@@ -81,6 +82,8 @@ class Prover:
 
     def of_a_patch(self, variant: Variant) -> Proof:
         def widen(proof: Proof) -> Proof:
+            if self._baseline.cases[0].case.callee.kind == "gemm":
+                return dataclasses.replace(proof, rows=(EXACT_ROW,))
             if self._is_for_a_chooser(variant):
                 answers, rows = self.tables.prove([each.case for each in self._baseline.cases], proof.overlay)
                 return dataclasses.replace(proof, answers=tuple(answers), rows=tuple(rows))

@@ -12,6 +12,7 @@ from pathlib import Path
 from hyperloom.parsing.cpp_outline import changed_beyond
 from hyperloom.parsing.launch_site import parse
 from hyperloom.patches.diff import Patched, apply_diff, read_text, texts_before
+from hyperloom.patches.gemm_tables import is_row
 from hyperloom.patches.importers import importers_of, module_name
 from hyperloom.patches.library_sources import texts_of
 from hyperloom.records.judging import Recording, Variant
@@ -52,6 +53,8 @@ def objections(variant: Variant, recordings: Sequence[Recording], is_copied: boo
 
 def is_reached(variant: Variant, recording: Recording) -> bool:
     files, cases = apply_diff(variant.diff, variant.root), _cases([recording])
+    if cases[0].callee.kind == "gemm":
+        return any(is_row(file.path) for file in files)
     names = _reached_names(files, cases)
     for file in (each for each in files if each.path.suffix == ".py"):
         old = _statements(read_text(file.path), file.path) if file.path.exists() else {}

@@ -63,7 +63,7 @@ def begin(context: RunContext, branch: Branch) -> Branch:
 
 def diagnosed(context: RunContext, branch: Branch) -> Branch:
     assert branch.baseline
-    if branch.diagnosis or branch.recording.cases[0].callee.chain:
+    if branch.diagnosis or branch.recording.cases[0].callee.kind in ("chain", "gemm"):
         return branch
     diagnosis = diagnose(branch.baseline.cases[0], {}, context.workers(branch))
     return branch.model_copy(update={"diagnosis": diagnosis})

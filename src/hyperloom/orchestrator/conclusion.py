@@ -92,7 +92,7 @@ def dispatched(
 ) -> Dispatched:
     notes, patch = branch.notes + verdict.remarks, None
     source = source_of(branch.recording.cases[0].launch.kernel)
-    if not kernel.source or kernel.source.path.resolve() != source.path:
+    if not kernel.gemm_key and (not kernel.source or kernel.source.path.resolve() != source.path):
         if kernel.source:
             notes += (f"The workload runs it from {source.path}, and not from {kernel.source.path}.",)
         seen = {

@@ -41,9 +41,10 @@ def run_graph(stages: Stages, contests: Contests) -> Any:
         due = contests.of_turn(turn, state["branches"], kernels)
         return [Send("contest", {"contest": contest}) for contest in due] or "next_backend"
 
-    def capture(state: RunState) -> dict[str, object]:
+    def capture(state: RunState) -> RunState:
         captured = stages.capture(state["triage"], state["selection"])
-        return {"capture": captured, "selection": stages.narrow(state["selection"], captured)}
+        selection = stages.narrow(state["selection"], captured)
+        return stages.with_gemms(state | {"capture": captured, "selection": selection})
 
     graph: Any = StateGraph(RunState)
     graph.add_sequence(

@@ -27,6 +27,7 @@ from hyperloom.orchestrator.conclusion import (
 )
 from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.division import Division
+from hyperloom.orchestrator.gemms import Gemms
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.redaction import redacted
 from hyperloom.orchestrator.state import RunState
@@ -71,7 +72,11 @@ class Stages:
         self.progress.stage(SUBJECT, f"profiling {where}")
         finds_chains = "fuse" in self.settings.backends and not self.given
         known = chains_of(self.given, self.settings.source_roots)
-        profile = profile_workload(self.workload, self.settings, self.folder, finds_chains, known)
+        has_rows = any(each.gemm_key for each in self.given)
+        finds_gemms = has_rows if self.given else "gemm" in self.settings.backends
+        profile = profile_workload(
+            self.workload, self.settings, self.folder, finds_chains, known, finds_gemms
+        )
         if self.settings.metric and conditions.measured:
             metric_in(
                 self.folder.logs / "profile.log", self.settings.metric
@@ -110,7 +115,7 @@ class Stages:
             for kernel in family[:1]
         ]
         if not self.workload or not wanted:
-            self.progress.done(SUBJECT, "nothing to record")
+            self.progress.done(SUBJECT, "no kernel to record")
             missed = {each.function: "the run has no workload to call it" for each in wanted}
             return Capture(recordings={}, missed=missed, host=None, warnings=())
         self.progress.stage(SUBJECT, f"recording calls to {counted(len(wanted), 'kernel')}")
@@ -124,6 +129,11 @@ class Stages:
 
     def narrow(self, selection: Selection, captured: Capture) -> Selection:
         return to_readers(self.given, selection, captured, self.settings.source_roots)
+
+    def with_gemms(self, state: RunState) -> RunState:
+        if not self.workload:
+            return state
+        return Gemms(self.workload, self.given, self.settings, self.folder, self.progress).added_to(state)
 
     def validate(self, state: RunState, context: RunContext) -> Validated:
         found = candidates(state["branches"], Division(state).pooled)
@@ -245,6 +255,7 @@ class Stages:
         if (
             beyond
             or lost
+            or {each.gemm_key for each in self.given} - {None, *(each.gemm_key for each in judged)}
             or any(each.function not in (None, *selection.chosen.values()) for each in self.given)
         ):
             decisions.append("inconclusive")

@@ -11,6 +11,7 @@ from hyperloom.agents.kernel.selection import ForOneLine, Selection, are_twins
 from hyperloom.errors import InputError
 from hyperloom.patches.diff import PatchError, apply_diff, is_only_tables, make_diff, patch_root, read_text
 from hyperloom.patches.foreign import LARGEST_PATCH, place, read_patch
+from hyperloom.patches.gemm_tables import read_table
 from hyperloom.records.base import Record
 from hyperloom.records.domain import Guard
 from hyperloom.records.judging import Variant
@@ -40,12 +41,23 @@ class Given(Record):
     """What it fuses."""
     table: str | None = None
     """The text of a config table that came without a diff. It goes where the workload looks for its name."""
+    gemm_key: str | None = None
+    """Set if it is one GEMM's row."""
 
     @property
     def is_only_tables(self) -> bool:
         with contextlib.suppress(PatchError):
             return self.table is not None or is_only_tables(self.diff)
         return False
+
+
+def given_rows(path: Path) -> tuple[Given, ...]:
+    """Of TunableOp's table."""
+    try:
+        table = read_table(path)
+    except PatchError as error:
+        raise InputError(f"cannot read the table {path}: {error}") from None
+    return tuple(Given(name=path.name, diff=table.diff_of_row(key), gemm_key=key) for key in table.rows)
 
 
 def given_file(path: Path, function: str | None = None) -> Given:
@@ -70,7 +82,9 @@ def _table_in(path: Path) -> str | None:
 
 
 def given_by_run(folder: RunFolder) -> tuple[Given, ...]:
-    kernels = [kernel for kernel in folder.load().dispatched if kernel.patch and kernel.source]
+    kernels = [
+        kernel for kernel in folder.load().dispatched if kernel.patch and (kernel.source or kernel.gemm_key)
+    ]
     if not kernels:
         raise InputError(f"the run {folder.id} has no patch to verify")
     return tuple(_given_by(kernel, folder) for kernel in kernels)
@@ -78,7 +92,9 @@ def given_by_run(folder: RunFolder) -> tuple[Given, ...]:
 
 def _given_by(kernel: Dispatched, folder: RunFolder) -> Given:
     """What the run knows of its patch holds only while nobody has edited the file."""
-    assert kernel.patch and kernel.source
+    assert kernel.patch
+    if not kernel.source:
+        return given_file(folder.file(kernel.patch)).model_copy(update={"gemm_key": kernel.gemm_key})
     given, home = given_file(folder.file(kernel.patch), kernel.source.function), Path(kernel.patch).parent
     given = given.model_copy(update={"line": kernel.launch_line})
     if (folder.path / home / FINALIST).exists():
@@ -125,7 +141,7 @@ def assign(given: Sequence[Given], kernels: Sequence[Kernel], roots: Sequence[Pa
     chosen: dict[int, str] = {}
     variants, distinct, warnings = dict[int, Variant](), dict[tuple[str, Path], Variant](), []
     twins, by_line = dict[int, int](), list[ForOneLine]()
-    for patch in given:
+    for patch in (each for each in given if not each.gemm_key):
         if patch.table is not None:
             return _all_observed(kernels)
         diff, root, touched = _placed(patch, roots, running)

@@ -38,9 +38,11 @@ def apply_run(
     installation = Installation(folder.path)
     with _refusing("apply"), installation.locked():
         choice = choose(folder, with_unmeasured, only)
-        if not choice.offers:
-            return Shipment(notes=choice.notes)
-        notes = list(choice.notes)
+        offers, notes = [each for each in choice.offers if not each.is_gemm_row], list(choice.notes)
+        if rows := [name for each in choice.offers if each.is_gemm_row for name in each.names]:
+            notes.append(f"Left out: {'; '.join(rows)}. A GEMM has no source; `hyperloom export` takes it.")
+        if not offers:
+            return Shipment(notes=tuple(notes))
         if journal := _current(installation, folder):
             if journal.state == "applied" and any(
                 digest(change.path) != change.before for change in journal.changes
@@ -53,7 +55,7 @@ def apply_run(
             installation.revert(journal)
             if journal.state != "applied":
                 notes.append("An earlier apply or revert was cut off, and has been rolled back.")
-        placed = [(offer, tree_of(offer, folder, source_roots)) for offer in choice.offers]
+        placed = [(offer, tree_of(offer, folder, source_roots)) for offer in offers]
         files = compose((offer.diff, tree.root) for offer, tree in placed)
         for file in files:
             if not os.access(next(parent for parent in file.path.parents if parent.exists()), os.W_OK):

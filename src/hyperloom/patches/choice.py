@@ -20,6 +20,10 @@ class Offer(Record):
         return [kernel.name for kernel in self.kernels]
 
     @property
+    def is_gemm_row(self) -> bool:
+        return any(kernel.gemm_key for kernel in self.kernels)
+
+    @property
     def is_kept(self) -> bool:
         return any(kernel.decision == "keep" for kernel in self.kernels)
 

@@ -11,7 +11,7 @@ VLLM, SGLANG = "VLLM_TUNED_CONFIG_FOLDER", "SGLANG_MOE_CONFIG_DIR"
 
 
 def write_tables(folder: Path, groups: Sequence[Group]) -> list[str]:
-    """Returns the lines of `env`, which it writes too."""
+    """Returns the lines that it adds to `env`."""
     homes: dict[str, Path] = {}
     # A table that came with a change to Python was not judged without it.
     for group in (each for each in groups if all(name.endswith(".json") for name in each.texts)):
@@ -33,7 +33,8 @@ def write_tables(folder: Path, groups: Sequence[Group]) -> list[str]:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(text.encode())
     lines = [f"{variable}={home}" for variable, home in homes.items()]
-    (folder / "env").write_text("".join(f"{line}\n" for line in lines))
+    with (folder / "env").open("a") as env:
+        env.writelines(f"{line}\n" for line in lines)
     return lines
 
 

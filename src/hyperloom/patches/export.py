@@ -11,6 +11,7 @@ from hyperloom.patches.choice import Offer, choose
 from hyperloom.patches.diff import PatchError, digest, inside
 from hyperloom.patches.engine_tables import TABLES, write_tables
 from hyperloom.patches.folder import PACKAGE, SUFFIXES, Patch, groups_of, write_folder
+from hyperloom.patches.gemm_tables import is_row
 from hyperloom.patches.installation import Installation
 from hyperloom.store.run_folder import RunFolder
 
@@ -27,7 +28,9 @@ def export_run(
         choice = choose(folder, with_unmeasured, only)
         patches, notes = [], list(choice.notes)
         for offer in choice.offers:
-            if others := [name for name in offer.kernels[0].patch_base if not name.endswith(SUFFIXES)]:
+            if offer.is_gemm_row:
+                patches.append(Patch(offer.diff, folder.path.absolute()))
+            elif others := [name for name in offer.kernels[0].patch_base if not name.endswith(SUFFIXES)]:
                 cause = f"{others[0]} has to be built; `hyperloom apply` takes it, before the image's build"
                 if only:
                     raise PatchError(cause)
@@ -41,19 +44,24 @@ def export_run(
     except PatchError as error:
         raise InputError(f"cannot export the run: {error}") from None
     try:
-        for package in earlier:
-            shutil.rmtree(package)
+        for old in earlier:
+            shutil.rmtree(old)
         write_folder(destination, groups)
         variables = write_tables(destination, groups)
+    except PatchError as error:
+        raise InputError(f"cannot export the run: {error}") from None
     except OSError as error:
         raise HyperloomError(f"cannot write to {destination}: {error.strerror}") from None
+    if rows := [name for offer in choice.offers if offer.is_gemm_row for name in offer.names]:
+        notes.append(f"It has a row for each of: {'; '.join(rows)}.")
     quoted = shlex.quote(str(destination))
     notes.append(f"Start the server with PYTHONPATH={quoted}, or run `pip install {quoted}`.")
     if variables:
         notes.append(
             f"Or, for the MoE tables alone and with no check of the engine, set {' '.join(variables)}."
         )
-    return Shipment(files=tuple(Path(path) for group in groups for path in group.texts), notes=tuple(notes))
+    files = (Path(path) for group in groups for path in group.texts if not is_row(path))
+    return Shipment(files=tuple(files), notes=tuple(notes))
 
 
 def _patch(offer: Offer, folder: RunFolder, source_roots: Sequence[Path]) -> Patch:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hyperloom.patches.diff import compose, digest, inside, overlay_of, parse_diff
-from hyperloom.runtime.loading import config_files, overlay
+from hyperloom.patches.gemm_tables import is_row, packaged
+from hyperloom.runtime.loading import config_files, gemm_rows, overlay
 from hyperloom.runtime.loading.loader import import_root
 from hyperloom.runtime.requests import Overlay
 
@@ -17,6 +18,7 @@ SUFFIXES = (".py", config_files.SUFFIX)
 """Of the files that it can serve. C++ has to be built."""
 TEMPLATES = Path(__file__).with_name("exported")
 START = "import pathlib\n\nfrom . import overlay\n\noverlay.install(pathlib.Path(__file__).parent)\n"
+START_GEMMS = "\nfrom . import gemm_rows\n\ngemm_rows.install(pathlib.Path(__file__).parent)\n"
 PYPROJECT = '[build-system]\nrequires = []\nbuild-backend = "hyperloom_wheel"\nbackend-path = ["."]\n'
 
 
@@ -63,17 +65,19 @@ def write_folder(folder: Path, groups: Sequence[Group]) -> None:
     (folder / name).mkdir(parents=True)
     for file, data in files.items():
         (folder / name / file).write_bytes(data)
-    (folder / "env").write_text("")
+    variables = gemm_rows.variables(folder / name) if gemm_rows.TABLE.format(0) in files else {}
+    (folder / "env").write_text("".join(f"{key}={value}\n" for key, value in variables.items()))
     (folder / "pyproject.toml").write_text(PYPROJECT)
     for template in ("hyperloom_wheel.py", "sitecustomize.py"):
         (folder / template).write_bytes((TEMPLATES / template).read_bytes())
 
 
 def _package(groups: Sequence[Group]) -> dict[str, bytes]:
+    rows = {path: text for group in groups for path, text in group.texts.items() if is_row(path)}
     files, listed = dict[str, bytes](), []
     for group in sorted(groups, key=lambda group: sorted(group.texts)):
         texts = {Path(path): text for path, text in sorted(group.texts.items()) if path.endswith(SUFFIXES)}
-        if not texts:
+        if not texts or rows.keys() & group.texts.keys():
             continue
         paths = sorted({*texts, *group.sources})
         root = Path(os.path.commonpath([import_root(path) for path in paths]))
@@ -88,4 +92,6 @@ def _package(groups: Sequence[Group]) -> dict[str, bytes]:
     for module in (overlay, config_files):
         source = Path(str(module.__file__))
         files[source.name] = source.read_bytes()
+    if rows:
+        return files | packaged(rows) | {"__init__.py": (START + START_GEMMS).encode()}
     return files | {"__init__.py": START.encode()}

@@ -112,7 +112,12 @@ class Run(Plan):
     @property
     def has_kept_patch(self) -> bool:
         """Without one, `apply` takes nothing unless it is given `--unmeasured`."""
-        return any(kernel.patch and kernel.decision == "keep" for kernel in self.dispatched)
+        return any(each.patch and each.decision == "keep" and not each.gemm_key for each in self.dispatched)
+
+    @property
+    def has_kept_row(self) -> bool:
+        """Of a GEMM, which only `export` takes."""
+        return any(each.patch and each.gemm_key for each in self.dispatched)
 
     @property
     def has_failed(self) -> bool:

@@ -195,6 +195,8 @@ class Kernel(HotKernel):
     """How a C++ kernel is rebuilt."""
     build_missing: str | None = None
     """Why a patchable C++ kernel has no route."""
+    gemm_key: str | None = None
+    """Set where it stands for the calls of a GEMM: the first two fields of their row in TunableOp's table."""
 
 
 class Triage(Record):

@@ -77,7 +77,8 @@ def _section(kernel: Dispatched, folder: RunFolder) -> Iterator[str]:
     if kernel.patch:
         diff = folder.read(kernel.patch).rstrip("\n")
         fence = fence_for(diff)
-        yield _text(f"The patch is {kernel.patch}, for git apply or patch -p1 in {kernel.patch_root}.")
+        taker = "hyperloom export" if kernel.gemm_key else f"git apply or patch -p1 in {kernel.patch_root}"
+        yield _text(f"The patch is {kernel.patch}, for {taker}.")
         if len(diff) <= LONGEST_DIFF:
             yield f"{fence}diff\n{diff}\n{fence}"
 

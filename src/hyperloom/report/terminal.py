@@ -72,7 +72,8 @@ def print_run(run: Run, folder: Path) -> None:
         plan_lines(run, MOST_PLANNED, "the report") if any(each.time_us for each in run.opportunities) else ()
     ):
         print(line)
-    hidden = {id(kernel) for kernel in [each for each in run.kernels if not each.source][MOST_OTHERS:]}
+    others = [each for each in run.kernels if not each.source and not each.gemm_key]
+    hidden = set(map(id, others[MOST_OTHERS:]))
     shown = [kernel for kernel in run.kernels if id(kernel) not in hidden]
     kept = [at for at, each in enumerate(shown) if isinstance(each, Dispatched) and each.decision == "keep"]
     print_table(COLUMNS, [(shorten(name, 44), *cells) for name, *cells in map(row, shown)], kept)
@@ -88,9 +89,11 @@ def print_run(run: Run, folder: Path) -> None:
     say()
     for line in headline(run):
         explain(line)
+    if run.has_kept_row:
+        say(f"To serve it all, with the GEMMs' rows: hyperloom export {shlex.quote(str(folder))} DIR")
     if run.has_kept_patch:
         say(f"To patch the sources: hyperloom apply {shlex.quote(str(folder))}")
-    elif any(kernel.patch for kernel in run.dispatched):
+    elif not run.has_kept_row and any(kernel.patch for kernel in run.dispatched):
         say(f"To patch the sources, untimed: hyperloom apply --unmeasured {shlex.quote(str(folder))}")
     if run.handoff:
         handoff = folder / run.handoff

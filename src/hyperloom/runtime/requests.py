@@ -218,6 +218,20 @@ class PickedRows:
 
 
 @dataclass(frozen=True)
+class FindSolution:
+    """Runs TunableOp's tuner on a GEMM. Its choice is a candidate, and its times are not used."""
+
+    case: Case
+
+
+@dataclass(frozen=True)
+class Solutions:
+    validators: dict[str, str]
+    rows: dict[str, str]
+    """By key, all that this worker has."""
+
+
+@dataclass(frozen=True)
 class TraceChain:
     case: Case
     may_broadcast: bool

@@ -13,9 +13,12 @@ from typing import Any, Literal, TypeVar
 Scalar = bool | int | float | str | None
 Execution = Literal["gpu", "interpret", "skip"]
 """What becomes of a workload's Triton launches."""
-CalleeKind = Literal["triton", "launch", "native", "python", "chain"]
+CalleeKind = Literal["triton", "launch", "native", "python", "chain", "gemm"]
 """A function that launches Triton kernels; a bare Triton launch, whose caller cannot be called again; a
-function of a C++ library; a Python function whose kernels no hook sees, such as FlyDSL's; or a `Chain`."""
+function of a C++ library; a Python function whose kernels no hook sees, such as FlyDSL's; a `Chain`; or
+one of ATen's matrix products, which has no file."""
+LINEAR = "Linear.forward"
+"""The site's function, for a product that `nn.Linear` called."""
 LONGEST_GRID_AXIS = 65535
 """Of the second and the third, on NVIDIA. The interpreter knows no such limit."""
 CLASS, IS_CALLED, LACKS, IMPORTED = "__class__", "__is_called__", "__lacks__", "__imported__"
@@ -464,6 +467,8 @@ class Plan:
     """Whether a profile is to note each torch operator, with the Python that ran it."""
     chains: tuple[Chain, ...] = ()
     """To be recorded."""
+    gemms: tuple[tuple[int, ...], ...] = ()
+    """M, N and K of the matrix products to record."""
     records_choosers: bool = False
     """Whether a caller that chooses a launcher's config from a table is recorded too."""
     watches_models: bool = False

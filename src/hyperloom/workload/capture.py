@@ -116,7 +116,7 @@ def capture(
                 ),
             )
     recorded = [*recordings.values(), *choosers.values()]
-    _prune(folder.blobs, recorded)
+    prune(folder.blobs, recorded)
     warnings = full.warnings + (small.warnings if small else ())
     paths = sources_of(case for each in recorded for case in each.cases)
     sources = {str(path): digest(path) for path in paths}
@@ -134,6 +134,8 @@ def sources_of(cases: Iterable[Case]) -> set[Path]:
     paths, libraries = set[Path](), list[Library]()
     for case in cases:
         launch = case.launch
+        if case.callee.kind == "gemm":
+            continue
         if not launch.entry:
             paths.update(Path(each.path) for each in (launch.kernel, *launch.helpers))
             paths.update([Path(case.site.path)] * (case.callee.is_function))
@@ -237,7 +239,7 @@ def _host(processes: Sequence[Findings]) -> Host | None:
     return dataclasses.replace(hosts[0], path=tuple(path)) if hosts else None
 
 
-def _prune(blobs: Path, recordings: Sequence[Recording]) -> None:
+def prune(blobs: Path, recordings: Sequence[Recording]) -> None:
     used = {
         storage.blob
         for each in recordings

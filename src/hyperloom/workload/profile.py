@@ -45,12 +45,15 @@ def profile_workload(
     folder: RunFolder,
     finds_chains: bool = False,
     known: Sequence[HotKernel] = (),
+    finds_gemms: bool = False,
 ) -> Profile:
     """`known` are chains that an earlier run found."""
     conditions, log = workload.conditions, folder.logs / "profile.log"
     # An engine replays graphs of compiled code, and its eager operators are those of its warm-up.
-    finds_chains &= not conditions.eager_flags and not workload.only_makes_inputs
-    plan = Plan("profile", workload.execution, conditions.target, watches_operators=finds_chains)
+    may_watch = not conditions.eager_flags and not workload.only_makes_inputs
+    finds_chains &= may_watch
+    watches = finds_chains or (finds_gemms and may_watch and conditions.measured)
+    plan = Plan("profile", workload.execution, conditions.target, watches_operators=watches)
     if conditions.misses_graph_kernels:
         workload = workload.model_copy(update={"command": (*workload.command, *conditions.eager_flags)})
     observed = _observed(workload, plan, log, settings)
@@ -61,7 +64,7 @@ def profile_workload(
         launched += [(each, None if each.use is None else own[each.use]) for each in process.activities]
     steady = [(each, use) for each, use in launched if not (use and use.is_set_up)] or launched
     total_us = sum(each.time_us for each, _ in steady)
-    chains = _chains(workload, observed.processes, uses, total_us)
+    chains = _chains(workload, observed.processes, uses, total_us) if finds_chains else {}
     chains.update({each: [] for each in known})
     libraries = _libraries(observed.processes)
     is_idle = all(each.name.startswith(("Memcpy", "Memset")) for each, _ in launched)

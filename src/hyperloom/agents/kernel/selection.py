@@ -8,7 +8,7 @@ from hyperloom.records.base import Record
 from hyperloom.records.judging import Variant
 from hyperloom.records.triage import Frame, Kernel
 from hyperloom.runtime.wire import Case
-from hyperloom.settings import OWN_BACKENDS, Settings
+from hyperloom.settings import OPERATOR_BACKENDS, OWN_BACKENDS, Settings
 
 MOST_CHAINS = 24
 
@@ -67,8 +67,8 @@ def select(kernels: Sequence[Kernel], settings: Settings, may_be_observed: bool 
             left_out[position] = kernel.reason
         elif kernel.build_missing:
             left_out[position] = kernel.build_missing
-        elif settings.backends == ("fuse",):
-            left_out[position] = "fuse takes only chains of torch operators; add tune to --backend"
+        elif set(settings.backends) <= OPERATOR_BACKENDS:
+            left_out[position] = "fuse and gemm take only torch's operators; add tune to --backend"
         elif kernel.kind == "flydsl" and set(settings.backends) <= set(OWN_BACKENDS):
             left_out[position] = (
                 "the tuner knows no knob of a FlyDSL kernel; add agent, forge or geak to --backend"

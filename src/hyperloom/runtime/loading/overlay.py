@@ -3,7 +3,6 @@
 This file and `config_files.py` are copied into an exported folder, and run there without Hyperloom.
 """
 
-import builtins
 import getpass
 import hashlib
 import importlib.machinery
@@ -72,7 +71,6 @@ class Overlay:
     def __init__(self, package: Path, groups: list[Group]) -> None:
         self._package, self._groups = package, groups
         self._file_names = {Path(name).name for group in groups for name in group.patched}
-        self._open = builtins.open
         self._decided: dict[tuple[int, str], bool] = {}
         self._loaded: dict[str, str] = {}
         # Shared with any other exported folder in this process.
@@ -129,12 +127,7 @@ class Overlay:
         text = self.find(path)
         if text and (real := os.path.realpath(path)) not in self._loaded:
             self._loaded[real] = text
-            if log := os.environ.get(LOG_VARIABLE):
-                try:
-                    with self._open(log, "ab", buffering=0) as file:
-                        file.write(os.fsencode(real) + b"\n")
-                except OSError as error:
-                    _say(f"cannot write to {log}: {error.strerror}")
+            log_use(real)
         return text
 
     def _read(self, path: Any) -> str | None:
@@ -167,7 +160,7 @@ class Overlay:
             if self._owners.get(path, self._package) != self._package
         ]
         if causes:
-            _say(f"{causes[0]}, so the patch steps aside")
+            say(f"{causes[0]}, so the patch steps aside")
         else:
             self._owners.update(dict.fromkeys(paths, self._package))
         return not causes
@@ -180,5 +173,14 @@ class Overlay:
             return None
 
 
-def _say(text: str) -> None:
+def log_use(path: str) -> None:
+    if log := os.environ.get(LOG_VARIABLE):
+        try:
+            with io.FileIO(log, "a") as file:
+                file.write(os.fsencode(path) + b"\n")
+        except OSError as error:
+            say(f"cannot write to {log}: {error.strerror}")
+
+
+def say(text: str) -> None:
     print(f"hyperloom: {text}", file=sys.stderr)

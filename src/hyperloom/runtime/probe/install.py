@@ -24,6 +24,7 @@ from hyperloom.runtime.probe.marks import after_vllms_start
 
 if TYPE_CHECKING:
     from hyperloom.runtime.probe.chain_calls import ChainRecorder
+    from hyperloom.runtime.probe.gemm_calls import GemmRecorder
     from hyperloom.runtime.probe.model_calls import ModelWatcher
     from hyperloom.runtime.probe.observer import Observer
     from hyperloom.runtime.probe.operator_log import OperatorLog
@@ -107,6 +108,7 @@ class Probe:
         self.models: ModelWatcher | None = None
         self.operators: OperatorLog | None = None
         self.chains: ChainRecorder | None = None
+        self.gemms: GemmRecorder | None = None
 
     def on_torch(self, torch: ModuleType) -> None:
         if self.plan.execution != "gpu":
@@ -121,7 +123,7 @@ class Probe:
             from hyperloom.runtime.probe.model_calls import ModelWatcher
 
             self.models = ModelWatcher(self.saver.hold)
-        if self.plan.watches_operators or self.plan.chains:
+        if self.plan.watches_operators or self.plan.chains or self.plan.gemms:
             importlib.import_module("triton")  # Our hook on it needs modules that are about to import it.
         if self.plan.watches_operators:
             from hyperloom.runtime.probe.operator_log import OperatorLog
@@ -131,6 +133,10 @@ class Probe:
             from hyperloom.runtime.probe.chain_calls import ChainRecorder
 
             self.chains = ChainRecorder(self.plan, self.saver.hold, self.folder)
+        if self.plan.gemms:
+            from hyperloom.runtime.probe.gemm_calls import GemmRecorder
+
+            self.gemms = GemmRecorder(self.plan, self.saver.hold, self.folder).__enter__()
 
     def on_triton(self, triton: ModuleType) -> None:
         from hyperloom.runtime.cpu.pretend import pretend_triton
@@ -174,6 +180,8 @@ class Probe:
             findings = dataclasses.replace(findings, operators=self.operators.operators())
         if self.chains:
             findings = self.chains.add_to(findings)
+        if self.gemms:
+            findings = self.gemms.add_to(findings)
         if self.models:
             findings = self.models.add_to(findings, self.activity)
         partial = self.folder / f"{os.getpid()}.partial"

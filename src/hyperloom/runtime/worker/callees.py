@@ -12,6 +12,7 @@ from hyperloom.runtime.requests import Overlay, Setup
 from hyperloom.runtime.values import rebuild
 from hyperloom.runtime.wire import Callee, Case, Chain
 from hyperloom.runtime.worker import pickers
+from hyperloom.runtime.worker.gemms import load_gemm
 
 MOST_LOADED = 256
 """More than a search has under way, so that none is loaded once to be checked and again to be timed."""
@@ -24,6 +25,8 @@ def load_callee(case: Case, overlay: Overlay, setup: Setup, copy: int = 0) -> Lo
         if entry.library.has_device_code and setup.mode != "gpu":
             raise RuntimeError("device code needs a GPU")
         return load_entry(entry, overlay, Path(setup.builds), copy)
+    if callee.kind == "gemm":
+        return Loaded(load_gemm(case, overlay, setup), tuple(overlay.values()))
     if callee.chain:
         return Loaded(_load_chain(callee.chain, files, setup.scratch, copy), ())
     return Loaded(_load(callee, files, setup.scratch, copy), tuple(overlay.values()))

@@ -43,6 +43,8 @@ class Rounds:
             ]
             arms = [runner.bind(each, runner.recorded, self._storages, "unwatched") for each in functions]
             restore = functools.partial(self._restore, None)
+            if runner.case.callee.kind == "gemm":
+                self._flusher.warm_up(arms)
             if request.method == "graph" and not runner.case.callee.is_triton and len(arms) == 1:
                 self._require_captured(GraphTimer(arms, restore, self._flusher))
             timer = (

@@ -19,6 +19,7 @@ from hyperloom.runtime.launches import watch
 from hyperloom.runtime.native.builds import StaleError, build
 from hyperloom.runtime.native.device_code import compile_device_code
 from hyperloom.runtime.requests import Failure
+from hyperloom.runtime.worker import gemms
 from hyperloom.runtime.worker.callees import import_classes, load_callee
 from hyperloom.runtime.worker.calls import CaseRunner
 from hyperloom.runtime.worker.compare import UncomparableError
@@ -90,6 +91,9 @@ class Server:
             return requests.Sketched(tuple(launch for _, launch in self._log.launches))
         if isinstance(request, requests.TraceChain):
             return runner.form(request.may_broadcast)
+        if isinstance(request, requests.FindSolution):
+            inputs = runner.recorded
+            return gemms.search(runner.bind(runner.load({}), inputs, inputs.storages), self._setup)
         if isinstance(request, requests.Cover):
             return self._coverage.of(runner, self._log, request, self._setup.mode == "gpu")
         if isinstance(request, requests.Inspect):
@@ -122,10 +126,11 @@ class Server:
         with watching() if overlay else contextlib.nullcontext():
             call = runner.bind(runner.load(overlay), inputs, inputs.storages)
             callee = runner.case.callee
+            gets_a_kernel = callee.kind in ("chain", "gemm") and any(name.endswith(".py") for name in overlay)
             if callee.picker and self._setup.mode == "compile":
                 with WithoutDeviceOperators():
                     call()
-            elif callee.is_triton or (callee.chain and overlay) or self._setup.mode != "compile":
+            elif callee.is_triton or gets_a_kernel or self._setup.mode != "compile":
                 call()
 
     def _compiled(self, request: requests.Compile) -> requests.Compiled:

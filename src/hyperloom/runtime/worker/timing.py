@@ -26,6 +26,14 @@ class Flusher:
     def flush(self) -> None:
         self._buffer.zero_()
 
+    def warm_up(self, arms: Sequence[Action]) -> None:
+        """A BLAS library allocates at its first call on a stream, which would abort a capture there."""
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self.stream):
+            for arm in arms:
+                arm()
+        torch.cuda.synchronize()
+
     def stalled(self) -> float:
         """Under a steady load, time lost to stalls is time that another process had the GPU."""
         events = [torch.cuda.Event(enable_timing=True) for _ in range(200)]

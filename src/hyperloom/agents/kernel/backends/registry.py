@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from importlib.metadata import entry_points
 
 from hyperloom.agents.kernel.backends.fuse.fuser import fuse
+from hyperloom.agents.kernel.backends.gemm.search import search
 from hyperloom.agents.kernel.backends.programs import plugin
 from hyperloom.agents.kernel.backends.task.bundle import Generate
 from hyperloom.agents.kernel.backends.tune import tune
 from hyperloom.errors import InputError
 from hyperloom.runtime.wire import CalleeKind
-from hyperloom.settings import Settings
+from hyperloom.settings import OPERATOR_BACKENDS, OWN_BACKENDS, Settings
 
 GROUP = "hyperloom.backends"
 TUNE_S, AGENT_S, PROGRAM_S = 180, 1200, 3600
@@ -29,14 +30,17 @@ class Backend:
     seconds: float
     writes_code: bool = True
     """It may then change a whole launcher, and so takes all of that launcher's kernels at once."""
+    follows_tune: bool = False
+    """Whether it has only the time that `tune` leaves. `fuse` needs none for its first kernel."""
 
     def takes(self, kind: CalleeKind) -> bool:
-        return self.name in ("fuse", "agent") if kind == "chain" else self.name != "fuse"
+        if kind == "gemm":
+            return self.name == "gemm"
+        return self.name in ("fuse", "agent") if kind == "chain" else self.name not in OPERATOR_BACKENDS
 
     @property
     def clock(self) -> str:
-        """`fuse` needs no time for its first kernel, and tunes that in what `tune` has left."""
-        return "tune" if self.name == "fuse" else self.name
+        return "tune" if self.follows_tune else self.name
 
 
 def require_gpu(settings: Settings, has_gpu: bool) -> None:
@@ -44,11 +48,13 @@ def require_gpu(settings: Settings, has_gpu: bool) -> None:
         raise InputError(
             "--backend forge needs the target's GPU, as it cannot start without a time for each case"
         )
+    if settings.backends == ("gemm",) and not has_gpu:
+        raise InputError("--backend gemm needs the target's GPU, whose library has the solutions")
 
 
 def names() -> list[str]:
     return list(
-        dict.fromkeys(["tune", "fuse", *WRITERS, *(each.name.lower() for each in entry_points(group=GROUP))])
+        dict.fromkeys([*OWN_BACKENDS, *WRITERS, *(each.name.lower() for each in entry_points(group=GROUP))])
     )
 
 
@@ -60,7 +66,7 @@ def prepare(settings: Settings) -> list[Backend]:
         raise InputError(f"unknown backend {unknown[0]!r}; choose from {', '.join(known)}")
     if (settings.agent_replay or settings.agent_replies) and "agent" not in settings.backends:
         raise InputError("--agent-replay and --agent-replies need agent in --backend")
-    share = settings.budget_s and settings.budget_s / (len(set(settings.backends) - {"fuse"}) or 1)
+    share = settings.budget_s and settings.budget_s / (len(set(settings.backends) - OPERATOR_BACKENDS) or 1)
 
     def prepared(name: str) -> Backend:
         if name == "tune":
@@ -73,7 +79,9 @@ def prepare(settings: Settings) -> list[Backend]:
                 False,
             )
         if name == "fuse":
-            return Backend(name, lambda bundle: fuse(bundle.task, bundle.judge), share or TUNE_S, False)
+            return Backend(name, lambda bundle: fuse(bundle.task, bundle.judge), share or TUNE_S, False, True)
+        if name == "gemm":
+            return Backend(name, search, share or TUNE_S, False, follows_tune=bool(share))
         if name in WRITERS:
             module, usual_s = WRITERS[name]
             return Backend(

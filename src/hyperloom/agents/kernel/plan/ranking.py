@@ -20,7 +20,7 @@ def analysis_of(triage: Triage, profile: Profile, installed: Aiter, commands: st
 
 
 def plan_of(kernels: Sequence[Kernel], profile: Profile, installed: Aiter, commands: steps.Commands) -> Plan:
-    gpu_us = _gpu_time_us(kernels)
+    gpu_us = gpu_time_us(kernels)
     whole_us = gpu_us + profile.gaps.time_us if gpu_us else None
     # Other chains hold an inner one's time as well.
     listed = [
@@ -31,9 +31,10 @@ def plan_of(kernels: Sequence[Kernel], profile: Profile, installed: Aiter, comma
     found = list(Grouping(installed, profile.vendor, commands).opportunities(listed, profile.usages))
     if profile.gaps.time_us:
         found.append(_idle(profile.gaps))
-    by_name = {kernel.name: kernel for kernel in listed if kernel.source}
+    by_name = {kernel.name: kernel for kernel in listed if kernel.source or kernel.gemm_key}
     weighed = [
-        _weighed(entry, by_name.get(next(iter(entry.kernels), "")), gpu_us, whole_us) for entry in found
+        _weighed(entry, [by_name[name] for name in entry.kernels if name in by_name], gpu_us, whole_us)
+        for entry in found
     ]
     return Plan(
         opportunities=tuple(sorted(weighed, key=_value, reverse=True)),
@@ -41,7 +42,7 @@ def plan_of(kernels: Sequence[Kernel], profile: Profile, installed: Aiter, comma
     )
 
 
-def _gpu_time_us(kernels: Sequence[Kernel]) -> float | None:
+def gpu_time_us(kernels: Sequence[Kernel]) -> float | None:
     """From the shares, since a report lists only some kernels."""
     shared = [kernel for kernel in kernels if kernel.share]
     share = sum(kernel.share or 0 for kernel in shared)
@@ -62,7 +63,7 @@ def _idle(gaps: Gaps) -> Plain:
 
 
 def _weighed(
-    entry: Opportunity, kernel: Kernel | None, gpu_us: float | None, whole_us: float | None
+    entry: Opportunity, kernels: Sequence[Kernel], gpu_us: float | None, whole_us: float | None
 ) -> Opportunity:
     def gain(saved_us: float) -> float | None:
         return (
@@ -70,16 +71,20 @@ def _weighed(
         )
 
     floor_us, time_us = entry.floor_us, entry.time_us
-    if kernel and kernel.fusable and gpu_us:
-        floor_us = max(0, time_us - kernel.fusable.saving * gpu_us)
-    speedup = kernel.speedup if isinstance(kernel, Dispatched) and kernel.patch else None
+    if kernels and kernels[0].fusable and gpu_us:
+        floor_us = max(0, time_us - kernels[0].fusable.saving * gpu_us)
+    saved_us = [
+        each.time_us * (1 - 1 / each.speedup)
+        for each in kernels
+        if isinstance(each, Dispatched) and each.patch and each.speedup
+    ]
     figures = {
         "time_us": round(time_us, 3),
         "floor_us": None if floor_us is None else round(floor_us, 3),
         "is_near_floor": bool(floor_us and floor_us >= NEAR_FLOOR * time_us),
         "share": time_us / whole_us if whole_us else None,
         "gain_at_best": gain(time_us - (floor_us or 0)),
-        "gain_achieved": gain(time_us * (1 - 1 / speedup)) if speedup else None,
+        "gain_achieved": gain(sum(saved_us)) if saved_us else None,
     }
     return entry.model_copy(update=figures)
 

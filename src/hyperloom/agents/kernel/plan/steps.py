@@ -69,6 +69,10 @@ def for_function(operators: Sequence[str], commands: Commands) -> Step:
 
 
 def for_tables(keys: Sequence[TableKey], kernel: Kernel, vendor: Vendor | None, commands: Commands) -> Step:
+    if isinstance(kernel, Dispatched) and kernel.patch:
+        return "This run's row is faster.", f"hyperloom export {commands.run_id} DIR"
+    if isinstance(kernel, Dispatched):
+        return f"This run has no row for it: {kernel.decision}. A narrower dtype may gain.", None
     if vendor == "nvidia":
         return "cuBLAS leaves little to tune. A narrower dtype, or fewer and larger products, may gain.", None
     if not keys:
