@@ -148,10 +148,10 @@ class TestOnAScriptedGpu:
         table = {"3": default(3), "4": config(4, 32), "5": default(5), "6": default(6), "7": default(7)}
         table |= {"5000": default(5000), "5001": default(5001)}
         with pytest.raises(UnprovedError, match="is not asked for by a call of 4 tokens"):
-            run.judge._prover.tables.prove(three, {str(run.project.root / TABLE): json.dumps(table)})
+            run.judge.tools.prover.tables.prove(three, {str(run.project.root / TABLE): json.dumps(table)})
 
     def test_a_second_file_that_the_first_one_hides_is_not_proved(self, run):
-        root, tables = run.project.root, run.judge._prover.tables
+        root, tables = run.project.root, run.judge.tools.prover.tables
         first, hidden = str(root / TABLE), str(root / TABLE.replace("new", "old"))
         overlay = {first: json.dumps({"1": config(16)}), hidden: json.dumps({"1": config(4, 32)})}
         assert tables.idle(run.judge.recording.cases, overlay) == [hidden]

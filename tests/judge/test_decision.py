@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from hyperloom.judge.decision import Evidence, decide, floor_for
-from hyperloom.judge.session import CONFIRMING, QUICK
 from hyperloom.judge.statistics import mean_interval, median_interval, shuffled_blocks, speedup
+from hyperloom.judge.timing import CONFIRMING, QUICK
 from hyperloom.runtime.requests import Measure
 from hyperloom.runtime.worker.compare import mismatch, what_would_pass
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import signal
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
@@ -14,6 +13,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 from hyperloom.agents.kernel.backends.task.brief import outcome
 from hyperloom.commands.editing import UNUSABLE, OpenRun, editables, opened
+from hyperloom.commands.run import on_interrupt
 from hyperloom.errors import HyperloomError, InputError
 from hyperloom.orchestrator.progress import Silent
 from hyperloom.orchestrator.stored_branches import branches_of
@@ -123,14 +123,10 @@ def _abandonable(tool: Callable[..., object]) -> Callable[..., Awaitable[object]
 
 
 def serve(settings: Settings) -> None:
-    with contextlib.ExitStack() as closing:
+    def stop(number: int) -> None:
+        """An exception would wait for the thread that reads standard input."""
+        closing.close()
+        os._exit(128 + number)
 
-        def stop(number: int, frame: object) -> None:
-            """An exception would wait for the thread that reads standard input."""
-            closing.close()
-            os._exit(128 + number)
-
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, stop)
+    with on_interrupt(stop), contextlib.ExitStack() as closing:
         server_of(Tools(settings, closing)).run()

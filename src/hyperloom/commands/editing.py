@@ -12,7 +12,7 @@ from hyperloom.agents.kernel.backends.task.brief import brief, render
 from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
 from hyperloom.commands.run import on_interrupt
 from hyperloom.errors import InputError
-from hyperloom.judge.baseline import establish
+from hyperloom.judge.baseline import NoBaselineError, usable_baseline
 from hyperloom.judge.decision import floor_for
 from hyperloom.judge.pool.process import WorkerError
 from hyperloom.keys import hide_keys, keys_in
@@ -45,7 +45,7 @@ from hyperloom.patches.diff import PatchError
 from hyperloom.patches.drafts import edited_in_memory, edited_texts
 from hyperloom.patches.installation import Installation
 from hyperloom.records.edits import Editable, JudgedEdit
-from hyperloom.records.judging import OFFERED, Decision, Verdict
+from hyperloom.records.judging import OFFERED, Decision
 from hyperloom.records.run import Dispatched, Run
 from hyperloom.settings import Settings
 from hyperloom.store.recorded_calls import require_tensors
@@ -102,7 +102,7 @@ def opened(folder: RunFolder, settings: Settings, progress: Progress) -> Iterato
             folder.held_for_edits(),
             contextlib.closing(RunContext(run.conditions, settings, folder, progress)) as context,
             # In another thread, since the interrupted one may be reading from a worker.
-            on_interrupt(lambda: threading.Thread(target=context.close).start()),
+            on_interrupt(lambda _: threading.Thread(target=context.close).start()),
         ):
             yield OpenRun(folder.load(), context)
     except UNUSABLE as error:
@@ -293,9 +293,10 @@ class OpenRun:
         """Times from another day are not compared with today's, so the original is tried anew."""
         branch = self._branches[branch.position]
         if not branch.baseline:
-            found = establish(branch.recording, self._context.workers(branch))
-            if isinstance(found, Verdict):
-                raise InputError(self.hidden(found.detail))
+            try:
+                found = usable_baseline(branch.recording, self._context.workers(branch))
+            except NoBaselineError as error:
+                raise InputError(self.hidden(str(error))) from None
             update = {"baseline": found, "notes": branch.notes + found.notes}
             branch = self._branches[branch.position] = branch.model_copy(update=update)
         return branch

@@ -1,6 +1,5 @@
 """From a workload to the diagnosis of one of its kernels. It leaves no run behind."""
 
-import contextlib
 import difflib
 import tempfile
 from collections.abc import Sequence
@@ -12,11 +11,12 @@ from hyperloom.agents.kernel.diagnosis.instrument import Instrumented, instrumen
 from hyperloom.agents.kernel.intake.files import os_errors_as_input_errors, read_text
 from hyperloom.configuration import require_source_roots
 from hyperloom.errors import HyperloomError, InputError
-from hyperloom.judge.baseline import establish
+from hyperloom.judge.journal import Journal
 from hyperloom.judge.pool.pool import Workers
+from hyperloom.judge.session import Session
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.records.diagnosis import Diagnosis, KernelProfile, LineRange
-from hyperloom.records.judging import Recording, Verdict
+from hyperloom.records.judging import Baseline
 from hyperloom.records.triage import HotKernel
 from hyperloom.runtime.ir import IrError
 from hyperloom.settings import Settings
@@ -60,10 +60,10 @@ def profile_kernel(
         if not captured.host or not (recording := captured.recordings.get(wanted.function)):
             raise HyperloomError(f"{wanted.function} was not recorded: {captured.missed[wanted.function]}")
         progress.stage(SUBJECT, f"diagnosing {wanted.function}")
-        with contextlib.closing(
-            Workers(captured.host, conditions, settings, folder, Path(scratch))
-        ) as workers:
-            cases, notes = _diagnose(recording, workers, ranges)
+        with Session.start(
+            captured.host, recording, conditions, settings, Journal(folder, SUBJECT)
+        ) as session:
+            cases, notes = _diagnose(session.baseline, session.tools.workers, ranges)
         progress.done(SUBJECT, f"diagnosed {counted(len(cases), 'case')}")
     if name is None and not conditions.measured and len(profile.kernels) > 1:
         others = [each.name for each in profile.kernels if each.name != wanted.function][:MOST_NAMED]
@@ -99,11 +99,8 @@ def _choose(kernels: Sequence[HotKernel], name: str | None) -> Wanted:
 
 
 def _diagnose(
-    recording: Recording, workers: Workers, ranges: Sequence[LineRange]
+    baseline: Baseline, workers: Workers, ranges: Sequence[LineRange]
 ) -> tuple[tuple[Diagnosis, ...], tuple[str, ...]]:
-    baseline = establish(recording, workers)
-    if isinstance(baseline, Verdict):
-        raise HyperloomError(baseline.detail)
     shown, notes = baseline.cases[:MOST_CASES], baseline.notes
     if len(baseline.cases) > len(shown):
         notes += (f"These are the {len(shown)} heaviest of {len(baseline.cases)} cases.",)
@@ -111,4 +108,4 @@ def _diagnose(
         found = [diagnose(each, {}, workers, ranges=ranges, most_events=MOST_EVENTS) for each in shown]
         return tuple(found), notes
     except RangeError as error:
-        raise InputError(f"{recording.cases[0].launch.kernel.function}: {error}") from None
+        raise InputError(f"{shown[0].case.launch.kernel.function}: {error}") from None

@@ -128,7 +128,7 @@ def _carry_on(
     workload, settings = begun.workload, begun.settings
     context = RunContext(workload.conditions if workload else None, settings, folder, progress)
     stages = Stages(workload, supplied, begun.request.given, settings, folder, progress, context.warnings)
-    with contextlib.closing(context), on_interrupt(context.close):
+    with contextlib.closing(context), on_interrupt(lambda _: context.close()):
         return execute(stages, Contests(backends, context))
 
 
@@ -161,11 +161,14 @@ def _stopping(folder: RunFolder, progress: Progress) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def on_interrupt(stop_workers: Callable[[], None]) -> Iterator[None]:
-    """LangGraph waits for its threads before it lets an interrupt through, and they wait for workers."""
+def on_interrupt(stop_workers: Callable[[int], None]) -> Iterator[None]:
+    """LangGraph waits for its threads before it lets an interrupt through, and they wait for workers.
+
+    `stop_workers` is given the signal's number.
+    """
 
     def interrupt(number: int, frame: Any) -> None:
-        stop_workers()
+        stop_workers(number)
         raise KeyboardInterrupt
 
     numbers = [

@@ -1,6 +1,5 @@
 """`doctor --self-test`: whether timing, profiling and judging work on this machine."""
 
-import contextlib
 import importlib.metadata
 import platform
 import subprocess
@@ -11,13 +10,11 @@ from pathlib import Path
 from typing import Literal
 
 from hyperloom.errors import HyperloomError
-from hyperloom.judge.baseline import establish
 from hyperloom.judge.journal import Journal
-from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.session import Session
 from hyperloom.patches.diff import make_diff, read_text
 from hyperloom.records.base import Record
-from hyperloom.records.judging import Decision, Variant, Verdict
+from hyperloom.records.judging import Decision, Variant
 from hyperloom.runtime import wire
 from hyperloom.runtime.wire import SelfCheck
 from hyperloom.settings import Settings
@@ -97,15 +94,10 @@ def _of_the_judge(workload: Workload, settings: Settings) -> Iterator[SelfCheck]
         if not captured.host or KERNEL not in captured.recordings:
             raise HyperloomError(captured.missed[KERNEL])
         recording, script = captured.recordings[KERNEL], SCRIPT.resolve()
-        with contextlib.closing(
-            Workers(captured.host, conditions, settings, folder, Path(scratch))
-        ) as workers:
-            if isinstance(baseline := establish(recording, workers), Verdict):
-                raise HyperloomError(baseline.detail)
-            session, text = (
-                Session(recording, baseline, workers, settings, Journal(folder, KERNEL)),
-                read_text(script),
-            )
+        text = read_text(script)
+        with Session.start(
+            captured.host, recording, conditions, settings, Journal(folder, KERNEL)
+        ) as session:
             for claim, line, expected in (WRONG, *(TIMED if conditions.measured else [UNTIMED])):
                 diff = make_diff(script.parent, script, text, text.replace(SHIPPED, line))
                 verdict = session.confirm(

@@ -4,6 +4,7 @@ import functools
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
+from hyperloom.errors import HyperloomError
 from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.pool.process import Worker, WorkerError
 from hyperloom.judge.refusals import UnprovedError
@@ -85,6 +86,16 @@ def establish(recording: Recording, workers: Workers) -> Baseline | Verdict:
         bandwidth=copy_us / sum(each.weight for each in usable) if workers.measured else None,
         notes=tuple(f"The case {shapes_of(case)} is left out: {error}." for case, error in unusable),
     )
+
+
+class NoBaselineError(HyperloomError):
+    """The original can serve as a reference on no recorded call."""
+
+
+def usable_baseline(recording: Recording, workers: Workers) -> Baseline:
+    if isinstance(found := establish(recording, workers), Verdict):
+        raise NoBaselineError(found.detail)
+    return found
 
 
 def _compile(case: Case, workers: Workers) -> BaseCase | WorkerError:

@@ -38,7 +38,7 @@ class JournalEntry(Record):
 
 class Journal:
     def __init__(self, run: RunFolder, folder: str) -> None:
-        self._run, self._folder, self._lock = run, f"{folder}/attempts", threading.Lock()
+        self.run, self._folder, self._lock = run, f"{folder}/attempts", threading.Lock()
         self.entries: list[JournalEntry] = []
         home = run.path / self._folder
         for file in sorted(home.glob("[0-9]*.json")):
@@ -59,13 +59,13 @@ class Journal:
         """Returns the path of its patch in the run."""
         with self._lock:
             self._count += 1
-            return self._run.write(f"{self._folder}/{self._count:04}.patch", variant.diff)
+            return self.run.write(f"{self._folder}/{self._count:04}.patch", variant.diff)
 
     def finish(self, question: str, attempt: Attempt, is_vetted: bool) -> None:
         entry = JournalEntry(
             question=question, is_vetted=is_vetted, attempt=attempt, times_us=attempt.times_us
         )
-        self._run.write(
+        self.run.write(
             attempt.patch.removesuffix(".patch") + ".json", entry.model_dump_json(ensure_ascii=True)
         )
         with self._lock:

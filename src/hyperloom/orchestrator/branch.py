@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hyperloom.agents.kernel.backends.tune.config_files.chosen import files_of
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
 from hyperloom.agents.kernel.diagnosis import diagnose
-from hyperloom.judge.baseline import establish
+from hyperloom.judge.baseline import NoBaselineError, establish, usable_baseline
 from hyperloom.judge.journal import Journal
 from hyperloom.judge.pool.process import WorkerError
 from hyperloom.judge.refusals import UnprovedError
@@ -18,7 +18,7 @@ from hyperloom.patches.diff import digest, parse_diff
 from hyperloom.records.judging import Baseline, Recording, Variant, Verdict
 from hyperloom.store.recorded_calls import store_calls
 from hyperloom.text import counted
-from hyperloom.workload.capture import sources_of
+from hyperloom.workload.capture import digests_of, sources_of
 
 AT_BANDWIDTH = 0.8
 
@@ -39,7 +39,7 @@ def begin(context: RunContext, branch: Branch) -> Branch:
     if branch.chooser:
         try:
             found, recording = _at_the_chooser(context, branch, branch.chooser), branch.chooser
-        except (DeclinedError, UnprovedError, WorkerError) as error:
+        except (DeclinedError, NoBaselineError, UnprovedError, WorkerError) as error:
             name, cause = branch.chooser.cases[0].callee.name, str(error).rstrip(".")
             note = f"`{name}` chooses the config, but its table is neither tuned nor judged: {cause}."
             recording = recording.model_copy(update={"notes": (*recording.notes, note)})
@@ -48,8 +48,7 @@ def begin(context: RunContext, branch: Branch) -> Branch:
                 verdict = Verdict(decision="inconclusive", detail=f"Nothing is proved: {note}")
                 return announce(context, branch.model_copy(update={"verdict": verdict, "chooser": None}))
         branch = branch.model_copy(update={"recording": recording, "chooser": None})
-    sources = {str(path): digest(path) for path in sorted(sources_of(recording.cases))}
-    store_calls(context.folder, branch.folder, branch.host, recording, sources)
+    store_calls(context.folder, branch.folder, branch.host, recording, digests_of(recording.cases))
     found = found or establish(recording, context.workers(branch))
     if isinstance(found, Verdict):
         if branch.finalist and not is_reached(branch.finalist, recording):
@@ -72,9 +71,7 @@ def diagnosed(context: RunContext, branch: Branch) -> Branch:
 def _at_the_chooser(context: RunContext, branch: Branch, recording: Recording) -> Baseline:
     """A table reaches all of its calls, so all must be usable. A search also needs a file to deliver."""
     workers = context.workers(branch)
-    found = establish(recording, workers)
-    if isinstance(found, Verdict):
-        raise UnprovedError(found.detail)
+    found = usable_baseline(recording, workers)
     if len(found.cases) < len(recording.cases):
         raise UnprovedError(found.notes[0])
     if not branch.finalist:

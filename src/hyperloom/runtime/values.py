@@ -109,7 +109,9 @@ def flatten(value: Any) -> tuple[Any, list[Span]]:
     def of_tensor(tensor: Any) -> Any:
         index, start, _ = places[_storage_key(tensor)]
         offset = tensor.storage_offset() - start // tensor.element_size() if tensor.numel() else 0
-        return {"tensor": [index, _name(tensor.dtype), list(tensor.shape), list(tensor.stride()), offset]}
+        return {
+            "tensor": [index, dtype_name(tensor.dtype), list(tensor.shape), list(tensor.stride()), offset]
+        }
 
     spans = []
     for key, tensors in views.items():
@@ -169,7 +171,7 @@ def _encode(value: Any, of_tensor: Callable[[Any], Any]) -> Any:
     if kind is dict:
         return {"dict": [each(item) for item in value.items()]}
     if kind is torch.dtype:
-        return {"dtype": _name(value)}
+        return {"dtype": dtype_name(value)}
     if kind is torch.device:
         return {"device": value.type}
     if kind is tl.dtype:
@@ -208,7 +210,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     return {f".{name}": getattr(value, name) for name in (*getattr(value, "__dict__", ()), *slots)}
 
 
-def _name(dtype: Any) -> str:
+def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 

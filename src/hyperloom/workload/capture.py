@@ -118,16 +118,18 @@ def capture(
     recorded = [*recordings.values(), *choosers.values()]
     prune(folder.blobs, recorded)
     warnings = full.warnings + (small.warnings if small else ())
-    paths = sources_of(case for each in recorded for case in each.cases)
-    sources = {str(path): digest(path) for path in paths}
     return Capture(
         recordings=recordings,
         missed=missed,
         host=_host(full.processes),
         warnings=warnings,
-        sources=sources,
+        sources=digests_of(case for each in recorded for case in each.cases),
         choosers=choosers,
     )
+
+
+def digests_of(cases: Iterable[Case]) -> dict[str, str | None]:
+    return {str(path): digest(path) for path in sorted(sources_of(cases))}
 
 
 def sources_of(cases: Iterable[Case]) -> set[Path]:

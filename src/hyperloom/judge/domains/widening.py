@@ -28,6 +28,7 @@ from hyperloom.patches.diff import apply_diff, overlay_of, read_text
 from hyperloom.patches.guards.guarding import with_rows
 from hyperloom.records.domain import GuardRow, Pattern, SizeRange
 from hyperloom.records.judging import Variant
+from hyperloom.runtime.loading.syntax import line_range
 from hyperloom.runtime.requests import Overlay, Trial
 from hyperloom.runtime.wire import Case
 
@@ -209,7 +210,7 @@ def _shipped_marks(case: Case) -> Marks:
     marks = Marks()
     if case.callee.is_function:
         function, text = function_of(case), read_text(Path(case.callee.path))
-        marks = marks_in_python(text, range(function.lineno, (function.end_lineno or 0) + 1).__contains__)
+        marks = marks_in_python(text, line_range(function).__contains__)
     for lookup in (each for each in case.lookups if each.widths is not None):
         with contextlib.suppress(OSError, ValueError):
             marks |= marks_in_table(read_text(Path(lookup.path)))

@@ -9,7 +9,7 @@ from pathlib import Path
 from hyperloom.patches.diff import PatchError
 from hyperloom.patches.guards.cpp_entry import HostFunction
 from hyperloom.patches.guards.cpp_library import Item, Library, Mention
-from hyperloom.patches.guards.reach import leading_to, reached_from
+from hyperloom.runtime.walks import leading_to, reached_from
 
 
 @dataclass(frozen=True)

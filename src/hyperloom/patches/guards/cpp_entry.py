@@ -8,7 +8,7 @@ from hyperloom.parsing.cpp_lexing import WORD, bracketed, code_of, without_comme
 from hyperloom.parsing.cpp_outline import functions_in
 from hyperloom.patches.diff import PatchError
 from hyperloom.patches.guards.cpp_library import Item, Library
-from hyperloom.patches.guards.reach import reached_from
+from hyperloom.runtime.walks import reached_from
 from hyperloom.runtime.wire import Entry
 
 _FUNCTION = re.compile(

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hyperloom.parsing.cpp_declarations import Declaration, declarations_in, macros_in
 from hyperloom.parsing.cpp_lexing import code_of, without_comments
-from hyperloom.patches.guards.reach import reached_from
 from hyperloom.runtime.native.includes import Graph
+from hyperloom.runtime.walks import reached_from
 
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _ALIAS = re.compile(r"\bnamespace\s+(\w+)\s*=[\w\s:]*\b(\w+)\s*;")

@@ -7,19 +7,20 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from hyperloom.parsing.launch_site import defaults_of
 from hyperloom.patches.diff import Patched, PatchError, lines_of, read_text
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards import python_dispatch
-from hyperloom.patches.guards.python_dispatch import defaults_of, first_line, last_name, passed_on
+from hyperloom.patches.guards.python_dispatch import last_name, passed_on
 from hyperloom.patches.guards.python_methods import as_called, lifted, method_of
 from hyperloom.patches.guards.python_modules import Module, Modules, Name, Version
 from hyperloom.patches.guards.python_renaming import renamed, renamed_import
 from hyperloom.patches.guards.python_safety import refuse_effects, refuse_registration, refuse_split_state
 from hyperloom.patches.guards.python_scopes import Import
-from hyperloom.patches.guards.reach import leading_to, reached_from
 from hyperloom.runtime.loading.loader import import_root
 from hyperloom.runtime.loading.slices import Statement
-from hyperloom.runtime.loading.syntax import parse_text
+from hyperloom.runtime.loading.syntax import first_line_of, parse_text
+from hyperloom.runtime.walks import leading_to, reached_from
 
 
 def guarded_copy(
@@ -239,7 +240,7 @@ def _add_copies(
             gap = ["", ""] if isinstance(copy, ast.FunctionDef | ast.ClassDef) else []
             editor.insert_below(below, [*gap, *block])
         else:
-            editor.insert_above(first_line(module.shipped.outline.statements[0].node), block)
+            editor.insert_above(first_line_of(module.shipped.outline.statements[0].node), block)
 
 
 def _lines_of(copy: ast.stmt, node: ast.stmt, version: Version, lines: Sequence[str]) -> list[str]:
@@ -248,10 +249,10 @@ def _lines_of(copy: ast.stmt, node: ast.stmt, version: Version, lines: Sequence[
     if node.col_offset or any(each.lineno == node.end_lineno for each in others):
         raise PatchError(f"line {node.lineno} of the edit holds two top-level statements")
     previous = max((each.end_lineno or 0 for each in others if each.lineno < node.lineno), default=0)
-    start = top = first_line(node) - 1
+    start = top = first_line_of(node) - 1
     while top > previous and lines[top - 1].startswith("#"):
         top -= 1
-    return [*lines[top:start], *lines[first_line(copy) - 1 : node.end_lineno]]
+    return [*lines[top:start], *lines[first_line_of(copy) - 1 : node.end_lineno]]
 
 
 def _places(module: Module) -> Iterator[tuple[Statement, int]]:

@@ -9,7 +9,7 @@ from hyperloom.patches.editor import WIDTH, Editor
 from hyperloom.patches.guards.python_modules import Version
 from hyperloom.patches.guards.python_scopes import in_own_scope, locals_of, mentions
 from hyperloom.runtime.loading.loader import import_root
-from hyperloom.runtime.loading.syntax import parse_expression, parse_text
+from hyperloom.runtime.loading.syntax import first_line_of, parse_expression, parse_text
 
 
 def last_name(node: ast.expr) -> str:
@@ -17,15 +17,6 @@ def last_name(node: ast.expr) -> str:
     while isinstance(node, ast.Call):
         node = node.func
     return node.attr if isinstance(node, ast.Attribute) else ast.unparse(node)
-
-
-def defaults_of(function: ast.FunctionDef) -> dict[str, ast.expr]:
-    arguments = function.args
-    positional = zip(
-        reversed(arguments.posonlyargs + arguments.args), reversed(arguments.defaults), strict=False
-    )
-    pairs = (*positional, *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True))
-    return {parameter.arg: default for parameter, default in pairs if default}
 
 
 def passed_on(function: ast.FunctionDef) -> list[str]:
@@ -108,8 +99,4 @@ def _start_with(editor: Editor, function: ast.FunctionDef, lines: list[str]) -> 
     body = function.body if ast.get_docstring(function) is None else function.body[1:]
     if not body or not editor.starts_its_line(body[0]):
         raise PatchError(f"the body of `{function.name}` does not start on a line of its own")
-    editor.insert_above(first_line(body[0]), lines)
-
-
-def first_line(node: ast.stmt) -> int:
-    return int(min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))))
+    editor.insert_above(first_line_of(body[0]), lines)

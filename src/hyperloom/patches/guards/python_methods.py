@@ -6,8 +6,13 @@ from collections.abc import Collection, Iterator
 
 from hyperloom.parsing.launch_site import names_in
 from hyperloom.patches.diff import PatchError, lines_of
-from hyperloom.patches.guards.python_dispatch import first_line
-from hyperloom.runtime.loading.syntax import parse_expression, parse_text, saved_tensors_of, statements_of
+from hyperloom.runtime.loading.syntax import (
+    first_line_of,
+    parse_expression,
+    parse_text,
+    saved_tensors_of,
+    statements_of,
+)
 
 
 def method_of(text: str, owner: str, name: str) -> tuple[ast.ClassDef, ast.FunctionDef]:
@@ -51,7 +56,7 @@ def lifted(shipped: str, edited: str, owner: str, name: str, function: str) -> s
     called, lines = as_called(new), lines_of(edited)
     if not called.body or lines[called.body[0].lineno - 1].encode()[: called.body[0].col_offset].strip():
         raise PatchError(f"the body of `{name}` does not start on a line of its own")
-    start = first_line(called.body[0]) - 1
+    start = first_line_of(called.body[0]) - 1
     while lines[start - 1].lstrip().startswith("#"):
         start -= 1
     newline, indent = "\r\n" if "\r\n" in edited else "\n", lines[new.lineno - 1][: new.col_offset]
@@ -60,8 +65,8 @@ def lifted(shipped: str, edited: str, owner: str, name: str, function: str) -> s
     text = header + "".join(line.removeprefix(indent) for line in body)
     if list(map(ast.dump, getattr(parse_text(text).body[0], "body", ()))) != list(map(ast.dump, called.body)):
         text = header + "".join(body)  # A string of several lines would lose its indentation.
-    as_shipped = "".join(lines_of(shipped)[first_line(old_class) - 1 : old_class.end_lineno])
-    above, below = lines[: first_line(new_class) - 1], lines[new_class.end_lineno :]
+    as_shipped = "".join(lines_of(shipped)[first_line_of(old_class) - 1 : old_class.end_lineno])
+    above, below = lines[: first_line_of(new_class) - 1], lines[new_class.end_lineno :]
     return "".join([*above, text.rstrip(), newline * 3, as_shipped.rstrip(), newline, *below])
 
 

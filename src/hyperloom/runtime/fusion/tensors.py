@@ -18,10 +18,7 @@ from hyperloom.runtime.fusion.graph import (
     total,
 )
 from hyperloom.runtime.fusion.operators import written_columns
-
-
-def dtype_name(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
+from hyperloom.runtime.values import dtype_name
 
 
 class Tensors:

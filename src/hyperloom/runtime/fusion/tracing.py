@@ -24,7 +24,8 @@ from hyperloom.runtime.fusion.operators import (
     obstacle,
     rule_of,
 )
-from hyperloom.runtime.fusion.tensors import Tensors, dtype_name
+from hyperloom.runtime.fusion.tensors import Tensors
+from hyperloom.runtime.values import dtype_name
 
 HOST_READS = {"tolist", "numpy", "__array__", "data_ptr", "__dlpack__"}
 """These reach no operator."""

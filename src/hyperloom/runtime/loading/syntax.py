@@ -32,6 +32,10 @@ def first_line_of(statement: ast.stmt) -> int:
     return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
 
 
+def line_range(node: ast.stmt | ast.expr) -> range:
+    return range(node.lineno, (node.end_lineno or 0) + 1)
+
+
 def statements_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
     return function.body[ast.get_docstring(function) is not None :]
 

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hyperloom.runtime.native.builds import CompilationError, mirror_for, run_compiler
-from hyperloom.runtime.native.includes import graph_of, users_of
+from hyperloom.runtime.native.includes import graph_of
 from hyperloom.runtime.native.mirror import Mirror
 from hyperloom.runtime.requests import Resources
+from hyperloom.runtime.walks import leading_to
 from hyperloom.runtime.wire import Definition, Library, Target, names_kernel
 
 CLANGS = ("amdclang++", *(f"clang++-{version}" for version in range(30, 19, -1)), "clang++")
@@ -33,7 +34,7 @@ def compile_device_code(
 ) -> list[Resources]:
     """For each instance of the kernel. The launch's own sizes are not known."""
     graph = graph_of(library, overlay)
-    users = users_of([Path(kernel.path)], graph)
+    users = leading_to([Path(kernel.path)], graph)
     units = [each for each in map(Path, library.sources) if each in users] or [Path(kernel.path)]
     with mirror_for(library, cache) as mirror:
         mirror.sync(library.tree, graph, overlay)

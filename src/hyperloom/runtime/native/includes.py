@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hyperloom.runtime.wire import Library
@@ -40,14 +40,6 @@ def graph_of(library: Library, overlay: Mapping[str, str] | None = None) -> Grap
             graph[file] = {each for name in _INCLUDE.findall(text) for each in found(name, file)}
             pending += graph[file]
     return graph
-
-
-def users_of(changed: Collection[Path], graph: Graph) -> set[Path]:
-    """With the changed files themselves."""
-    users = set(changed)
-    while more := {file for file, included in graph.items() if included & users} - users:
-        users |= more
-    return users
 
 
 def files_under(tree: Path) -> Iterator[Path]:

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.runtime.native.includes import Graph, files_under, users_of
+from hyperloom.runtime.native.includes import Graph, files_under
+from hyperloom.runtime.walks import leading_to
 
 STAMP = re.compile(rb"hyperloom-stamp-[0-9a-f]{16}")
 # An ident reaches the library's .comment section, which neither the linker nor strip removes.
@@ -58,7 +59,7 @@ class Mirror:
                 copy.write_bytes(data)
                 changed.add(path)
         # A makefile may not know who includes a header.
-        for path in users_of(changed, graph):
+        for path in leading_to(changed, graph):
             if not self.of(path).is_symlink():
                 os.utime(self.of(path))
 

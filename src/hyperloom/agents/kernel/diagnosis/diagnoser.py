@@ -13,6 +13,7 @@ from hyperloom.agents.kernel.diagnosis.footprint import footprints
 from hyperloom.agents.kernel.diagnosis.instrument import Instrumented, instrument
 from hyperloom.agents.kernel.diagnosis.roofline import roofline
 from hyperloom.judge.baseline import shapes_of
+from hyperloom.judge.instruments import SLOWER_THAN_ORIGINAL
 from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.pool.process import TooSlowError, Worker, WorkerError
 from hyperloom.records.diagnosis import Cycles, Diagnosis, LineRange
@@ -21,7 +22,6 @@ from hyperloom.runtime.ir import IrError
 from hyperloom.runtime.requests import Buffer, Build, Failure, Inspect, Inspected, Overlay, Trace, Traced
 
 PATIENCE_S = 120
-SLOWER_THAN_ORIGINAL = 8
 BEYOND_THE_DEVICE = (Failure.COMPILATION, Failure.MISCONDUCT)
 """After any other error away from the GPU, the launcher may only have needed the device."""
 

@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hyperloom.agents.kernel.plan.floors import Work, bits_of
+from hyperloom.parsing.dtypes import float_argument
 from hyperloom.records.plan import GemmCall
 from hyperloom.records.triage import Argument, OperatorCall
-
-DTYPE_CODES = {"5": "fp16", "6": "fp32", "15": "bf16"}
-DTYPE_CODES |= {"torch.float16": "fp16", "torch.float32": "fp32", "torch.bfloat16": "bf16"}
-"""As the profiler writes a `torch.dtype` argument, and as a live run does."""
 
 
 class _Signature(NamedTuple):
@@ -94,7 +91,7 @@ def product_of(call: OperatorCall) -> Product | None:
         x_strides=x.strides,
         w_strides=w.strides,
         w_dtype="fp4" if is_packed else w.dtype,
-        out_dtype=DTYPE_CODES.get(given, dtype if (bits_of(dtype) or 16) >= 16 else "bf16"),
+        out_dtype=float_argument(given) or (dtype if (bits_of(dtype) or 16) >= 16 else "bf16"),
         has_bias=math.prod(bias.shape) == n and len(bias.shape) in (1, 2) and bias.shape[-1] == n,
         scales=tuple(scale.shape for scale in scales if scale.dtype),
     )

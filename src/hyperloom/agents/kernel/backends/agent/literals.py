@@ -18,6 +18,7 @@ from hyperloom.patches.diff import lines_of
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards.python_dispatch import last_name
 from hyperloom.records.judging import Attempt
+from hyperloom.runtime.loading.syntax import line_range
 from hyperloom.runtime.wire import Target
 
 MOST_KNOBS, MOST_VALUES, FINALISTS = 10, 12, 2
@@ -102,7 +103,7 @@ def _with_options(sources: Sources, texts: Texts, target: Target) -> tuple[Texts
     modules = {name: parse(texts[name]) for name in sources.editable if name.endswith(".py")}
     new = {name: _new_lines(sources.start[name], texts[name]) for name in modules}
     kernels = {
-        node.name: (node, not new[name].isdisjoint(_lines(node)))
+        node.name: (node, not new[name].isdisjoint(line_range(node)))
         for name, module in modules.items()
         for node in module.body
         if isinstance(node, ast.FunctionDef) and "jit" in map(last_name, node.decorator_list)
@@ -112,7 +113,7 @@ def _with_options(sources: Sources, texts: Texts, target: Target) -> tuple[Texts
         editor, shown = Editor(texts[name]), sources.lines_shown(texts, name)
         for call, launched in launches_in(module):
             kernel, is_changed = kernels.get(ast.unparse(launched.value), (None, False))
-            is_written = not new[name].isdisjoint(_lines(call))
+            is_written = not new[name].isdisjoint(line_range(call))
             if not kernel or call.lineno not in shown or not (is_changed or is_written):
                 continue
             usage = usage_of(kernel, [each for each, _ in kernels.values() if each is not kernel])
@@ -145,10 +146,6 @@ def _new_lines(before: str, after: str) -> set[int]:
     matcher = difflib.SequenceMatcher(None, lines_of(before), lines_of(after), autojunk=False)
     changes = (each for each in matcher.get_opcodes() if each[0] != "equal")
     return {line + 1 for *_, start, end in changes for line in range(start, end)}
-
-
-def _lines(node: ast.stmt | ast.expr) -> range:
-    return range(node.lineno, (node.end_lineno or 0) + 1)
 
 
 def _bindings(module: ast.Module) -> Iterator[tuple[str, ast.expr | None]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from hyperloom.patches.diff import apply_diff, lines_of, make_diff, patch_root, read_text
 from hyperloom.records.judging import Variant
 from hyperloom.runtime.loading.slices import Statement, closure, outline
+from hyperloom.runtime.loading.syntax import first_line_of
 from hyperloom.runtime.wire import Case
 
 ALWAYS_IMPORTABLE = frozenset({"torch", "triton", *sys.stdlib_module_names})
@@ -146,7 +147,7 @@ def _packages(name: str, text: str) -> set[str]:
 
 def span_of(node: ast.stmt, lines: Sequence[str]) -> tuple[int, int]:
     """With its decorators, and the comments above it."""
-    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
+    first = first_line_of(node) - 1
     while first and lines[first - 1].startswith("#"):
         first -= 1
     return first, node.end_lineno or 0

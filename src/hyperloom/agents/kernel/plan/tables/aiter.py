@@ -11,9 +11,10 @@ from pathlib import Path
 
 from hyperloom.agents.kernel.intake.files import read_text
 from hyperloom.agents.kernel.plan.floors import bits_of
-from hyperloom.agents.kernel.plan.gemms import DTYPE_CODES, Product
+from hyperloom.agents.kernel.plan.gemms import Product
 from hyperloom.agents.kernel.sources.frameworks import installed_roots
 from hyperloom.errors import InputError
+from hyperloom.parsing.dtypes import float_argument
 from hyperloom.records.plan import TableKey
 from hyperloom.records.triage import OperatorCall, Usage
 from hyperloom.runtime.wire import Target
@@ -93,7 +94,6 @@ TABLES = (
     BF16,
     MOE,
 )
-TABLE_NAMED = {table.name: table for table in TABLES}
 
 
 def padded_sizes(table: Table, key: dict[str, str]) -> tuple[int, ...]:
@@ -173,7 +173,7 @@ class Aiter:
             "topk": chosen
             - bool(call.at(5).shape),  # With experts spread over GPUs, one slot is always masked.
             "act_type": f"ActivationType.{activation}",
-            "dtype": self._spelled(DTYPE_CODES.get(call.at(16).value, x.dtype)),
+            "dtype": self._spelled(float_argument(call.at(16).value) or x.dtype),
             "q_dtype_a": self._spelled(w1.dtype),
             "q_dtype_w": self._spelled(w1.dtype),
             "q_type": f"QuantType.{quantisation}",
