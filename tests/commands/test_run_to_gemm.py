@@ -24,7 +24,7 @@ from hyperloom.orchestrator.stored_branches import branches_of
 from hyperloom.patches.apply import apply_run
 from hyperloom.patches.export import export_run
 from hyperloom.report.files import write_reports
-from hyperloom.runtime.wire import Activity, OperatorArgument, OperatorUse
+from hyperloom.runtime.findings import Activity, OperatorArgument, OperatorUse
 from hyperloom.settings import Settings
 from hyperloom.targets import target_named
 from hyperloom.workload import profile, workload

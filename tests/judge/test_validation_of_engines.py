@@ -11,7 +11,8 @@ from hyperloom.judge.validation import Candidate, Validator
 from hyperloom.records.run import Run
 from hyperloom.report.summary import headline
 from hyperloom.runtime.engines.sweep import batches_around
-from hyperloom.runtime.wire import Batch, Machine
+from hyperloom.runtime.findings import Batch
+from hyperloom.runtime.wire import Machine
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.targets import target_named
@@ -113,7 +114,7 @@ def test_no_hook_is_left_on_launches_when_the_engine_is_timed(project, monkeypat
         from hyperloom.runtime.probe import launch_counts, marks
 
         kinds = triton.JITFunction, triton.runtime.Autotuner, triton.compiler.CompiledKernel
-        counter = launch_counts.LaunchCounter(wire.Plan("run", "gpu", None), lambda: None)
+        counter = launch_counts.LaunchCounter(Plan("run", "gpu", None), lambda: None)
         before = [dict(vars(kind)) for kind in kinds]
         launches.watch(counter)
         print(sum(dict(vars(kind)) != own for kind, own in zip(kinds, before)))

@@ -11,7 +11,8 @@ from hyperloom.judge.workload_runs import Outcome
 from hyperloom.patches.diff import make_diff
 from hyperloom.records.run import Conditions, Run
 from hyperloom.report.summary import headline
-from hyperloom.runtime.wire import Activity, Definition, Findings, Host, ModelCalls, Sample
+from hyperloom.runtime.findings import Activity, Findings, ModelCalls, Sample
+from hyperloom.runtime.wire import Definition, Host
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.targets import target_named

@@ -7,8 +7,8 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction
 
 from hyperloom.runtime.choices import Choices
+from hyperloom.runtime.findings import Plan
 from hyperloom.runtime.probe.install import remember_choices
-from hyperloom.runtime.wire import Plan
 from hyperloom.targets import target_named
 
 DEFINE = Autotuner.__init__

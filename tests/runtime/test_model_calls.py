@@ -3,7 +3,7 @@
 import pytest
 
 from hyperloom.records.run import Conditions
-from hyperloom.runtime.wire import Plan
+from hyperloom.runtime.findings import Plan
 from hyperloom.settings import Settings
 from hyperloom.targets import target_named
 from hyperloom.workload.process import observe

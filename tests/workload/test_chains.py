@@ -10,8 +10,9 @@ import torch
 
 from hyperloom.patches.diff import compose
 from hyperloom.patches.outlining import fused_diff, with_calls
+from hyperloom.runtime.findings import Findings
 from hyperloom.runtime.probe.operator_log import OperatorLog
-from hyperloom.runtime.wire import Findings, Host
+from hyperloom.runtime.wire import Host
 from hyperloom.targets import target_named
 from hyperloom.workload.chains.finding import find_chains
 from hyperloom.workload.chains.uses import Costs, uses_of

@@ -14,8 +14,9 @@ from hyperloom.agents.kernel.plan.steps import Commands
 from hyperloom.agents.kernel.plan.tables.aiter import Aiter
 from hyperloom.agents.kernel.sources import triage
 from hyperloom.runtime import wire
+from hyperloom.runtime.findings import Activity, Findings
 from hyperloom.runtime.probe.operator_log import CLOCK_SLACK_NS, OperatorLog
-from hyperloom.runtime.wire import Activity, Findings, Host
+from hyperloom.runtime.wire import Host
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.targets import target_named

@@ -12,8 +12,8 @@ import torch
 from hyperloom.records.run import Conditions
 from hyperloom.runtime import machine, self_checks
 from hyperloom.runtime.activity import Event, in_traffic
+from hyperloom.runtime.findings import Plan
 from hyperloom.runtime.probe import marks
-from hyperloom.runtime.wire import Plan
 from hyperloom.settings import Settings
 from hyperloom.targets import PEAKS, choose_target, peaks_of, target_named
 from hyperloom.workload import gpu_lock

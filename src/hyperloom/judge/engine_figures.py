@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from hyperloom.judge.statistics import mean_interval, median_interval
 from hyperloom.judge.workload_runs import Outcome
 from hyperloom.records.judging import BatchResult, GreedyOutputs, PatchedLaunches
-from hyperloom.runtime.wire import Sweep, Tokens
+from hyperloom.runtime.findings import Sweep, Tokens
 
 LEAST_KINDS = 8
 """Of first tokens. Dummy weights may give every prompt the same one, and rounding then flips all at once."""

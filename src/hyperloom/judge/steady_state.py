@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from hyperloom.judge.statistics import mean_interval
 from hyperloom.judge.workload_runs import Outcome
 from hyperloom.records.judging import SteadyState
-from hyperloom.runtime.wire import ModelCalls
+from hyperloom.runtime.findings import ModelCalls
 
 LEAST_SHARED = 0.9
 """Of the time, in kinds of call that every run makes. An answer that is a little longer may add a kind."""

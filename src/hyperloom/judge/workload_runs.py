@@ -12,7 +12,7 @@ from hyperloom.patches.diff import PatchError
 from hyperloom.patches.folder import Patch, groups_of
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Decision
-from hyperloom.runtime.wire import Activity, Launches, ModelCalls, Plan, Sweep
+from hyperloom.runtime.findings import Activity, Launches, ModelCalls, Plan, Sweep
 from hyperloom.settings import Settings
 from hyperloom.workload.process import Observed, WorkloadError, observe
 from hyperloom.workload.profile import LOST_IN_GRAPHS

@@ -7,8 +7,9 @@ from pydantic import Field
 
 from hyperloom.records.base import Record
 from hyperloom.records.domain import Domain, Guard
+from hyperloom.runtime.findings import Batch
 from hyperloom.runtime.requests import Method, Resources, Trial
-from hyperloom.runtime.wire import Batch, Case
+from hyperloom.runtime.wire import Case
 
 Decision = Literal[
     "keep", "within_noise", "slower", "inconclusive", "wrong", "failed", "unmeasured", "no_variant"

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from hyperloom.runtime.findings import Activity, Findings
 from hyperloom.runtime.probe import marks
-from hyperloom.runtime.wire import Activity, Findings
 
 if TYPE_CHECKING:
     from hyperloom.runtime.probe.observer import Observer

@@ -9,8 +9,9 @@ from hyperloom.patches.folder import Group
 from hyperloom.patches.outlining import with_calls
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Recording
+from hyperloom.runtime.findings import Execution, Findings, Plan, Tally
 from hyperloom.runtime.native.includes import graph_of
-from hyperloom.runtime.wire import Case, Chain, Definition, Execution, Findings, Host, Library, Plan, Tally
+from hyperloom.runtime.wire import Case, Chain, Definition, Host, Library
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.process import Observed, WorkloadError, observe

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from hyperloom.runtime.wire import Findings, Plan
+from hyperloom.runtime.findings import Findings, Plan
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.process import observe

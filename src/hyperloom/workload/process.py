@@ -14,6 +14,7 @@ from hyperloom.keys import keys_in
 from hyperloom.patches.folder import Group, write_folder
 from hyperloom.records.base import Record
 from hyperloom.runtime import wire
+from hyperloom.runtime.findings import PATCH_LOG, SWEEP, Findings, Plan, Sweep
 from hyperloom.runtime.loading.overlay import LOG_VARIABLE
 from hyperloom.runtime.probe import endings, exits, marks
 from hyperloom.settings import Settings
@@ -42,7 +43,7 @@ class WorkloadError(InputError):
 
 
 class Observed(Record):
-    processes: tuple[wire.Findings, ...]
+    processes: tuple[Findings, ...]
     warnings: tuple[str, ...]
     overlaid: frozenset[str] = frozenset()
     """The patched files that the workload loaded."""
@@ -50,13 +51,13 @@ class Observed(Record):
     """What befell each process that ended badly, whether or not its parent noticed."""
     was_reached: bool = True
     """Whether the probe started in any process."""
-    sweep: wire.Sweep | None = None
+    sweep: Sweep | None = None
 
 
 def observe(
     workload: Workload,
     command: Sequence[str],
-    plan: wire.Plan,
+    plan: Plan,
     log: Path,
     settings: Settings,
     blobs: Path | None = None,
@@ -84,8 +85,8 @@ def observe(
         (folder / "plan.json").write_text(wire.dumps(plan))
         variables = _variables(plan, folder)
         is_fed = settings.pipes_input and tuple(command) != settings.accuracy
-        (folder / wire.PATCH_LOG).touch()
-        variables[LOG_VARIABLE] = str(folder / wire.PATCH_LOG)
+        (folder / PATCH_LOG).touch()
+        variables[LOG_VARIABLE] = str(folder / PATCH_LOG)
         if texts:
             write_folder(folder / "export", patched)
             first, *others = variables["PYTHONPATH"].split(os.pathsep)
@@ -101,17 +102,15 @@ def observe(
             if not fault:
                 exits.ask_to_save(folder, exits.unsaved(folder))
             faults = endings.faults(folder)
-        swept = folder / wire.SWEEP
+        swept = folder / SWEEP
         # SGLang exits with 0 whatever became of its ranks.
         if not fault and marks.file_of("expected", folder).exists() and not swept.exists():
             fault = f"lost a process, which {faults[0]}" if faults else "ended before its benchmark did"
-        loaded = set(os.fsdecode((folder / wire.PATCH_LOG).read_bytes()).split("\n")) - {""}
+        loaded = set(os.fsdecode((folder / PATCH_LOG).read_bytes()).split("\n")) - {""}
         _require_room(folder, log, has_failed=bool(fault or faults))
         if fault:
             raise WorkloadError(fault, log, command)
-        processes = [
-            wire.loads(wire.Findings, file.read_bytes()) for file in sorted(folder.glob("*.findings"))
-        ]
+        processes = [wire.loads(Findings, file.read_bytes()) for file in sorted(folder.glob("*.findings"))]
         warnings = [warning for process in processes for warning in process.warnings]
         for pid in exits.unsaved(folder):
             warnings.append(
@@ -132,7 +131,7 @@ def observe(
             overlaid=frozenset(loaded & texts.keys()),
             faults=tuple(faults),
             was_reached=endings.was_reached(folder),
-            sweep=wire.loads(wire.Sweep, swept.read_bytes()) if swept.exists() else None,
+            sweep=wire.loads(Sweep, swept.read_bytes()) if swept.exists() else None,
         )
 
 
@@ -166,7 +165,7 @@ def _require_room(folder: Path, log: Path, has_failed: bool) -> None:
         raise StoppedError(f"the workload met a full disk, as {log} shows")
 
 
-def _variables(plan: wire.Plan, folder: Path) -> dict[str, str]:
+def _variables(plan: Plan, folder: Path) -> dict[str, str]:
     on_gpu = plan.execution == "gpu"
     variables = {
         **environment(gpu=on_gpu, interpret=not on_gpu),

@@ -18,8 +18,9 @@ from hyperloom.records.triage import (
     Source,
     Usage,
 )
+from hyperloom.runtime.findings import ATEN_KERNEL, Activity, Findings, Plan
 from hyperloom.runtime.native.includes import graph_of
-from hyperloom.runtime.wire import ATEN_KERNEL, Activity, Definition, Findings, Plan
+from hyperloom.runtime.wire import Definition
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.chains.finding import find_chains

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hyperloom.runtime import wire
+from hyperloom.runtime.findings import StarterTrial, StarterTrials
 from hyperloom.settings import Settings
 from hyperloom.workload.python import environment
 from hyperloom.workload.supervised import Supervised
@@ -16,15 +17,15 @@ LIMIT_S = 120
 
 
 def faults_of(
-    trials: Sequence[wire.StarterTrial], target: wire.Target, settings: Settings, logs: Path
-) -> dict[wire.StarterTrial, str]:
+    trials: Sequence[StarterTrial], target: wire.Target, settings: Settings, logs: Path
+) -> dict[StarterTrial, str]:
     """Empty for a script that runs. One that could not be tried is missing."""
     if not trials:
         return {}
     distinct = tuple(dict.fromkeys(trials))
     with tempfile.TemporaryDirectory(prefix="hyperloom-") as name:
         folder = Path(name)
-        (folder / "trials.json").write_text(wire.dumps(wire.StarterTrials(target, distinct, LIMIT_S)))
+        (folder / "trials.json").write_text(wire.dumps(StarterTrials(target, distinct, LIMIT_S)))
         command = [settings.python or sys.executable, "-m", "hyperloom.runtime.cpu.trials", name]
         with contextlib.closing(
             Supervised(command, environment(gpu=False), logs / "starters.log")

@@ -10,7 +10,8 @@ from hyperloom.errors import InputError
 from hyperloom.keys import shown_command
 from hyperloom.records.base import Record
 from hyperloom.records.run import Conditions
-from hyperloom.runtime.wire import Execution, Machine
+from hyperloom.runtime.findings import Execution
+from hyperloom.runtime.wire import Machine
 from hyperloom.settings import Settings
 from hyperloom.targets import choose_target
 from hyperloom.workload.presets import find_framework, preset_named

@@ -8,8 +8,9 @@ import threading
 import pytest
 import torch
 
+from hyperloom.runtime.findings import Findings, Plan
 from hyperloom.runtime.probe.chain_calls import ChainRecorder
-from hyperloom.runtime.wire import Chain, Findings, Host, Plan
+from hyperloom.runtime.wire import Chain, Host
 from hyperloom.targets import target_named
 
 SOURCE = """

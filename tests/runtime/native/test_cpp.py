@@ -16,8 +16,9 @@ from places import CHECKOUT, WORKLOADS
 from hyperloom.agents.kernel.backends.task.cpp_sources import CppSources
 from hyperloom.judge.scope import objections
 from hyperloom.patches.folder import Patch, groups_of
+from hyperloom.runtime.findings import Plan
 from hyperloom.runtime.native.device_code import CLANGS
-from hyperloom.runtime.wire import Definition, Plan
+from hyperloom.runtime.wire import Definition
 from hyperloom.settings import BuildCommand
 from hyperloom.workload.process import WorkloadError, observe
 from hyperloom.workload.workload import Workload

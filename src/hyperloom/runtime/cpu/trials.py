@@ -12,6 +12,7 @@ import torch
 
 from hyperloom.runtime import wire
 from hyperloom.runtime.cpu.pretend import pretend_torch, pretend_triton
+from hyperloom.runtime.findings import StarterTrial, StarterTrials
 from hyperloom.runtime.launches import Call, Watcher, watch
 from hyperloom.runtime.probe.endings import describe_status
 
@@ -33,7 +34,7 @@ class Compiling(Watcher):
         return [0.0]
 
 
-def fault_of(trial: wire.StarterTrial) -> str:
+def fault_of(trial: StarterTrial) -> str:
     watch(watcher := Compiling(trial.function))
     script: dict[str, Any] = {"__name__": "starter"}
 
@@ -55,7 +56,7 @@ def fault_of(trial: wire.StarterTrial) -> str:
     return "" if watcher.was_launched else "the call does not launch it"
 
 
-def answer(trial: wire.StarterTrial, file: Path, limit_s: int) -> NoReturn:
+def answer(trial: StarterTrial, file: Path, limit_s: int) -> NoReturn:
     signal.alarm(limit_s)
     try:
         file.write_text(fault_of(trial), errors="replace")
@@ -64,7 +65,7 @@ def answer(trial: wire.StarterTrial, file: Path, limit_s: int) -> NoReturn:
 
 
 def main(folder: Path) -> None:
-    asked = wire.loads(wire.StarterTrials, (folder / "trials.json").read_text())
+    asked = wire.loads(StarterTrials, (folder / "trials.json").read_text())
     pretend_torch(asked.target)
     pretend_triton(asked.target)
     for number, trial in enumerate(asked.trials):

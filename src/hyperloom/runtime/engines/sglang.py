@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hyperloom.runtime.engines import sweep
+from hyperloom.runtime.findings import Batch, Tokens
 from hyperloom.runtime.probe import marks
-from hyperloom.runtime.wire import Batch, Tokens
 
 BENCHMARK, RUN_ONCE = "_HYPERLOOM_BENCHMARK", "latency_test_run_once"
 FEWEST_REQUESTS = 64

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 
 from hyperloom.runtime import wire
+from hyperloom.runtime.findings import SWEEP, Batch, Plan, Sweep, Tokens
 from hyperloom.runtime.loading.syntax import parse_text
 from hyperloom.runtime.probe import marks
-from hyperloom.runtime.wire import Batch, Sweep, Tokens
 
 REPEATS, MOST_ROUNDS = 6, 30
 """Six is the fewest from which a median has a 95% interval."""
@@ -44,9 +44,9 @@ def is_steady(rounds: Sequence[Sequence[float]]) -> bool:
     )
 
 
-def plan() -> wire.Plan | None:
+def plan() -> Plan | None:
     folder = marks.folder()
-    return wire.loads(wire.Plan, (folder / "plan.json").read_text()) if folder else None
+    return wire.loads(Plan, (folder / "plan.json").read_text()) if folder else None
 
 
 def skips_own_batches() -> bool:
@@ -114,4 +114,4 @@ def _report(sweep: Sweep) -> None:
         median = statistics.median(seconds)
         print(f"Hyperloom: {batch}: {median * 1000:.1f} ms, {batch.tokens / median:.0f} tokens/s")
     if folder := marks.folder():
-        (folder / wire.SWEEP).write_text(wire.dumps(sweep))
+        (folder / SWEEP).write_text(wire.dumps(sweep))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hyperloom.runtime.engines import sweep
+from hyperloom.runtime.findings import Batch, Tokens
 from hyperloom.runtime.probe import marks
-from hyperloom.runtime.wire import Batch, Tokens
 
 
 def hook(vllm: Any) -> None:

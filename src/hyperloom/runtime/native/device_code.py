@@ -9,12 +9,13 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from hyperloom.runtime.findings import names_kernel
 from hyperloom.runtime.native.builds import CompilationError, mirror_for, run_compiler
 from hyperloom.runtime.native.includes import graph_of
 from hyperloom.runtime.native.mirror import Mirror
 from hyperloom.runtime.requests import Resources
 from hyperloom.runtime.walks import leading_to
-from hyperloom.runtime.wire import Definition, Library, Target, names_kernel
+from hyperloom.runtime.wire import Definition, Library, Target
 
 CLANGS = ("amdclang++", *(f"clang++-{version}" for version in range(30, 19, -1)), "clang++")
 _AMD = re.compile(

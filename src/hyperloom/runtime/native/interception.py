@@ -9,9 +9,10 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, Protocol
 
+from hyperloom.runtime.findings import Plan
 from hyperloom.runtime.native.builds import build
 from hyperloom.runtime.native.includes import graph_of
-from hyperloom.runtime.wire import Entry, Library, Plan
+from hyperloom.runtime.wire import Entry, Library
 
 BUILD_VARIABLES = (
     *(

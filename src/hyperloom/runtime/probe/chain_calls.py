@@ -14,13 +14,14 @@ from typing import Any
 import torch
 
 from hyperloom.runtime.blobs import Keeper
+from hyperloom.runtime.findings import Findings, Plan, Tally
 from hyperloom.runtime.fusion.objects import Reads
 from hyperloom.runtime.fusion.purity import Purity
 from hyperloom.runtime.fusion.watching import Listing
 from hyperloom.runtime.launchers import tensor_type
 from hyperloom.runtime.probe.cases import CaseCollector, Key, Snapshot
 from hyperloom.runtime.values import UnstorableError, flatten, leaves_of, signature, tensors_in
-from hyperloom.runtime.wire import Callee, Chain, Definition, Findings, Launch, Plan, Site, Tally
+from hyperloom.runtime.wire import Callee, Chain, Definition, Launch, Site
 
 CAP_BYTES = 64 << 20
 """A chain's time does not depend on its values, so a sample of a large tensor does as well as all of it."""

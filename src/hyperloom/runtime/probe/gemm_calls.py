@@ -11,12 +11,13 @@ from typing import Any
 import torch
 
 from hyperloom.runtime.blobs import Keeper
+from hyperloom.runtime.findings import Findings, Plan
 from hyperloom.runtime.frames import upwards
 from hyperloom.runtime.fusion.watching import Watch
 from hyperloom.runtime.launchers import tensor_type
 from hyperloom.runtime.probe.cases import CaseCollector, Key, Snapshot
 from hyperloom.runtime.values import flatten, leaves_of, signature, tensors_in
-from hyperloom.runtime.wire import LINEAR, Definition, Findings, Launch, Plan, Site
+from hyperloom.runtime.wire import LINEAR, Definition, Launch, Site
 
 CAP_BYTES = 64 << 20
 """Past it, a matrix is drawn from a sample of its own values."""

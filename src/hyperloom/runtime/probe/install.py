@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from hyperloom.runtime import wire
+from hyperloom.runtime.findings import PATCH_LOG, Findings, Plan
 from hyperloom.runtime.loading.garbage import quickly
 from hyperloom.runtime.native.interception import Interceptor
 from hyperloom.runtime.native.routes import ROUTES
@@ -31,12 +32,12 @@ if TYPE_CHECKING:
 
 
 def install(plan_file: Path) -> None:
-    plan = wire.loads(wire.Plan, plan_file.read_text())
+    plan = wire.loads(Plan, plan_file.read_text())
     _mark_as_reached(plan_file)
     Endings(plan_file.parent)
 
     def on_patched(path: str) -> None:
-        with (plan_file.parent / wire.PATCH_LOG).open("ab", buffering=0) as file:
+        with (plan_file.parent / PATCH_LOG).open("ab", buffering=0) as file:
             file.write(os.fsencode(path) + b"\n")
 
     sees_launches = plan.task != "run" or plan.execution != "gpu" or plan.counts_launches
@@ -51,7 +52,7 @@ def install(plan_file: Path) -> None:
     sys.meta_path.insert(0, AfterImport(hooks, may_hurry=plan.execution != "gpu"))
 
 
-def remember_choices(plan: wire.Plan) -> dict[str, int]:
+def remember_choices(plan: Plan) -> dict[str, int]:
     """Trials still run where they might show: if they clear a tensor, or a patch has led to the launch."""
     from hyperloom.runtime.choices import Choices
 
@@ -99,7 +100,7 @@ class AfterImport:
 
 
 class Probe:
-    def __init__(self, plan: wire.Plan, folder: Path) -> None:
+    def __init__(self, plan: Plan, folder: Path) -> None:
         self.plan, self.folder = plan, folder
         self.saver = Saver(folder, self.save)
         self.observer: Observer | None = None
@@ -173,7 +174,7 @@ class Probe:
         )
         if self.observer:
             self.observer.follow_traffic()
-        findings = self.observer.findings(host) if self.observer else wire.Findings(host)
+        findings = self.observer.findings(host) if self.observer else Findings(host)
         if self.activity:
             findings = self.activity.add_to(findings, self.observer, self.operators)
         if self.operators:

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from hyperloom.runtime.findings import Findings, Launches, Plan
 from hyperloom.runtime.frames import real_path
 from hyperloom.runtime.kernels import text_of
 from hyperloom.runtime.launches import Call, unwatch
 from hyperloom.runtime.probe.marks import Awaited
 from hyperloom.runtime.probe.observer import Observer
-from hyperloom.runtime.wire import Findings, Host, Launches, Plan
+from hyperloom.runtime.wire import Host
 
 
 class LaunchCounter(Observer):

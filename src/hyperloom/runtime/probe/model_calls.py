@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 from hyperloom.runtime.activity import WorkloadActivity
+from hyperloom.runtime.findings import Findings, ModelCalls
 from hyperloom.runtime.probe.samples import Draw, draw, sample_of, tensors_of
-from hyperloom.runtime.wire import Findings, ModelCalls
 
 SEED = 0
 TIMED_OF_A_KIND, SAMPLED_OF_A_KIND, MOST_SAMPLED = 256, 2, 32

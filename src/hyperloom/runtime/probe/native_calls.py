@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from hyperloom.runtime.activity import start_profiler, stop_profiler
+from hyperloom.runtime.findings import Plan, names_kernel
 from hyperloom.runtime.frames import real_path
 from hyperloom.runtime.launchers import arguments_of, launcher_around, tensor_type
 from hyperloom.runtime.native.includes import graph_of
 from hyperloom.runtime.probe.recorder import Recorder
 from hyperloom.runtime.values import UnstorableError, signature, tensors_in
-from hyperloom.runtime.wire import Definition, Entry, Launch, Library, Plan, names_kernel
+from hyperloom.runtime.wire import Definition, Entry, Launch, Library
 
 
 class NativeRecorder(Recorder):

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 import triton
 
+from hyperloom.runtime.findings import Activity, Findings, Plan
 from hyperloom.runtime.kernels import definition_of, function_of
 from hyperloom.runtime.launches import Call, Watcher
 from hyperloom.runtime.probe.marks import Awaited
-from hyperloom.runtime.wire import Activity, Definition, Entry, Findings, Host, Library, Plan
+from hyperloom.runtime.wire import Definition, Entry, Host, Library
 
 if TYPE_CHECKING:
     from hyperloom.runtime.probe.operator_log import OperatorLog

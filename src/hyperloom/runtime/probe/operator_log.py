@@ -15,10 +15,10 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from hyperloom.runtime.findings import ATEN_KERNEL, OperatorArgument, Operators, OperatorUse, Place
 from hyperloom.runtime.frames import RUNTIME_FOLDER, TORCH_FOLDER, real_path, upwards
 from hyperloom.runtime.fusion.operators import is_view, obstacle, rule_of
 from hyperloom.runtime.fusion.watching import Watch
-from hyperloom.runtime.wire import ATEN_KERNEL, OperatorArgument, Operators, OperatorUse, Place
 
 MOST_USES = 50_000
 MOST_SHAPES = 64

@@ -15,6 +15,7 @@ from triton.compiler import CompiledKernel
 
 from hyperloom.runtime.attributes import described_arguments, is_method, syntax_of
 from hyperloom.runtime.blobs import Keeper
+from hyperloom.runtime.findings import Findings, Plan, Tally
 from hyperloom.runtime.frames import real_path
 from hyperloom.runtime.kernels import definition_of, is_at_top_level
 from hyperloom.runtime.launchers import can_be_called_again, needs_only_its_arguments, site_of
@@ -25,7 +26,7 @@ from hyperloom.runtime.probe.choosers import Choosers, is_given_its_config
 from hyperloom.runtime.probe.lookups import Lookups
 from hyperloom.runtime.probe.observer import Observer
 from hyperloom.runtime.values import Span, UnstorableError, flatten, signature
-from hyperloom.runtime.wire import CalleeKind, Findings, Host, Launch, Pick, Plan, Site, Tally
+from hyperloom.runtime.wire import CalleeKind, Host, Launch, Pick, Site
 
 GRAPH_COPY_BYTES = 16 << 20
 """A graph gets a copy node for storages up to this size. Larger ones are read after the replay."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from hyperloom.runtime.wire import Sample
+from hyperloom.runtime.findings import Sample
 
 VALUES, MOST_TENSORS, MOST_PARTS = 2048, 12, 256
 STEP = 2_654_435_761

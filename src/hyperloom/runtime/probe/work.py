@@ -6,10 +6,11 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from hyperloom.runtime.findings import Findings
 from hyperloom.runtime.frames import real_path
 from hyperloom.runtime.launches import Call
 from hyperloom.runtime.probe.observer import Observer
-from hyperloom.runtime.wire import Findings, Host
+from hyperloom.runtime.wire import Host
 
 
 class WorkCounter(Observer):

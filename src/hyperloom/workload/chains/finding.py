@@ -12,8 +12,8 @@ from pathlib import Path
 from hyperloom.parsing.launch_site import Function, names_in, names_taken, parse
 from hyperloom.patches.diff import read_text
 from hyperloom.records.triage import Fusable, HotKernel
+from hyperloom.runtime.findings import Place
 from hyperloom.runtime.loading.syntax import first_line_of
-from hyperloom.runtime.wire import Place
 from hyperloom.workload.chains import flow
 from hyperloom.workload.chains.candidates import Candidate, Candidates, bound_anywhere
 from hyperloom.workload.chains.moving import has_its_own_lines, moved, name_for

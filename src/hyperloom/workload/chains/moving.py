@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping
 from hyperloom.parsing.launch_site import unused_name
 from hyperloom.patches.diff import lines_of
 from hyperloom.patches.editor import WIDTH, Editor
-from hyperloom.runtime.wire import Chain, Place
+from hyperloom.runtime.findings import Place
+from hyperloom.runtime.wire import Chain
 from hyperloom.workload.chains.candidates import Candidate
 
 STEP = "    "

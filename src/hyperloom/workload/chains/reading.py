@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from hyperloom.parsing.launch_site import Function
-from hyperloom.runtime.wire import Place
+from hyperloom.runtime.findings import Place
 from hyperloom.workload.chains.uses import Use
 
 MAY_RUN_NO_OPERATOR = """

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from hyperloom.runtime.wire import Findings, OperatorUse, Place, Target
+from hyperloom.runtime.findings import Findings, OperatorUse, Place
+from hyperloom.runtime.wire import Target
 from hyperloom.targets import peaks_of
 
 LAUNCH_US = 2

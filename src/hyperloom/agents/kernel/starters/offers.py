@@ -9,7 +9,8 @@ from hyperloom.agents.kernel.starters.binding import UnboundError, bind
 from hyperloom.agents.kernel.starters.callees import callees_of
 from hyperloom.agents.kernel.starters.script import script_of
 from hyperloom.records.triage import Argument, Kernel, OperatorCall, Usage
-from hyperloom.runtime.wire import StarterTrial, Target
+from hyperloom.runtime.findings import StarterTrial
+from hyperloom.runtime.wire import Target
 from hyperloom.settings import Settings
 from hyperloom.workload.trials import faults_of
 

@@ -25,7 +25,7 @@ from hyperloom.patches.diff import PatchError, apply_diff, compose, make_diff
 from hyperloom.patches.folder import Group
 from hyperloom.patches.foreign import place
 from hyperloom.records.judging import Attempt, BaseCase, Baseline, Variant
-from hyperloom.runtime.wire import Plan
+from hyperloom.runtime.findings import Plan
 from hyperloom.store.tuning_database import TuningDatabase
 from hyperloom.workload.process import observe
 from hyperloom.workload.workload import Workload
