@@ -3,7 +3,7 @@
 import pytest
 
 from hyperloom.patches.diff import PatchError
-from hyperloom.patches.drafts import edited_texts
+from hyperloom.patches.drafts import edited_in_memory, edited_texts
 
 SHIPPED, EDITED = "a = 1\n\nb = 2\nc = 3\n", "a = 10\n\nb = 2\nc = 30\n"
 BODY = "-a = 1\n+a = 10\n \n b = 2\n-c = 3\n+c = 30\n"
@@ -48,3 +48,12 @@ def test_a_namesake_stays_another_file(file):
 def test_a_deletion_is_no_edit(file):
     with pytest.raises(PatchError, match="deletes a file"):
         edited_texts("--- a/lib/k.py\n+++ /dev/null\n@@ -1 +0,0 @@\n-a = 1\n", [file.parents[1]], {file})
+
+
+def test_a_diff_of_any_copy_edits_a_file_that_only_a_patch_has():
+    diff = "--- out/0-copy.txt\t2026-01-01\n+++ mine.py\n@@ -1,2 +1,2 @@\n a = 1\n-b = 2\n+b = 3\n"
+    assert edited_in_memory(diff, "new.py", "a = 1\nb = 2\n") == "a = 1\nb = 3\n"
+    with pytest.raises(PatchError, match=r"^new\.py differs"):
+        edited_in_memory(diff, "new.py", "c = 4\n")
+    with pytest.raises(PatchError, match="may change only"):
+        edited_in_memory(diff * 2, "new.py", "a = 1\nb = 2\n")

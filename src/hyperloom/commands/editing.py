@@ -42,7 +42,6 @@ from hyperloom.orchestrator.stored_branches import (
     with_patches,
 )
 from hyperloom.patches.diff import PatchError
-from hyperloom.patches.drafts import edited_in_memory, edited_texts
 from hyperloom.patches.installation import Installation
 from hyperloom.records.edits import Editable, JudgedEdit
 from hyperloom.records.judging import OFFERED, Decision
@@ -141,20 +140,11 @@ class OpenRun:
 
     def check(self, kernel: str, diff: str, summary: str) -> Draft:
         bundle = self._bundle(kernel)
-        sources = bundle.sources
-        editable = {sources.root / name: name for name in sources.editable}
         try:
-            if bundle.start:
-                texts = edited_in_memory(diff, sources.root, sources.start)
-            else:
-                texts = edited_texts(diff, [sources.root, Path.cwd()], editable)
+            texts = bundle.sources.edited_by(diff)
         except (PatchError, OSError) as error:
             raise InputError(f"cannot apply the edit: {error}") from None
-        if others := [path for path in texts if path not in editable]:
-            raise InputError(
-                f"the edit changes {others[0]}, and may change only {', '.join(sources.editable)}"
-            )
-        draft = bundle.vet({**sources.start, **{editable[path]: texts[path] for path in texts}}, summary)
+        draft = bundle.vet(texts, summary)
         detail = self.hidden(draft.attempt.detail)
         return Draft(draft.texts, draft.attempt.model_copy(update={"detail": detail}))
 

@@ -1,9 +1,8 @@
 """An edit of known files, in a diff as a person or a model writes one."""
 
-import os
 import re
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from hyperloom.patches.diff import HUNK, NO_FILE, PatchError, apply_diff, lines_of
@@ -11,6 +10,7 @@ from hyperloom.patches.foreign import as_written, place, require_supported
 
 SIGNATURE = re.compile(r"^-- \n\d.*\n?", re.MULTILINE)
 """It ends a file of `git format-patch`, and looks like a removed line."""
+HEADER = re.compile(r"^--- .*\n\+\+\+ .*\n", re.MULTILINE)
 
 
 def edited_texts(diff: str, roots: Sequence[Path], editable: Collection[Path]) -> dict[Path, str]:
@@ -21,18 +21,17 @@ def edited_texts(diff: str, roots: Sequence[Path], editable: Collection[Path]) -
     return {file.path: file.text for file in apply_diff(*place(mended, roots, editable))}
 
 
-def edited_in_memory(diff: str, root: Path, texts: Mapping[str, str]) -> dict[Path, str]:
-    """Likewise, for files that only a patch has. `texts` are by their path from the root."""
+def edited_in_memory(diff: str, name: str, text: str) -> str:
+    """For one file that only a patch has. The diff is of some copy of it, whatever that is called."""
     with tempfile.TemporaryDirectory(prefix="hyperloom-") as scratch:
-        tree = Path(scratch).resolve()
-        for name, text in texts.items():
-            (tree / name).parent.mkdir(parents=True, exist_ok=True)
-            (tree / name).write_bytes(text.encode())
+        (file := Path(scratch).resolve() / name).write_bytes(text.encode())
+        renamed, count = HEADER.subn(lambda _: f"--- a/{name}\n+++ b/{name}\n", as_written(diff))
+        if count > 1:
+            raise PatchError(f"it may change only {name}")
         try:
-            found = edited_texts(diff, [tree], [tree / name for name in texts])
+            return edited_texts(renamed, [file.parent], [file])[file]
         except PatchError as error:
-            raise PatchError(str(error).replace(f"{tree}/", "")) from None
-        return {root / os.path.relpath(path, tree): text for path, text in found.items()}
+            raise PatchError(str(error).replace(str(file), name)) from None
 
 
 def _mended(lines: list[str], editable: Collection[Path]) -> Iterator[str]:

@@ -192,11 +192,17 @@ def test_a_fused_kernel_takes_the_agents_edit_and_then_a_submitted_one(project, 
     assert "x = x * 3 + 1" in (folder / "1-question.md").read_text() and "_is_eager" not in code
     at_one_size = code.rstrip() + " if x.shape[0] != 53 else x\n"
     reply(
-        folder, 1, *({"edits": [{"old": code, "new": new}]} for new in (renamed(code, "quick"), at_one_size))
+        folder,
+        1,
+        *(
+            {"edits": [{"old": code, "new": new}]}
+            for new in (renamed(code, "quick"), at_one_size, code + "len = abs\n")
+        ),
     )
     kernel, run = run_in(project, program, gpu, **settings)
     assert (kernel.decision, kernel.backend) == ("keep", "agent") and kernel.lead.estimate > 1.9
     assert any(each.outcome == "wrong" and "grown to 53" in each.detail for each in kernel.attempts)
+    assert any("defines `len`" in each.detail for each in kernel.attempts)
 
     gpu.install(monkeypatch)
     with opened(run, Settings(cache_dir=None, patience_s=120), Silent()) as judge:

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.patches.diff import apply_diff, lines_of, make_diff, patch_root, read_text
+from hyperloom.patches.diff import PatchError, apply_diff, lines_of, make_diff, patch_root, read_text
+from hyperloom.patches.drafts import edited_texts
 from hyperloom.records.judging import Variant
 from hyperloom.runtime.loading.slices import Statement, closure, outline
 from hyperloom.runtime.loading.syntax import first_line_of
@@ -72,6 +73,14 @@ class Sources:
             **self.shipped,
             **{each.path.relative_to(self.root).as_posix(): each.text for each in patched},
         }
+
+    def edited_by(self, diff: str) -> Texts:
+        """As a person or a model writes one, of the files on disk."""
+        editable = {self.root / name: name for name in self.editable}
+        texts = edited_texts(diff, [self.root, Path.cwd()], editable)
+        if others := [path for path in texts if path not in editable]:
+            raise PatchError(f"it changes {others[0]}, and may change only {', '.join(self.editable)}")
+        return {**self.start, **{editable[path]: text for path, text in texts.items()}}
 
     def excerpts(self, texts: Texts) -> dict[str, list[str]]:
         """The runs of lines that the judged calls need. A framework's file can have thousands of others."""
