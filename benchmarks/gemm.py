@@ -19,7 +19,7 @@ HERE = Path(__file__).resolve()
 EXPERTS = HERE.parents[1] / "tests/workloads/experts"
 NO_SUCH_SOLUTION = "Gemm_Planted_1"
 """torch raises when it finds a row with this, which shows that it found the row."""
-LAYERS = ((16, 12288, 4096, False), (4, 4096, 12288, True), (8, 50257, 1024, False))
+LAYERS = ((16, 24576, 4096, False), (4, 4096, 12288, True), (8, 50257, 1024, False))
 """M, N, K and whether there is a bias: two of Qwen3-8B's shapes, and a vocabulary that no tile divides."""
 MOE_PROGRAM = """\
 import types
@@ -42,7 +42,9 @@ def products(device):
         return torch.ones(shape, device=device).to(dtype)
 
     def fp8(m, n, scales, bias=None):
-        x, w = (new(rows, 64, dtype=torch.float8_e4m3fn) for rows in (m, n))
+        is_fnuz = "gfx942" in torch.cuda.get_device_properties().gcnArchName
+        dtype = torch.float8_e4m3fnuz if is_fnuz else torch.float8_e4m3fn
+        x, w = (new(rows, 64, dtype=dtype) for rows in (m, n))
         made = (new(*each, dtype=torch.float32) for each in scales)
         return "_scaled_mm", x, w.t(), *made, bias, None, torch.bfloat16
 
@@ -59,7 +61,7 @@ def products(device):
         "added to a matrix": ("addmm", new(16, 192), new(16, 64), new(192, 64).t()),
         "batched": ("bmm", new(3, 16, 64), new(3, 208, 64).mT),
     }
-    if not torch.version.hip:  # ROCm's 8-bit type depends on the GPU.
+    if torch.version.hip:  # On CUDA, torch never asks TunableOp for these.
         found["fp8 with one scale"] = fp8(16, 224, [(), ()])
         found["fp8 with a bias"] = fp8(16, 240, [(), ()], new(240))
     return found

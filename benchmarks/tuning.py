@@ -92,7 +92,7 @@ def parse_options():
         "cases",
         nargs="*",
         metavar="CASE",
-        help=f"or a group; default: {' and '.join(TUNED_BY_DEFAULT)}, or all with --floors",
+        help=f"or a group; default: {', '.join(TUNED_BY_DEFAULT)}, or all with --floors",
     )
     parser.add_argument("--floors", action="store_true", help="tune nothing, and time only the shipped code")
     parser.add_argument(

@@ -45,10 +45,10 @@ def test_unseen_cases_are_timed_by_default_and_tuned_only_when_named(module, mon
         return module("tuning").parse_options().cases
 
     cases = module("shipping.cases")
-    unseen = set(cases.GROUPS["unseen"])
+    unseen = set(cases.GROUPS["set-aside"])
     assert sorted(chosen("--floors")) == sorted(cases.CASES)
     assert chosen() and not unseen & set(chosen())
-    assert set(chosen("unseen", "rope")) == unseen | {"rope"}
+    assert set(chosen("set-aside", "rope")) == unseen | {"rope"}
 
 
 def test_a_failed_run_and_a_wrong_patch_count_as_no_gain(module):

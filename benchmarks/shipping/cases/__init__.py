@@ -33,7 +33,11 @@ GROUPS = {
         *("unified_prefill", "unified_decode", "state_update", "delta_chunked", "delta_recurrent"),
         *("matmul_ogs_up", "matmul_ogs_down"),
     ),
+    "set-aside": (
+        *("extend_attention", "sparse_mla", "chunk_scan", "awq_gemm", "mxfp4_quant"),
+        *("lora_shrink", "lora_expand", "group_norm", "token_logprobs", "top_k"),
+    ),
 }
-TUNED_BY_DEFAULT = ("first", "developed-on")
-"""Tuning any other case shows it to those who develop the tuner, so it has to be asked for."""
-GROUPS["unseen"] = tuple(name for name in CASES if not any(name in group for group in GROUPS.values()))
+TUNED_BY_DEFAULT = ("first", "developed-on", "others")
+"""Tuning a case that is set aside shows it to those who develop the tuner, so it has to be asked for."""
+GROUPS["others"] = tuple(name for name in CASES if not any(name in group for group in GROUPS.values()))
