@@ -119,6 +119,16 @@ def test_attention_has_its_rate_and_is_not_told_to_fuse(plan, new_trace, causal,
     assert entry.kind == "attention" and "fuse" not in f"{entry.advice} {result.kernels[0].advice}".lower()
 
 
+def test_the_steps_of_a_decode_share_a_line_with_advice_for_attention(plan, new_trace):
+    trace, name = new_trace(), "cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16_knob_7"
+    for keys in (1025, 1026, 1027):
+        slots = inputs(([8, 32, 1, 128], BF16), *[([8, 8, keys, 128], BF16)] * 2)
+        trace.launch(name, 20, op="aten::_scaled_dot_product_cudnn_attention", inputs=slots)
+    (entry,) = plan(trace).opportunities
+    assert entry.title.startswith("Attention 1 x 1025 to 1027,") and entry.calls == 3
+    assert "sdpa_kernel" in entry.advice
+
+
 def test_all_time_is_in_the_plan_but_a_long_pause(plan, new_trace, define):
     define("a.py", "_own")
     trace = new_trace().launch("_own", 200).launch("ncclKernel", 80, gap=300).launch("_lost", 40, gap=10**6)

@@ -1,7 +1,8 @@
 """An attention operator's sizes and work."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 from hyperloom.agents.kernel.plan.floors import Work, bits_of
 from hyperloom.records.triage import OperatorCall
@@ -48,11 +49,16 @@ class Attention:
         return Work(flops, elements * (bits_of(self.dtype) or 0) / 8, self.dtype)
 
     @property
-    def title(self) -> str:
+    def group(self) -> "Attention":
+        """A decode has one more key at each step, and those are no lines of their own."""
+        return replace(self, keys=0) if self.queries == 1 else self
+
+    def title(self, keys: Collection[int]) -> str:
         name = "Attention backward" if self.is_backward else "Attention"
         causal = ", causal" if self.is_causal else ""
+        span = f"{min(keys)} to {max(keys)}" if len(keys) > 1 else min(keys)
         return (
-            f"{name} {self.queries} x {self.keys}, batch {self.batch}, "
+            f"{name} {self.queries} x {span}, batch {self.batch}, "
             f"{self.heads} heads of {self.width}, {self.dtype or 'dtype unknown'}{causal}"
         )
 

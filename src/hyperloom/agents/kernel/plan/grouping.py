@@ -45,6 +45,7 @@ class Grouping:
         own: defaultdict[str, list[_Part]] = defaultdict(list)
         gemms: defaultdict[Shape, list[_Part]] = defaultdict(list)
         attentions: defaultdict[Attention, list[_Part]] = defaultdict(list)
+        keys: defaultdict[Attention, set[int]] = defaultdict(set)
         experts: defaultdict[OperatorCall, list[_Part]] = defaultdict(list)
         libraries: defaultdict[str, list[_Part]] = defaultdict(list)
         small, others, placed = [], [], {usage.kernel for usage in usages if usage.operators}
@@ -65,7 +66,8 @@ class Grouping:
             elif isinstance(shape, Product):
                 gemms[shape.shape].append(part)
             elif shape:
-                attentions[shape].append(part)
+                attentions[shape.group].append(part)
+                keys[shape.group].add(shape.keys)
             elif kernel.status == "unresolved":
                 own[kernel.name].append(part)
             elif kernel.reason == ATEN.reason and usage.frames:
@@ -76,7 +78,8 @@ class Grouping:
             others.append(usage)
         yield from map(self._kernel, own.values())
         yield from (self._gemm(shape, parts) for shape, parts in gemms.items())
-        yield from (self._library("attention", shape.title, parts) for shape, parts in attentions.items())
+        for group, parts in attentions.items():
+            yield self._library("attention", group.title(keys[group]), parts)
         yield from (self._moe(call, parts) for call, parts in experts.items())
         yield from (self._fuse(*entry) for entry in functions.by_function(small, others).items())
         for title, parts in libraries.items():

@@ -162,6 +162,15 @@ FAMILIES = (
     ),
     Family(
         "vendor_library",
+        "cuDNN's attention",
+        "Fused attention from cuDNN.",
+        "Try another backend of torch.nn.attention.sdpa_kernel, or FlashAttention's own package.",
+        name=r"cudnn\w*_(sdpa|flash)_",
+        operator=r"aten::\w*cudnn_attention",
+        vendor="nvidia",
+    ),
+    Family(
+        "vendor_library",
         "cuDNN",
         "A cuDNN kernel.",
         "Set torch.backends.cudnn.benchmark, and try channels_last.",
