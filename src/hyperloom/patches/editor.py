@@ -46,6 +46,12 @@ class Editor:
             (start, start, "".join((indent + each if each else "") + self._newline for each in lines))
         )
 
+    def indent(self, node: ast.stmt) -> None:
+        lines = range(node.lineno - 1, node.end_lineno or 0)
+        self._edits += [
+            (self._starts[at], self._starts[at], self.step) for at in lines if self._lines[at].strip()
+        ]
+
     def swap(self, node: ast.expr, text: str) -> str:
         """Replaces a node, and returns what stood there, with the edits made to it so far."""
         start, end = self._span(node)

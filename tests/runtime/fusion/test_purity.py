@@ -23,12 +23,23 @@ DTYPE, ACT, SCALE, LOG = torch.float16, torch.tanh, 2.0, []
 note = functools.partial(list.append, LOG)
 
 
+class Config:
+    cap = 30.0
+
+    def __getattribute__(self, name):
+        return super().__getattribute__({"limit": "cap"}.get(name, name))
+
+    def capped(self, x):
+        return x / self.cap
+
+
 class Layer(nn.Module):
     scale = 2.0
 
     def __init__(self):
         super().__init__()
         self.weight, self.norm, self.sizes = nn.Parameter(torch.ones(8)), nn.LayerNorm(8), {}
+        self.config, self.act = Config(), functools.partial(F.gelu, approximate="tanh")
         self.report, self.torch, self.library = print, torch, __import__(__name__, fromlist="_")
 
     @classmethod
@@ -130,6 +141,7 @@ PINNED = {
     "doubled(x)": {"doubled.__globals__['__name__']": "watched.layers"},
     "self.halved(x)": {"Layer.halved.__globals__['__name__']": "watched.layers"},
     "tagged.scale": {"tagged.scale": 2.0},
+    "self.act(x) / self.config.limit": {},
     "torch.backends.cudnn.benchmark": {"torch.backends.cudnn.benchmark": False},
     "F.gelu(self.norm(x)), F.silu(x), F.normalize(x), nn.Sigmoid()(x), torch.zeros_like(x).to(x.device)": {},
     "math.pi, math.sqrt(2), torch.finfo(torch.half).max, torch.is_tensor(y)": {},
@@ -144,6 +156,10 @@ def test_what_a_guard_can_test_is_pinned(chain_of, value, pins):
     findings = recorded(chain_of, value)
     assert findings.tallies["_chain"].obstacle is None
     assert findings.cases[0].launch.scalars == {f"watched.layers:{text}": each for text, each in pins.items()}
+
+
+def test_a_method_is_not_taken_from_an_object_that_looks_its_attributes_up_itself(chain_of):
+    assert "may be any method" in recorded(chain_of, "self.config.capped(x)").tallies["_chain"].obstacle
 
 
 def test_the_call_that_shows_what_a_chain_reads_is_counted_too(chain_of):

@@ -67,8 +67,7 @@ class Reads:
             )
 
     def _noting(self, kind: type, follow: Callable[[Any], None]) -> Any:
-        inherited = inspect.getattr_static(kind, "__getattribute__")
-        original, thread = getattr(inherited, "original", inherited), threading.get_ident()
+        original, thread = _look_up_of(kind), threading.get_ident()
 
         def noted(owner: Any, name: str) -> Any:
             if threading.get_ident() != thread:
@@ -127,6 +126,8 @@ class Reads:
             member = inspect.getattr_static(value, name, None)
             is_own = name in getattr(value, "__dict__", ()) or inspect.ismemberdescriptor(member)
             if not is_own and hasattr(member, "__get__"):
+                if isinstance(_look_up_of(kind), FunctionType):
+                    raise UnstorableError(f"it asks a {kind.__name__} for `{name}`, which may be any method")
                 continue
             attribute = getattr(value, name, _MISSING)
             if attribute is _MISSING:
@@ -134,6 +135,12 @@ class Reads:
             else:
                 found[name] = self.described(attribute, depth + 1)
         return found
+
+
+def _look_up_of(kind: type) -> Any:
+    """Its own `__getattribute__`, under any of ours."""
+    inherited = inspect.getattr_static(kind, "__getattribute__")
+    return getattr(inherited, "original", inherited)
 
 
 def _contents(container: Any) -> list[Any]:
@@ -193,7 +200,10 @@ def _class(load: Callable[[str], ModuleType], path: str, module: str, name: str)
 def _imported_name(value: Any) -> tuple[str, str]:
     module, name = (value.__name__, "") if type(value) is ModuleType else (value.__module__, value.__name__)
     home = sys.modules.get(module or "")
-    is_importable = home and (getattr(home, "__package__", None) or module in sys.stdlib_module_names)
+    # A module of C, as `torch._C._nn` is, has no `__package__`.
+    is_importable = home and (
+        "." in module or getattr(home, "__package__", None) or module in sys.stdlib_module_names
+    )
     if not is_importable or (name and getattr(home, name, None) is not value):
         raise UnstorableError(f"it is given `{value.__name__}`, which no package holds under that name")
     return module, name

@@ -102,6 +102,9 @@ class Purity:
             if is_a_method and caller and caller.f_code in self._ran:
                 self._noticed.append(f"`{caller.f_code.co_name}` calls `Module.{code.co_name}`")
             return None
+        # As a config's is, for its aliases. A guard asks through it too, and so tests what it gives.
+        if code.co_name == "__getattribute__" and caller and not is_watched(caller):
+            return None
         for name in code.co_varnames[: code.co_argcount]:
             if isinstance(value := frame.f_locals.get(name), type) and not _is_trusted(value):
                 self._noticed.append(f"`{code.co_name}` may read attributes of the class `{name}`")

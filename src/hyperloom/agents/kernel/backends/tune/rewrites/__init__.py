@@ -8,6 +8,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites import (
     hints,
     masks,
     order,
+    peel,
     plain_dot,
     rows,
     split_k,
@@ -27,6 +28,7 @@ OFFERS = (
     hints.offer,
     rows.offer,
     widen.offer,
+    peel.offer,
     order.offer_locality,
     fold.offer,
 )

@@ -67,7 +67,7 @@ def _bounds(kernel: Function, subject: Subject) -> Iterator[tuple[ast.Compare, B
     for node in ast.walk(kernel):
         if not isinstance(node, ast.Compare) or [type(each) for each in node.ops] != [ast.Lt]:
             continue
-        terms = _terms(ast.BinOp(node.left, ast.Sub(), node.comparators[0]), definitions)
+        terms = terms_of(ast.BinOp(node.left, ast.Sub(), node.comparators[0]), definitions)
         own = [each for each in loops if node in ast.walk(each) and stores[ast.unparse(each.target)] == 1]
         for size, tile in ((size, tile) for size in sizes for tile in sizes if (size,) in terms):
             rest = Counter(terms)
@@ -107,24 +107,26 @@ def _is_passed_as(node: ast.expr, parameter: str, subject: Subject) -> bool:
     return parameter in subject.site.arguments and same(node, subject.site.arguments[parameter])
 
 
-def _terms(node: ast.expr, definitions: dict[str, ast.expr]) -> Terms:
+def terms_of(node: ast.expr, definitions: dict[str, ast.expr]) -> Terms:
     match node:
         case ast.Name(id=name) if name in definitions:
-            return _terms(definitions[name], {key: each for key, each in definitions.items() if key != name})
+            return terms_of(
+                definitions[name], {key: each for key, each in definitions.items() if key != name}
+            )
         case ast.Subscript(value=value, slice=ast.Tuple()):
-            return _terms(value, definitions)
+            return terms_of(value, definitions)
         case ast.BinOp(left=left, op=ast.Add() | ast.Sub() as op, right=right):
-            total = _terms(left, definitions)
-            (total.update if isinstance(op, ast.Add) else total.subtract)(_terms(right, definitions))
+            total = terms_of(left, definitions)
+            (total.update if isinstance(op, ast.Add) else total.subtract)(terms_of(right, definitions))
             return total
         case ast.BinOp(left=left, op=ast.Mult(), right=right):
             total = Counter()
-            for one, sign in _terms(left, definitions).items():
-                for other, other_sign in _terms(right, definitions).items():
+            for one, sign in terms_of(left, definitions).items():
+                for other, other_sign in terms_of(right, definitions).items():
                     total[tuple(sorted(one + other))] += sign * other_sign
             return total
         case ast.Call(func=ast.Attribute(value=value, attr="to"), args=[ast.Attribute(attr="int64")]):
-            return _terms(value, definitions)
+            return terms_of(value, definitions)
         case ast.Call(args=[ast.Constant(value=0), ast.Name(id=tile)]) if called(node) == "arange":
             return Counter([(f"lanes of {tile}",)])
     return Counter([(ast.unparse(node) if axis_of(node) is None else f"id {axis_of(node)}",)])
