@@ -78,7 +78,10 @@ def _peeled(constants: Constants, draft: KernelCopy) -> KernelCopy:
         for each in loop_range(loop) or ()
     )
     lines = [f"{full} = {stop}"]
-    for conditions, room, pace in dict.fromkeys((each.conditions, each.room, each.pace) for each in bounds):
+    distinct = dict.fromkeys((each.conditions, each.room, each.pace) for each in bounds)
+    for conditions, room, pace in distinct:
+        if conditions and ((), room, pace) in distinct:
+            continue
         per_turn = " * ".join(each for each in (*pace, step) if each != "1")
         turns = f"tl.cdiv(tl.min({room}), {per_turn})" if per_turn else f"tl.min({room})"
         end = ("" if start == "0" else f"{start} + ") + turns + ("" if step == "1" else f" * {step}")
