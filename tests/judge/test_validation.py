@@ -59,6 +59,15 @@ def test_a_slower_workload_loses_its_patch(project):
     assert validated.validation.gain.estimate == pytest.approx(0.5)
 
 
+def test_rows_that_slow_the_workload_do_not_take_the_other_patches_with_them(project):
+    row = candidate(project, "row")
+    row = row.model_copy(update={"variant": row.variant.model_copy(update={"backend": "gemm"})})
+    command = python("import row; print('took', 10 - patched + 10 * row.patched)")
+    validated = validate(project, command, candidate(project), row)
+    assert {name: each.decision for name, each in validated.dropped.items()} == {"row": "slower"}
+    assert validated.validation.patched == (9, 9)
+
+
 @pytest.mark.parametrize(
     ("start", "ending", "cause"),
     [

@@ -65,6 +65,14 @@ class Validator:
             self._original(WORKLOAD)
             kept, first = self._working_set(kept)
             validation = self._measure(kept, first) if first else Validation(accurate=self._accurate)
+            edits = [each for each in kept if each.variant.backend != "gemm"]
+            # Every GEMM pays the host for a look-up of its row, which no kernel's time shows.
+            if edits and edits != kept and edits[0].kernels[0] in self._dropped:
+                for name in (name for each in edits for name in each.kernels):
+                    del self._dropped[name]
+                kept = edits
+                note = "The GEMMs' rows are withdrawn, since the whole workload is slower with them."
+                validation = _noted(self._measure(kept, self._prove(kept)), note)
         except (FaultError, UnpatchedError) as error:
             decision = error.decision if isinstance(error, FaultError) else "inconclusive"
             self._withdraw(kept, decision, str(error))
