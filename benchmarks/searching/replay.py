@@ -3,12 +3,14 @@
 import math
 import random
 import statistics
+from types import SimpleNamespace
 
 from searching.forest import grow, predict
 
 from hyperloom.agents.kernel.backends.budget import Budget
 from hyperloom.agents.kernel.backends.tune.search.generations import explore
-from hyperloom.agents.kernel.backends.tune.search.local import FAILURE, Search
+from hyperloom.agents.kernel.backends.tune.search.local import Search
+from hyperloom.agents.kernel.backends.tune.search.model import FAILURE
 from hyperloom.agents.kernel.backends.tune.tuner import FINALISTS
 from hyperloom.records.judging import Attempt
 
@@ -18,11 +20,16 @@ WIDTH = 17
 TREES, LEAST_SAMPLES = 12, 12
 
 
+def candidates_of(search, region):
+    search._model = SimpleNamespace(by_promise=lambda candidates, *_: candidates)
+    return list(Search._by_promise(search, region))
+
+
 class ForestSearch(Search):
     """The same candidates, in the order of a random forest's upper bound."""
 
-    def _by_promise(self, parents, region=None):
-        configs = super()._by_promise(parents, region)
+    def _by_promise(self, region=None):
+        configs = candidates_of(self, region)
         if len(self._scores) < LEAST_SAMPLES:
             return configs
         worst = FAILURE * min(filter(None, self._scores.values()))
@@ -42,8 +49,8 @@ class ForestSearch(Search):
 class BlindSearch(Search):
     """The same candidates, in any order."""
 
-    def _by_promise(self, parents, region=None):
-        configs = super()._by_promise(parents, region)
+    def _by_promise(self, region=None):
+        configs = candidates_of(self, region)
         return self._random.sample(configs, len(configs))
 
 

@@ -172,3 +172,17 @@ def test_turns_go_to_kernels_in_proportion_to_what_they_might_save():
     for thread in threads:
         thread.join()
     assert turns == {3: 30, 1: 10}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_move_that_once_lost_comes_again_before_the_hints_that_change_nothing(seed):
+    hints = [Knob(name, (0, 1, 2, 4), first=2) for name in "uvwxyz"]
+    knobs = [*(Knob(name, POWERS) for name in "ab"), *hints]
+
+    def speedup(a, b, **_):
+        """A larger `b` pays only once `a` is small."""
+        small, large = math.log2(16 / a), math.log2(b / 16)
+        return 1.3 ** (small + large * (small - 2) / 2 if large > 0 else small + large)
+
+    _, tried = run(knobs, (16, 16, *[0] * 6), speedup, width=9, seed=seed)
+    assert (1, 256) in [(each["a"], each["b"]) for each in tried[:70]]

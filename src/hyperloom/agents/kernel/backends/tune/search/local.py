@@ -1,20 +1,21 @@
 """Chooses the next configs to try, while earlier ones are still compiling.
 
-A candidate lies a few moves from one of the best configs so far. Its speed is predicted from what the same
-moves did elsewhere, and the most promising goes first. Now and then a random leap leaves the region. Once
-that stalls far from the roofline, the search starts again in regions that the best config is not in.
+The candidates lie a few moves from the best configs so far, or a random leap away. A model of the timings
+puts them in order, by what each may reach. Once that stalls far from the roofline, the search starts again in
+regions that the best config is not in.
 """
 
 import itertools
 import math
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from hyperloom.agents.kernel.backends.tune.search.model import SpeedModel
 from hyperloom.agents.kernel.backends.tune.search.moves import (
-    Notch,
     added_load,
+    balanced,
     moved,
     moves,
     neighbours,
@@ -31,10 +32,9 @@ FAR_FROM_COPY = 0.7
 PARENTS = 4
 PATIENCE_PER_MOVE, LEAST_PATIENCE = 3, 30
 RESTARTS, RESTART_PATIENCE, FAR_TILE = 4, 12, 4
-LEAP_EVERY, LEAP_MOVES = 6, 4
-FAILURE = 0.5
-HOPE, DOUBT = 0.05, 0.15
-"""As logarithms of speed-ups: what an untried move may bring, and what each further move must make up for."""
+LEAPS, LEAP_STARTS, LEAP_MOVES = 60, 10, (2, 6)
+LEAST_TO_MODEL = 6
+"""With fewer results, it tries single moves, which show what each knob does."""
 
 
 def score(config: Config, knobs: Sequence[Knob], speedup: float) -> float:
@@ -55,15 +55,6 @@ class Region:
         return self.low <= config[self.position][1] <= self.high
 
 
-@dataclass(frozen=True)
-class Effect:
-    """What one move did to the logarithm of a config's speed."""
-
-    start: Config
-    change: float
-    weight: float
-
-
 class Search:
     def __init__(
         self,
@@ -78,8 +69,7 @@ class Search:
         self._scores: dict[Config, float | None] = {shipped: 1.0}
         self._asked, self._too_heavy = {shipped}, list[Config]()
         self._timed_twice = {shipped}
-        self._effects: dict[Notch, list[Effect]] = defaultdict(list)
-        self._around: dict[Config, list[tuple[Config, tuple[Notch, ...]]]] = {}
+        self._model, self._around = SpeedModel(knobs), dict[Config, list[Config]]()
         self.centre, self._since_gain = shipped, 0
         self._regions: dict[Config, list[Region]] = {}
         self._fruitless = Counter[Region]()
@@ -122,7 +112,6 @@ class Search:
             if not self._scores[self.centre] or self._best_of(self._scores) > self.best_speedup * GAIN:
                 self.centre = self._ranked()[0]
             return
-        self._learn(config, own)
         for region in [region for region in self._fruitless if config in region]:
             if (own or 0) > GAIN * self._best_of(other for other in self._scores if other in region):
                 self._fruitless[region] = 0
@@ -134,15 +123,6 @@ class Search:
         if (own or 0) > self.best_speedup * GAIN:
             self.centre, self._since_gain = config, 0
 
-    def _learn(self, config: Config, own: float | None) -> None:
-        for other, other_score in self._scores.items():
-            if len(steps := steps_between(other, config)) == 1:
-                [(position, old, new)] = steps
-                best = max(own or 0, other_score or 0)
-                effect = math.log((own or FAILURE * best) / (other_score or FAILURE * best)) if best else 0
-                self._effects[position, old, new].append(Effect(other, effect, best**4))
-                self._effects[position, new, old].append(Effect(config, -effect, best**4))
-
     def _ranked(self) -> list[Config]:
         usable = {config: each for config, each in self._scores.items() if each}
         return sorted(usable, key=lambda config: -usable[config])
@@ -151,20 +131,20 @@ class Search:
         return max((self._scores[config] or 0 for config in configs), default=0)
 
     def _candidates(self) -> Iterator[Config]:
-        nearest, parents = neighbours(self.centre, self.knobs), self._ranked()[:PARENTS]
+        nearest, ranked = neighbours(self.centre, self.knobs), self._ranked()
         of_copy = self.best_speedup * self._copy_share
         if self._since_gain >= max(LEAST_PATIENCE, PATIENCE_PER_MOVE * len(nearest)):
             yield from nearest
+            yield from balanced(self.centre, self.knobs, 2)
             if not FAR_FROM_COPY <= of_copy <= NEAR_COPY[1]:
                 yield from self._restarts()
         elif NEAR_COPY[0] <= of_copy <= NEAR_COPY[1]:
             yield from nearest
-            yield from (config for parent in parents for config in self._one_notch_from(parent))
+            yield from (config for parent in ranked[:PARENTS] for config in self._one_notch_from(parent))
         else:
-            for config in self._by_promise(parents):
-                if len(self._asked) > len(nearest) and len(self._asked) % LEAP_EVERY == 0:
-                    yield self._leap(self._random.choice(parents))
-                yield config
+            if len(self._scores) < LEAST_TO_MODEL:
+                yield from nearest
+            yield from self._by_promise()
 
     def _restarts(self) -> Iterator[Config]:
         if self.centre not in self._regions:
@@ -172,13 +152,11 @@ class Search:
         for region in self._regions[self.centre]:
             if self._fruitless[region] >= RESTART_PATIENCE:
                 continue
-            parents = [config for config in self._ranked() if config in region][:PARENTS]
-            for config in filter(self._is_open, self._by_promise(parents, region)):
+            for config in filter(self._is_open, self._by_promise(region)):
                 if self._fruitless[region] >= RESTART_PATIENCE:
                     break
-                if config in region:
-                    self._fruitless[region] += 1
-                    yield config
+                self._fruitless[region] += 1
+                yield config
 
     def _other_regions(self) -> list[Region]:
         """With a rewrite of the kernel's structure the other way, or with a far other tile."""
@@ -200,32 +178,31 @@ class Search:
             :RESTARTS
         ]
 
-    def _by_promise(self, parents: Sequence[Config], region: Region | None = None) -> list[Config]:
+    def _by_promise(self, region: Region | None = None) -> Iterator[Config]:
         """In a region, by what was seen there alone."""
-        effects = {}
-        for step, seen in self._effects.items():
-            if here := [effect for effect in seen if not region or effect.start in region]:
-                weight = sum(effect.weight for effect in here)
-                effects[step] = sum(effect.change * effect.weight for effect in here) / (weight or 1)
-        predicted: dict[Config, float] = {}
-        for parent in parents:
-            level = math.log(self._scores[parent] or 1)
+
+        def inside(configs: Iterable[Config]) -> list[Config]:
+            return [each for each in configs if not region or each in region]
+
+        if not (ranked := inside(self._ranked())):
+            return iter(())
+        found = [self._leap(self._random.choice(ranked[:LEAP_STARTS])) for _ in range(LEAPS)]
+        for parent in ranked[:PARENTS]:
             if parent not in self._around:
                 self._around[parent] = surroundings(parent, self.knobs)
-            for config, steps in self._around[parent]:
-                if config not in self._asked:
-                    change = sum(effects.get(step, HOPE) for step in steps) - DOUBT * (len(steps) - 1)
-                    predicted[config] = max(level + change, predicted.get(config, -math.inf))
-        return sorted(predicted, key=lambda config: -predicted[config])
+            found += self._around[parent]
+        candidates = inside(each for each in dict.fromkeys(found) if each not in self._asked)
+        scores = {each: self._scores[each] for each in inside(self._scores)}
+        return self._model.by_promise(candidates, scores, inside(sorted(self._asked - self._scores.keys())))
 
     def _leap(self, config: Config) -> Config:
         """Never to a far heavier config, whose compile would hold up all that was asked after it."""
         room = 1
-        for _ in range(LEAP_MOVES):
-            near = neighbours(config, self.knobs)
-            loads = {each: added_load(steps_between(config, each), self.knobs) for each in near}
-            config = self._random.choice([each for each in near if loads[each] <= room] or [config])
-            room -= loads.get(config, 0)
+        for _ in range(self._random.randint(*LEAP_MOVES)):
+            options = list(moves(config, self.knobs))
+            after = moved(config, self._random.choice(options), self.knobs) if options else config
+            if (load := added_load(steps_between(config, after), self.knobs)) <= room:
+                config, room = after, room - load
         return config
 
     def _one_notch_from(self, parent: Config) -> list[Config]:

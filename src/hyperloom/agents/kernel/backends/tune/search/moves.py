@@ -40,24 +40,23 @@ def neighbours(config: Config, knobs: Sequence[Knob]) -> list[Config]:
     return [moved(config, move, knobs) for move in moves(config, knobs)]
 
 
-def surroundings(config: Config, knobs: Sequence[Knob]) -> list[tuple[Config, tuple[Notch, ...]]]:
-    """One or two moves away, or three among tiles, warps and stages that partly make up for each other."""
+def surroundings(config: Config, knobs: Sequence[Knob]) -> list[Config]:
+    """One or two moves away, or three that partly make up for each other."""
+    near = neighbours(config, knobs)
+    pairs = (end for middle in near for end in neighbours(middle, knobs))
+    return list(dict.fromkeys([*near, *pairs, *balanced(config, knobs, 3)]))
 
-    def beside(start: Config) -> Iterator[tuple[Config, Notch]]:
-        for position, value in moves(start, knobs):
-            yield moved(start, (position, value), knobs), (position, start[position][1], value)
 
-    near = list(beside(config))
-    found: list[tuple[Config, tuple[Notch, ...]]] = [(end, (step,)) for end, step in near]
-    found += [(end, (step, last)) for middle, step in near for end, last in beside(middle)]
-    weighty = [step for _, step in near if knobs[step[0]].load and step[1] and step[2]]
-    for steps in itertools.combinations(weighty, 3):
-        if len({position for position, _, _ in steps}) == 3 and abs(added_load(steps, knobs)) == 1:
+def balanced(config: Config, knobs: Sequence[Knob], count: int) -> Iterator[Config]:
+    """That many moves among tiles, warps and stages, which together leave the load about as it is."""
+    notches = ((position, config[position][1], value) for position, value in moves(config, knobs))
+    weighty = [step for step in notches if knobs[step[0]].load and step[1] and step[2]]
+    for steps in itertools.combinations(weighty, count):
+        if len({position for position, _, _ in steps}) == count and abs(added_load(steps, knobs)) <= 1:
             end = config
             for position, _, value in steps:
                 end = moved(end, (position, value), knobs)
-            found.append((end, steps))
-    return found
+            yield end
 
 
 def added_load(steps: Sequence[Notch], knobs: Sequence[Knob]) -> int:
