@@ -14,6 +14,8 @@ from typing import Any
 import torch
 import triton.language as tl
 
+from hyperloom.runtime.wire import dtype_name
+
 WHOLE_STORAGE_BYTES = 16 << 20
 """Of a larger storage, such as a pool for all layers, only the part that the arguments view is taken."""
 ALIGNMENT = 512
@@ -208,10 +210,6 @@ def _attributes(value: Any) -> dict[str, Any]:
         if isinstance(member, types.MemberDescriptorType) and hasattr(value, name)
     ]
     return {f".{name}": getattr(value, name) for name in (*getattr(value, "__dict__", ()), *slots)}
-
-
-def dtype_name(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _is_payload(dtype: Any) -> bool:

@@ -18,7 +18,7 @@ from hyperloom.runtime.fusion.graph import (
     total,
 )
 from hyperloom.runtime.fusion.operators import written_columns
-from hyperloom.runtime.values import dtype_name
+from hyperloom.runtime.wire import dtype_name
 
 
 class Tensors:

@@ -25,7 +25,7 @@ from hyperloom.runtime.fusion.operators import (
     rule_of,
 )
 from hyperloom.runtime.fusion.tensors import Tensors
-from hyperloom.runtime.values import dtype_name
+from hyperloom.runtime.wire import dtype_name
 
 HOST_READS = {"tolist", "numpy", "__array__", "data_ptr", "__dlpack__"}
 """These reach no operator."""

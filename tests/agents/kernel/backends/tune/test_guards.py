@@ -74,6 +74,15 @@ def test_a_tile_is_changed_where_it_is_defined(recorded, launcher):
     assert is_checked(recorded, launcher, BLOCK=8)
 
 
+def test_both_launches_that_share_a_helpers_tile_may_have_a_patch(recorded):
+    kernels = "pairs_kernel", "fill_kernel"
+    cases = [
+        each for name in kernels for each in recorded.cases(name) if each.site.function == "in_two_passes"
+    ]
+    one, other = (recorded.tuned_on(case, recorded.form_of([case]), BLOCK=8) for case in cases)
+    assert recorded.judge("pairs_kernel").fault_in_company(one, [other], is_thorough=False) is None
+
+
 def test_the_judge_finds_that_a_follower_cannot_take_another_tile(recorded):
     form, case = form_of(recorded, "with_a_follower")
     verdict = recorded.judge("fill_kernel").confirm(recorded.tuned_on(case, form, BLOCK=32))

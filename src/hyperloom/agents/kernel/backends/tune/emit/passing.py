@@ -1,12 +1,14 @@
 """Makes a launch, and all that its launcher derives from a tile, read the tuned values."""
 
 import ast
+import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hyperloom.agents.kernel.backends.tune.space.knobs import InHelper, Knob
 from hyperloom.parsing.launch_site import LaunchSite, launches_in, names_in, names_taken, same, unused_name
 from hyperloom.patches.editor import Editor
+from hyperloom.runtime.loading.syntax import parse_expression
 
 
 def pass_on(site: LaunchSite, knobs: Sequence[Knob], names: set[str], editor: Editor, tuned: str) -> None:
@@ -22,13 +24,14 @@ def pass_on(site: LaunchSite, knobs: Sequence[Knob], names: set[str], editor: Ed
     if is_read_again and spelled:
         rest = f"{{k: v for k, v in {tuned}.items() if k not in {json.dumps(spelled)}}}"
     for knob in chosen:
-        if knob.helper:
-            _hand_to_helper(knob.helper, knob.name, editor, take)
-        elif knob in wrapped:
+        if knob in wrapped:
             _wrap_uses(site, knob, editor, tuned, take)
-        else:
+        elif not knob.helper:
             variable = ast.unparse(site.arguments[knob.name])
             editor.insert_above(_first_line(site, knob), [f'{variable} = {take}("{knob.name}", {variable})'])
+    for statement in dict.fromkeys(knob.helper.statement for knob in chosen if knob.helper):
+        own = {knob: knob.helper for knob in chosen if knob.helper and knob.helper.statement is statement}
+        _hand_to_helper(statement, own, editor, tuned, take)
     if hidden and site.splats:
         editor.wrap(site.splats[-1], "{**", f", **{rest}}}")
     elif hidden:
@@ -62,11 +65,31 @@ def _wrap_uses(site: LaunchSite, knob: Knob, editor: Editor, tuned: str, take: s
                 editor.wrap(keyword.value, "{**", f", **{entry}}}")
 
 
-def _hand_to_helper(helper: InHelper, name: str, editor: Editor, take: str) -> None:
-    parameter = unused_name(f"tuned_{helper.variable.lower()}", names_taken(helper.function))
-    editor.add_argument(helper.call, f'{parameter}={take}("{name}", None)')
-    editor.add_parameters(helper.function, [f"{parameter}=None"])
-    editor.insert_above(helper.line, [f"{helper.variable} = {parameter} or {helper.variable}"])
+def _hand_to_helper(
+    statement: ast.Assign, helpers: Mapping[Knob, InHelper], editor: Editor, tuned: str, take: str
+) -> None:
+    # The patch for the other launch may want to change that call too, so this one makes it again.
+    is_made_again = any(knob.is_shared for knob in helpers)
+    is_made_again &= names_in(statement).isdisjoint(names_in(statement, ast.Store))
+    again = copy.deepcopy(statement)
+    assert isinstance(again.value, ast.Call)
+    for knob, helper in helpers.items():
+        parameter = unused_name(f"tuned_{helper.variable.lower()}", names_taken(helper.function))
+        value = f'{take}("{knob.name}", None)'
+        if is_made_again:
+            again.value.keywords.append(ast.keyword(parameter, parse_expression(value)))
+        else:
+            editor.add_argument(helper.call, f"{parameter}={value}")
+        editor.add_parameters(helper.function, [f"{parameter}=None"])
+        editor.insert_above(helper.line, [f"{helper.variable} = {parameter} or {helper.variable}"])
+    if is_made_again:
+        indent, test = (
+            editor.indent_of(statement.lineno),
+            " or ".join(f'"{knob.name}" in {tuned}' for knob in helpers),
+        )
+        editor.insert_below(
+            statement.end_lineno or 0, [f"{indent}if {test}:", indent + editor.step + ast.unparse(again)]
+        )
 
 
 def _first_line(site: LaunchSite, knob: Knob) -> int:

@@ -19,6 +19,7 @@ class InHelper:
     """A tile that a function of the launcher's file returns, beside what it has derived from it."""
 
     function: Function
+    statement: ast.Assign
     call: ast.Call
     variable: str
     line: int

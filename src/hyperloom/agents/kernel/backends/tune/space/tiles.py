@@ -137,7 +137,9 @@ def _in_helper(site: LaunchSite, module: ast.Module, name: str) -> InHelper | No
     passed = ast.unparse(site.arguments.get(name, ast.Constant(None)))
     functions = {node.name: node for node in module.body if isinstance(node, Function)}
     match [step.statement for step in site.steps if passed in step.stores]:
-        case [ast.Assign([ast.Tuple(targets)], ast.Call(ast.Name(called)) as call)] if called in functions:
+        case [ast.Assign([ast.Tuple(targets)], ast.Call(ast.Name(called)) as call) as assignment] if (
+            called in functions
+        ):
             function, names = functions[called], list(map(ast.unparse, targets))
         case _:
             return None
@@ -151,7 +153,7 @@ def _in_helper(site: LaunchSite, module: ast.Module, name: str) -> InHelper | No
     stores = [at for at, statement in enumerate(function.body) if variable in names_in(statement, ast.Store)]
     later = function.body[stores[-1] + 1 :] if stores else []
     reads = sum(getattr(node, "id", "") == variable for statement in later for node in ast.walk(statement))
-    return InHelper(function, call, variable, later[0].lineno) if reads > 1 else None
+    return InHelper(function, assignment, call, variable, later[0].lineno) if reads > 1 else None
 
 
 def _spellings(site: LaunchSite, name: str) -> list[ast.expr]:
