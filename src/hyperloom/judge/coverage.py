@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import difflib
+import itertools
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -129,7 +130,8 @@ def _changed(before: str, after: str, target: Target) -> tuple[list[Line], list[
 def _is_look_up(name: str, lines: Sequence[Line], target: Target) -> bool:
     """Whether it is one of the functions that Hyperloom's own guards have, word for word."""
     prefix = re.fullmatch(r"(\w+)_(?:facts|find|config)", name)
-    texts = [look_up(prefix[1], target, has_definitions) for has_definitions in (False, True) if prefix]
+    forms = itertools.product((False, True), repeat=2)
+    texts = [look_up(prefix[1], target, *form) for form in forms if prefix]
     own = [[line.code for line in _functions(text).get(name, [])] for text in texts]
     return [line.code for line in lines] in own
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hyperloom.judge.domains.patterns import admits, call_of
-from hyperloom.patches.guards.python_table import look_up, table
+from hyperloom.patches.guards.python_table import look_up_for, table
 from hyperloom.records.domain import Domain, Guard, GuardRow, Pattern, Size, SizeRange
 from hyperloom.runtime.values import flatten
 from hyperloom.targets import target_named
@@ -21,6 +21,21 @@ N, CONFIG = Size(variables=("n",)), {"BLOCK": 128}
 class Mode(enum.Enum):
     FAST = 1
     EXACT = 2
+
+
+class Quantised(enum.IntEnum):
+    NONE = 0
+    FP8 = 1
+
+
+class Layout(str, enum.Enum):
+    ROWS = "rows"
+    PAGES = "pages"
+
+
+class Parts(enum.IntFlag):
+    KEYS = 1
+    VALUES = 2
 
 
 def tensor(dtype, *shape):
@@ -61,7 +76,7 @@ def gpu():
 def source_of(domain, target="MI355X"):
     rows = (GuardRow(domain=domain, cases=(), config=CONFIG),)
     guard = Guard(name="_k", path=Path("k.py"), target=target_named(target), rows=rows)
-    return f"import torch\n{table(guard)}{look_up(guard.name, guard.target)}"
+    return f"import torch\n{table(guard)}{look_up_for(guard)}"
 
 
 def config_function(domain, target="MI355X"):
@@ -93,6 +108,13 @@ def test_plain_values_are_pinned_and_stay_text(gpu):
         assert config(*recorded[:place], other, *recorded[place + 1 :]) == {}
 
 
+@pytest.mark.parametrize("kind", [Quantised, Layout, Parts])
+def test_an_enum_whose_members_are_also_numbers_or_text_is_served(gpu, kind):
+    recorded, other = kind
+    config = config_function(Domain(arguments=patterns_of(recorded)))
+    assert [config(each) for each in (recorded, other, recorded.value)] == [CONFIG, {}, {}]
+
+
 def test_the_gpu_is_asked_once_for_each_kind_of_call_and_a_config_is_the_callers_to_change(gpu):
     config = config_function(ROWS)
     gpu.asked.clear()
@@ -105,9 +127,10 @@ def test_another_gpu_is_not_served(gpu, target):
 
 
 UNDER_COMPILE = """
-import types, torch._dynamo
+import enum, torch._dynamo
+Quantised = enum.IntEnum("Quantised", "FP8")
 def step(x):
-    return x + _k_config(x).get("BLOCK", 0)
+    return x + _k_config(x, Quantised.FP8).get("BLOCK", 0)
 
 def served(function, sizes, is_dynamic=False):
     torch._dynamo.reset()
@@ -127,9 +150,8 @@ print(served(unguarded(), [12, 40, 3], is_dynamic=True))
 
 def test_under_compile_it_serves_static_sizes_and_never_a_dynamic_one(project):
     """With every guard dropped, as vLLM compiles, a graph that was traced at 12 also runs at 40."""
-    on_cpu = (
-        source_of(ROWS).replace("value.is_cuda", "True").replace("not torch.cuda.is_available()", "False")
-    )
+    source = source_of(Domain(arguments=ROWS.arguments | patterns_of(Quantised.FP8), sizes=ROWS.sizes))
+    on_cpu = source.replace("value.is_cuda", "True").replace("not torch.cuda.is_available()", "False")
     on_cpu = on_cpu.replace("not torch.version.hip", "False").replace("gpu.gcnArchName", '"gfx950"')
     script = project.write("main.py", on_cpu.replace("gpu = torch", "# torch") + UNDER_COMPILE)
     assert project.python(script).splitlines() == ["[True, False, True]", "[False, False, False]"]

@@ -18,7 +18,7 @@ def {name}_facts(value):
     if isinstance(value, torch.Tensor):
         layout = () if value.is_contiguous() else ("strides", *value.stride())
         return (value.dtype, *value.shape, *layout, *(() if value.is_cuda else ("cpu",)), ...)
-{definitions}\
+{clauses}\
     if isinstance(value, (list, tuple, dict)):
         items = value.items() if isinstance(value, dict) else value
         return (*[fact for item in items for fact in {name}_facts(item)], ...)
@@ -71,6 +71,11 @@ DEFINITIONS = """\
         return (value.__name__,)
 """
 """For a table whose calls have functions or whole objects among their arguments."""
+ENUMS = """\
+    if hasattr(type(value), "__members__"):
+        return (value.name,)
+"""
+"""For a table with values that go by their names. The member of an enum may also be a number or a string."""
 
 
 def stem_of(function: str) -> str:
@@ -95,9 +100,8 @@ def write_above(editor: Editor, function: Function | ast.ClassDef, guard: Guard,
         "# A row has the ranges of its sizes, the arguments at those sizes, and the config.",
         "# A tensor is (dtype, *shape), and is contiguous unless it has strides.",
     ]
-    names = sorted({name for domain in guard.domains for name in _definitions(domain.arguments.values())})
-    functions = look_up(guard.name, guard.target, bool(names)).replace("    ", editor.step).splitlines()
-    if names:
+    functions = look_up_for(guard).replace("    ", editor.step).splitlines()
+    if names := _values_of("definition", guard):
         functions.insert(0, f"{guard.name.upper()}_NAMES = {{{', '.join(map(literal, names))}}}")
     editor.insert_above(first_line_of(function), [*comment, *table(guard).splitlines(), *functions, "", ""])
     editor.require_import("torch")
@@ -110,15 +114,21 @@ def call_to(name: str, parameters: Iterable[str], is_launch: bool) -> str:
     return f"{name}_config({', '.join(parameters)})"
 
 
-def look_up(name: str, target: Target, has_definitions: bool = False) -> str:
+def look_up_for(guard: Guard) -> str:
+    has_definitions, has_enums = (bool(_values_of(kind, guard)) for kind in ("definition", "text"))
+    return look_up(guard.name, guard.target, has_definitions, has_enums)
+
+
+def look_up(name: str, target: Target, has_definitions: bool, has_enums: bool) -> str:
     if target.backend == "hip":
         other_vendor, other_gpu = "not torch.version.hip", f'gpu.gcnArchName.split(":")[0] != "{target.arch}"'
     else:
         capability = divmod(int(target.arch.removeprefix("sm_")), 10)
         other_vendor, other_gpu = "torch.version.hip", f"(gpu.major, gpu.minor) != {capability}"
+    definitions = DEFINITIONS.format(names=f"{name.upper()}_NAMES", key=OBJECT)
     return LOOK_UP.format(
         name=name,
-        definitions=DEFINITIONS.format(names=f"{name.upper()}_NAMES", key=OBJECT) if has_definitions else "",
+        clauses=ENUMS * has_enums + definitions * has_definitions,
         table=_table_name(name),
         other_vendor=other_vendor,
         other_gpu=other_gpu,
@@ -131,11 +141,14 @@ def table(guard: Guard) -> str:
     return f"{_table_name(guard.name)} = [\n{''.join(rows)}]\n"
 
 
-def _definitions(patterns: Iterable[Pattern]) -> Iterator[str]:
-    for pattern in patterns:
-        if pattern.kind == "definition":
-            yield str(pattern.value)
-        yield from _definitions(pattern.items)
+def _values_of(kind: str, guard: Guard) -> list[str]:
+    def within(patterns: Iterable[Pattern]) -> Iterator[str]:
+        for pattern in patterns:
+            if pattern.kind == kind:
+                yield str(pattern.value)
+            yield from within(pattern.items)
+
+    return sorted({value for domain in guard.domains for value in within(domain.arguments.values())})
 
 
 def _table_name(name: str) -> str:
