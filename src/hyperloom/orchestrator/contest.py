@@ -184,7 +184,8 @@ def _without_finalist(backend: str, attempts: Sequence[Attempt], proposal: Propo
     if any(attempt.rank is not None and attempt.outcome != "compiled" for attempt in attempts):
         return Verdict(decision="no_variant", detail=f"No attempt was an improvement ({tally}).")
     errors = [attempt for attempt in attempts if attempt.outcome in REFUSED]
-    example = (errors or attempts)[0]
+    # That a variant compiled does not say why it was of no use.
+    example = (errors or [attempt for attempt in attempts if attempt.outcome != "compiled"] or attempts)[0]
     detail = f"No attempt was usable ({tally}). With {example.summary}: {example.detail}"
     if not errors:
         return Verdict(decision="no_variant", detail=detail)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
+from hyperloom.judge.domains.description import as_written
 from hyperloom.judge.domains.patterns import leaves
-from hyperloom.records.domain import Domain, SizeRange
+from hyperloom.records.domain import Domain, Size, SizeRange
 from hyperloom.records.judging import BatchResult, GreedyOutputs, Validation
 from hyperloom.records.run import Dispatched
 from hyperloom.text import counted
@@ -65,15 +66,29 @@ def _greedy(greedy: GreedyOutputs) -> str:
 
 
 def _axes(domains: Sequence[Domain]) -> dict[str, list[SizeRange]]:
-    """Each variable goes by the first axis that has it, since rows name theirs alike."""
+    """Each variable goes by the first axis that has it. Other rows may have one size there."""
     axes: dict[str, list[SizeRange]] = {}
-    for domain in domains:
+    rows = [dict(_sizes(domain)) for domain in domains]
+    for domain, sizes in zip(domains, rows, strict=True):
         left = dict(domain.sizes)
-        for name, argument in domain.arguments.items():
-            for axis, size in (pair for leaf in leaves(argument) for pair in enumerate(leaf.shape)):
-                if (span := left.pop(str(size), None)) is not None:
-                    axes.setdefault(f"{name}.shape[{axis}]", []).append(span)
+        for axis, size in sizes.items():
+            if left.pop(str(size), None) is not None:
+                axes[axis] = []
+    for domain, sizes in zip(domains, rows, strict=True):
+        for axis in axes.keys() & sizes.keys():
+            size = sizes[axis]
+            if not size.variables:
+                axes[axis].append(size.within or SizeRange(low=size.at({}), high=size.at({})))
+            elif str(size) in domain.sizes:
+                axes[axis].append(domain.sizes[str(size)])
     return axes
+
+
+def _sizes(domain: Domain) -> Iterator[tuple[str, Size]]:
+    for name, argument in domain.arguments.items():
+        for number, leaf in enumerate(each for each in leaves(argument) if each.shape):
+            tensor = as_written(name) + (f"[{number}]" if argument.items else "")
+            yield from ((f"{tensor}.shape[{axis}]", size) for axis, size in enumerate(leaf.shape))
 
 
 def _joined(spans: Sequence[SizeRange]) -> str:
@@ -84,4 +99,4 @@ def _joined(spans: Sequence[SizeRange]) -> str:
             merged[-1] = SizeRange(low=last.low, high=max(last.high, span.high), step=span.step)
         else:
             merged.append(span)
-    return f"from {' and '.join(map(str, merged))}"
+    return " and ".join(f"of {span.low}" if span.low == span.high else f"from {span}" for span in merged)

@@ -1,5 +1,7 @@
 """A domain in words."""
 
+import re
+
 from hyperloom.judge.domains.patterns import leaves
 from hyperloom.records.domain import Domain, Guard, Pattern
 
@@ -34,9 +36,14 @@ def describe_guard(guard: Guard) -> list[str]:
     return [served + also, UNDER_COMPILE] if guard.path.suffix == ".py" else [served]
 
 
+def as_written(argument: str) -> str:
+    """`self.a`, for which a guard asks with `getattr(self, "a", None)`."""
+    return re.sub(r', "(\w+)", None\)', r".\1", argument).replace("getattr(", "")
+
+
 def _row(domain: Domain) -> str:
     tensors = [
-        f"{name} {_tensor(leaf)}"
+        f"{as_written(name)} {_tensor(leaf)}"
         for name, each in domain.arguments.items()
         for leaf in leaves(each)
         if leaf.shape and (not domain.products or any(size.variables for size in leaf.shape))

@@ -1,0 +1,25 @@
+from hyperloom.records.domain import Domain, Pattern, Size, SizeRange
+from hyperloom.records.run import Dispatched
+from hyperloom.report.serving import served
+
+SLOTS = 'getattr(getattr(self, "slots", None), "gpu", None)'
+
+
+def row(low, high=None, name="x"):
+    rows = Size(variables=("n",)) if high else Size(factor=low)
+    tensor = Pattern(kind="tensor", value="float32", shape=(rows, Size(factor=64)))
+    return Domain(arguments={name: tensor}, sizes={"n": SizeRange(low=low, high=high)} if high else {})
+
+
+def sizes_served(*rows):
+    line = served(Dispatched.model_construct(name="k", domain=rows, served=1.0))
+    return line.removeprefix("The patch for k serves about 100% of its calls, at ")
+
+
+def test_rows_of_one_size_are_listed_beside_the_ranges():
+    rows = row(1), row(17, 32), row(2), row(9, 16), row(100)
+    assert sizes_served(*rows) == "x.shape[0] from 1 to 2 and from 9 to 32 and of 100."
+
+
+def test_an_attribute_is_named_as_the_launcher_writes_it():
+    assert sizes_served(row(9, 16, SLOTS)) == "self.slots.gpu.shape[0] from 9 to 16."
