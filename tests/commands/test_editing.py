@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import math
 import os
@@ -157,7 +158,9 @@ def test_the_server_speaks_over_standard_input_and_output(session):
 
 def test_the_server_ends_on_an_interrupt_while_its_input_is_open(project):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([sys.executable, "-m", "hyperloom", "mcp"], cwd=project.root, **pipes) as server:
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
+    command = [sys.executable, "-m", "hyperloom", "mcp"]
+    with subprocess.Popen(command, cwd=project.root, preexec_fn=heed, **pipes) as server:
         server.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
         server.stdin.flush()
         assert server.stdout.readline()

@@ -31,7 +31,7 @@ NEAR_COPY = (0.95, 1.15)
 FAR_FROM_COPY = 0.7
 PARENTS = 4
 PATIENCE_PER_MOVE, LEAST_PATIENCE = 3, 30
-RESTARTS, RESTART_PATIENCE, FAR_TILE = 4, 12, 4
+RESTARTS, RESTART_PATIENCE = 4, 12
 LEAPS, LEAP_STARTS, LEAP_MOVES = 60, 10, (2, 6)
 LEAST_TO_MODEL = 6
 """With fewer results, it tries single moves, which show what each knob does."""
@@ -45,14 +45,13 @@ def score(config: Config, knobs: Sequence[Knob], speedup: float) -> float:
 
 @dataclass(frozen=True)
 class Region:
-    """The configs with one knob in this range."""
+    """The configs with one rewrite on, or off."""
 
     position: int
-    low: float
-    high: float
+    is_on: bool
 
     def __contains__(self, config: Config) -> bool:
-        return self.low <= config[self.position][1] <= self.high
+        return bool(config[self.position][1]) == self.is_on
 
 
 class Search:
@@ -159,16 +158,11 @@ class Search:
                 yield config
 
     def _other_regions(self) -> list[Region]:
-        """With a rewrite of the kernel's structure the other way, or with a far other tile."""
+        """With a rewrite of the kernel's structure the other way. Far tiles are the model's to try."""
         regions = []
         for position, (knob, (_, value)) in enumerate(zip(self.knobs, self.centre, strict=True)):
             if knob.family and (knob.requires or len(knob.values) > 2):
-                regions.append(Region(position, 0, 0) if value else Region(position, 1, math.inf))
-            elif knob.is_tile and knob.load:
-                regions += [
-                    Region(position, 1, value / FAR_TILE),
-                    Region(position, value * FAR_TILE, math.inf),
-                ]
+                regions.append(Region(position, not value))
         best = {
             region: self._best_of(config for config in self._scores if config in region) for region in regions
         }
