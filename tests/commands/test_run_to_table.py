@@ -150,6 +150,23 @@ class TestOnAScriptedGpu:
         with pytest.raises(UnprovedError, match="is not asked for by a call of 4 tokens"):
             run.judge.tools.prover.tables.prove(three, {str(run.project.root / TABLE): json.dumps(table)})
 
+    def test_a_row_at_which_the_original_is_no_reference_says_why(self, run):
+        (run.folder.blobs / "00000000").write_bytes(bytes(4))
+
+        def with_zeros(case):
+            storages = [
+                dataclasses.replace(each, blob="00000000", sample_width=4) if each.payload else each
+                for each in case.storages
+            ]
+            return dataclasses.replace(case, name=f"{case.name}-zeros", storages=tuple(storages))
+
+        cases = list(map(with_zeros, run.judge.recording.cases))
+        table = {"6": default(6), "7": config(16), "8": default(8), "5000": default(8), "5001": default(5001)}
+        with pytest.raises(
+            UnprovedError, match=r"no call of 7 tokens \(the original gives nothing but zeros"
+        ):
+            run.judge.tools.prover.tables.prove(cases, {str(run.project.root / TABLE): json.dumps(table)})
+
     def test_a_second_file_that_the_first_one_hides_is_not_proved(self, run):
         root, tables = run.project.root, run.judge.tools.prover.tables
         first, hidden = str(root / TABLE), str(root / TABLE.replace("new", "old"))

@@ -60,6 +60,7 @@ class Examiner:
         self.seed = secrets.randbits(30)
         self.waived: set[str] = set()
         self._surveys: dict[tuple[str, Trial], Surveyed | None] = {}
+        self._refusals: dict[tuple[str, Trial], str | None] = {}
         self._sketches: dict[tuple[str, Trial], tuple[Launch, ...] | None] = {}
 
     @property
@@ -101,6 +102,11 @@ class Examiner:
                 if key not in self._surveys:
                     self._surveys[key] = self._survey(worker, case, trial)
         return self._surveys[key]
+
+    def refusal(self, case: Case, trial: Trial) -> str | None:
+        """Why the original is no reference on these inputs, if it is none."""
+        self.survey(case, trial)
+        return self._refusals[case.name, trial]
 
     def sketch(self, case: Case, trial: Trial) -> tuple[Launch, ...] | None:
         """What the original would launch, where that shows without running it."""
@@ -167,7 +173,9 @@ class Examiner:
                 raise
             if error.failure is Failure.OUT_OF_MEMORY:
                 self.waived.add(f"The GPU had no room to check {shapes_of(case)} on all unseen inputs.")
+            self._refusals[case.name, trial] = str(error)
             return None
+        self._refusals[case.name, trial] = surveyed.refusal
         return None if surveyed.refusal else surveyed
 
     def _check(self, worker: Worker, request: Check, compiles: int = 1) -> Checked:

@@ -181,7 +181,10 @@ class Tables:
             if not self._examiner.survey(case, trial):
                 if size > max(2 * row.layer.largest, row.sizes[0]):  # It may be out of memory.
                     return
-                raise UnprovedError(f"cannot be checked: the original takes no call of {size:,} tokens")
+                why = self._examiner.refusal(case, trial)
+                raise UnprovedError(
+                    f"cannot be checked: the original takes no call of {counted(size, 'token')} ({why})"
+                )
             questions = [(case, trial)]
             if size == row.sizes[0]:  # Recorded scales may all be equal, and hide a tile that spans two.
                 questions += self._examiner.accepted([(case, dataclasses.replace(trial, kind="random"))])
