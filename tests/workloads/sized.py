@@ -204,3 +204,23 @@ def experts_call(tokens):
         [used],
     )
     return torch.randn(tokens, 16), torch.randn(3, 16), *(torch.tensor(each).int() for each in tables)
+
+
+@triton.jit
+def prefill_kernel(x_ptr, offsets_ptr, out_ptr, tokens, IS_DECODE: tl.constexpr, BLOCK: tl.constexpr):
+    start, end = tl.load(offsets_ptr + tl.program_id(0)), tl.load(offsets_ptr + tl.program_id(0) + 1)
+    for first in range(start, end, BLOCK):
+        at = first + tl.arange(0, BLOCK)
+        tl.store(out_ptr + at, 2 * tl.load(x_ptr + at, at < end), at < end)
+
+
+def prefill(x, offsets, longest):
+    """The longest sequence only chooses the path, as in vLLM's attention."""
+    out = torch.empty_like(x)
+    prefill_kernel[(len(offsets) - 1,)](x, offsets, out, len(x), IS_DECODE=longest == 1, BLOCK=16)
+    return out
+
+
+def mostly_unused_call(sequences):
+    q, cache, table, lengths, longest = paged_call(sequences)
+    return q, torch.cat([cache, torch.zeros(1 << 18, 4)]), table, lengths, longest

@@ -22,6 +22,7 @@ PROGRAM = """
     by_page(torch.randn(20, 4), torch.arange(12).view(3, 4), torch.tensor([4, 3, 4]))
     slots(torch.randn(3), torch.tensor([5, 1, 2]), torch.zeros(9))
     Server(200).negate(torch.randn(200))
+    prefill(*varlen_call(24))
 """
 KERNELS = [
     "even",
@@ -36,6 +37,7 @@ KERNELS = [
     "slots",
     "tiled",
     "shared",
+    "prefill",
 ]
 
 
@@ -138,6 +140,19 @@ def test_other_sequences_are_served(recorded, sized):
     _, _, serves = confirmed(recorded, "varlen", BLOCK=8)
     assert all(serves(*sized.varlen_call(*each)) for each in [(11, 11, 11), (1, 2, 61), (7, 30, 5, 13)])
     assert not serves(*sized.varlen_call(30, 30, 30))
+
+
+def test_a_single_sequence_is_served_at_other_lengths(recorded, sized):
+    _, _, serves = confirmed(recorded, "prefill", BLOCK=8)
+    assert [serves(*sized.varlen_call(length)) for length in (16, 17, 24, 32, 33)] == [0, 1, 1, 1, 0]
+
+
+def test_a_pool_that_is_mostly_unused_does_not_pin_the_sizes(project, sized):
+    shutil.copy(WORKLOADS / "sized.py", project.root)
+    program = "from sized import *\npaged(*mostly_unused_call(6))"
+    with contextlib.closing(project.record(program, "paged_kernel")) as recorded:
+        _, _, serves = confirmed(recorded, "paged", STEP=2)
+    assert [serves(*sized.mostly_unused_call(sequences)) for sequences in (4, 5, 8, 9)] == [0, 1, 1, 0]
 
 
 def test_no_row_admits_a_call_on_which_the_variant_has_failed(recorded):

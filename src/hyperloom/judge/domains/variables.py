@@ -4,6 +4,7 @@ Equal numbers suggest a tie, and the original decides: it must take the larger c
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -48,8 +49,24 @@ class Resizer:
         self.call = call_of(case, examiner.measured)
         self.leaves, self.sizes = leaves(self.call), sizes_of(self.call)
         self.has_indices = any(map(is_index, self.leaves))
-        # Rotated, so that an output cannot hold the answer from an earlier call.
-        self._values = values if values.kind == "random" else Trial("rotated", examiner.seed)
+        self._sighted = values
+
+    @functools.cached_property
+    def _values(self) -> Trial:
+        """Rotated, so that an output cannot hold the answer from an earlier call."""
+        if self._sighted.kind == "random":
+            return self._sighted
+        rotated, random = (Trial(kind, self._examiner.seed) for kind in ("rotated", "random"))
+        if not self.has_indices:
+            return rotated
+        # Rotating a pool that is mostly unused leaves only zeros where the indices point.
+        same = tuple(Resize(*slot, size) for slot, size in list(self.sizes.items())[:1])
+        sighted = (
+            values
+            for values in (rotated, random)
+            if self._examiner.survey(self.case, dataclasses.replace(values, sizes=same, spread="untouched"))
+        )
+        return next(sighted, rotated)
 
     def trial(self, sizes: Mapping[Slot, int]) -> Trial:
         resizes = tuple(Resize(*slot, size) for slot, size in sizes.items())

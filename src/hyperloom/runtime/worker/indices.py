@@ -114,7 +114,7 @@ class ResizedCall:
                     # The sequences with their cached prefixes.
                     self._set(place, list(map(max, self.after[place].tolist(), new)))
             for place, leaf in enumerate(self.before):
-                if type(leaf) is int and leaf == self.after[place] == max(lengths) > 1 and len(lengths) > 1:
+                if type(leaf) is int and leaf == self.after[place] == max(lengths) > 1:
                     self.after[place] = max(new)
 
     def point_again(self) -> None:
