@@ -110,7 +110,8 @@ def test_no_hook_is_left_on_launches_when_the_engine_is_timed(project, monkeypat
     monkeypatch.setenv("HYPERLOOM_PROBE", str(project.root / "plan.json"))
     script = """
         import triton
-        from hyperloom.runtime import launches, wire
+        from hyperloom.runtime import launches
+        from hyperloom.runtime.findings import Plan
         from hyperloom.runtime.probe import launch_counts, marks
 
         kinds = triton.JITFunction, triton.runtime.Autotuner, triton.compiler.CompiledKernel
