@@ -7,7 +7,7 @@ THREE_RUNS = """
 import sys
 from pathlib import Path
 from hyperloom.records.run import Conditions
-from hyperloom.runtime.wire import Plan
+from hyperloom.runtime.findings import Plan
 from hyperloom.settings import Settings
 from hyperloom.targets import TARGETS
 from hyperloom.workload.process import observe
