@@ -135,6 +135,8 @@ class Search:
         if self._since_gain >= max(LEAST_PATIENCE, PATIENCE_PER_MOVE * len(nearest)):
             yield from nearest
             yield from balanced(self.centre, self.knobs, 2)
+            # A borrowed start may have led away before these were tried.
+            yield from neighbours(self.shipped, self.knobs)
             if not FAR_FROM_COPY <= of_copy <= NEAR_COPY[1]:
                 yield from self._restarts()
         elif NEAR_COPY[0] <= of_copy <= NEAR_COPY[1]:
