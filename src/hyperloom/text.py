@@ -28,7 +28,7 @@ def as_utf8(pieces: Iterator[bytes], errors: str) -> Iterator[bytes]:
     return (text.encode() for text in codecs.iterdecode(pieces, encoding, errors))
 
 
-def read_saved(path: Path, limit: int) -> str:
+def read_whole(path: Path, limit: int) -> bytes:
     """Raises ValueError, with the cause, for a file that cannot be had whole."""
     try:
         with path.open("rb") as file:
@@ -37,6 +37,12 @@ def read_saved(path: Path, limit: int) -> str:
         raise ValueError(error.strerror) from None
     if len(data) > limit:
         raise ValueError(f"it is larger than {limit >> 20} MiB")
+    return data
+
+
+def read_saved(path: Path, limit: int) -> str:
+    """Raises as `read_whole` does, and for a file that is no text."""
+    data = read_whole(path, limit)
     try:
         return b"".join(as_utf8(iter([data]), "strict")).decode()
     except UnicodeDecodeError:

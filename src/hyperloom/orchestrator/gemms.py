@@ -82,7 +82,8 @@ class Gemms:
         else:
             cause = "the profile has no product of torch's with its shapes; for an engine, add --trace"
         self.progress.done(SUBJECT, f"nothing to try: {cause}")
-        self._warnings += [f"No GEMM is tuned: {cause}."] * bool(keys or self.settings.backends == ("gemm",))
+        if keys or self.settings.backends == ("gemm",):
+            self._warnings.append(f"No GEMM is tuned: {cause}.")
         return []
 
     def _recorded(self, keys: Sequence[str]) -> tuple[Host | None, dict[str, list[Case]]]:
@@ -147,7 +148,7 @@ def _work(case: Case) -> float:
 
 def _name(case: Case, taken: Sequence[str]) -> str:
     product = shapes.product_in(case)
-    title = product.shape.title + " with bias" * product.form.has_bias
+    title = product.shape.title + (" with bias" if product.form.has_bias else "")
     namesakes = sum(each == title or each.startswith(f"{title}, form ") for each in taken)
     return f"{title}, form {namesakes + 1}" if namesakes else title
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from hyperloom.patches.diff import PatchError, make_diff
 from hyperloom.runtime.loading import gemm_rows
+from hyperloom.text import read_whole
 
 FOLDER = "hyperloom_gemms"
 LARGEST_TABLE = 4 << 20
@@ -39,12 +40,9 @@ class Table:
 def read_table(path: Path) -> Table:
     """What torch could not read is refused, as a verdict on a tidied copy would not hold for the file."""
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_TABLE + 1)
-    except OSError as error:
-        raise PatchError(error.strerror) from None
-    if len(data) > LARGEST_TABLE:
-        raise PatchError(f"it is larger than {LARGEST_TABLE >> 20} MiB")
+        data = read_whole(path, LARGEST_TABLE)
+    except ValueError as error:
+        raise PatchError(str(error)) from None
     if b"\r" in data or b"\0" in data or data.startswith(b"\xef\xbb\xbf"):
         raise PatchError("torch reads only UTF-8 with Unix line ends and no byte-order mark; save it so")
     return parse_table(data.decode(errors="replace"))

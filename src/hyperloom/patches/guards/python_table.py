@@ -128,7 +128,7 @@ def look_up(name: str, target: Target, has_definitions: bool, has_enums: bool) -
     definitions = DEFINITIONS.format(names=f"{name.upper()}_NAMES", key=OBJECT)
     return LOOK_UP.format(
         name=name,
-        clauses=ENUMS * has_enums + definitions * has_definitions,
+        clauses=(ENUMS if has_enums else "") + (definitions if has_definitions else ""),
         table=_table_name(name),
         other_vendor=other_vendor,
         other_gpu=other_gpu,

@@ -14,6 +14,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     Subject,
     loop_range,
     switch,
+    times_assigned,
 )
 from hyperloom.agents.kernel.backends.tune.space.usage import called
 from hyperloom.parsing.launch_site import Function, same
@@ -52,9 +53,7 @@ def _unmasked(subject: Subject, draft: KernelCopy) -> KernelCopy:
 
 
 def _bounds(kernel: Function, subject: Subject) -> Iterator[tuple[ast.Compare, Bound]]:
-    stores = Counter(
-        node.id for node in ast.walk(kernel) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    )
+    stores = times_assigned(kernel)
     required = kernel.args.args[: len(kernel.args.args) - len(kernel.args.defaults)]
     sizes = {each.arg for each in required} - stores.keys() - subject.launch.tensors.keys()
     definitions = {

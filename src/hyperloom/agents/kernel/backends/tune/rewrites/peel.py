@@ -6,7 +6,6 @@ How many tiles are full is worked out before the loop, from the room that each b
 import ast
 import copy
 import functools
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +19,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     has_call,
     loop_range,
     switch,
+    times_assigned,
 )
 from hyperloom.agents.kernel.backends.tune.space.usage import called
 from hyperloom.parsing.launch_site import Function, as_operand, names_in
@@ -122,12 +122,7 @@ def _bounds(loop: ast.For, kernel: Function, constants: Constants) -> list[_Boun
     if not span or not isinstance(loop.target, ast.Name) or not _is_positive(ast.unparse(span[2]), constants):
         return []
     index, body = loop.target.id, [each for each in loop.body if not _is_a_hint_on(each, loop.target.id)]
-    stores = Counter(
-        each.id
-        for statement in body
-        for each in ast.walk(statement)
-        if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
-    )
+    stores = times_assigned(*body)
     # The ends are read again once the full tiles are done.
     if index in stores or any(names_in(each) & {index, *stores} or not _is_arithmetic(each) for each in span):
         return []

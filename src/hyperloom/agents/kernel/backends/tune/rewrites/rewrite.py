@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import functools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -125,6 +126,11 @@ def calls_in(node: ast.AST, *names: str) -> Iterator[ast.Call]:
     roots = node.body if isinstance(node, Function) else [node]
     nodes = (each for root in roots for each in ast.walk(root))
     return (each for each in nodes if isinstance(each, ast.Call) and (not names or called(each) in names))
+
+
+def times_assigned(*nodes: ast.AST) -> Counter[str]:
+    names = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name))
+    return Counter(each.id for each in names if isinstance(each.ctx, ast.Store))
 
 
 def has_call(node: ast.AST, *names: str) -> bool:

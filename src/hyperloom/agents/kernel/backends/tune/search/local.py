@@ -130,7 +130,7 @@ class Search:
         return max((self._scores[config] or 0 for config in configs), default=0)
 
     def _candidates(self) -> Iterator[Config]:
-        nearest, ranked = neighbours(self.centre, self.knobs), self._ranked()
+        nearest = neighbours(self.centre, self.knobs)
         of_copy = self.best_speedup * self._copy_share
         if self._since_gain >= max(LEAST_PATIENCE, PATIENCE_PER_MOVE * len(nearest)):
             yield from nearest
@@ -141,7 +141,8 @@ class Search:
                 yield from self._restarts()
         elif NEAR_COPY[0] <= of_copy <= NEAR_COPY[1]:
             yield from nearest
-            yield from (config for parent in ranked[:PARENTS] for config in self._one_notch_from(parent))
+            for parent in self._ranked()[:PARENTS]:
+                yield from self._one_notch_from(parent)
         else:
             if len(self._scores) < LEAST_TO_MODEL:
                 yield from nearest
