@@ -249,6 +249,10 @@ def main(channel_fd: int) -> None:
                 answer = worker.answer(wire.build(getattr(requests, kind), body))
                 worker.release_memory()
                 send(answer=answer)
+                continue
             except Exception as error:
                 traceback.print_exc()
-                send(error=_one_line(error), failure=_failure(error), fatal=not worker.survives(error))
+                cause, failure, is_fatal = _one_line(error), _failure(error), not worker.survives(error)
+            if not is_fatal:  # Only now, since the error's frames held the request's tensors.
+                worker.release_memory()
+            send(error=cause, failure=failure, fatal=is_fatal)
