@@ -70,8 +70,10 @@ PROGRAM = """
     lazy(torch.randn(1))
 """
 STEP = ("STEP=16", "STEP=32")
+SIZED = ("len(x), BLOCK=16)", "size(), BLOCK=32)")
 ADD = "@triton.jit\ndef add_kernel"
 ATOMIC = "tl.atomic_add(out_ptr, "
+LAUNCH = "add_kernel[(triton.cdiv(len(x), 64),)](state, x, len(x), 64)"
 
 
 def autotuned(blocks, options=""):
@@ -171,6 +173,8 @@ def test_a_fault_beyond_the_recorded_call_is_found(confirm, kernel, edits, reaso
                 "0.0)), sem='relaxed')",
             ),
         ),
+        ("add", ("x = -x\n", f"x = -x\n    else:\n        {LAUNCH}\n        return\n")),
+        ("add", ("    if mode ==", "    def size():\n        return len(x)\n    if mode ==", *SIZED)),
         ("rows", ("STEP=16", "STEP=32 if len(x) > 20 else 64")),
         ("add", autotuned((32, 64), ", restore_value=['state_ptr']")),
         ("total", ("0.0)))", "0.0)), sem='relaxed')")),
@@ -194,6 +198,12 @@ def test_its_sound_twin_is_passed_with_no_limit_lowered(confirm, kernel, edits):
 def test_a_change_that_no_call_runs_is_not_passed(confirm, edits, reason):
     verdict = confirm("add", (*edits, "BLOCK=16)", "BLOCK=32)"))
     assert verdict.decision == "inconclusive" and reason in verdict.detail, verdict.detail
+
+
+@pytest.mark.parametrize("added", [f"{LAUNCH}\n    return", f"if len(x) > 30:\n        return {LAUNCH}"])
+def test_an_early_return_may_not_skip_a_line_that_no_call_runs(confirm, added):
+    verdict = confirm("add", ("if mode ==", f"{added}\n    if mode =="))
+    assert verdict.decision == "inconclusive" and "skips `x = -x`" in verdict.detail, verdict.detail
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from hyperloom.runtime.requests import MARK, Cover, Covered, Overlay
 from hyperloom.runtime.wire import Target
 
 MOST_CALLS = 64
+Jump = ast.Return | ast.Break | ast.Continue
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Line:
     node: ast.stmt
     span: range
     is_device_code: bool
+    later: tuple[ast.stmt, ...]
+    """What follows it in its own block and in those around it."""
 
 
 def unrun(
@@ -42,29 +45,29 @@ def unrun(
     ask: Callable[[Cover], Covered],
     forced: Callable[[Sequence[Patched]], Iterable[Overlay]],
 ) -> list[str]:
-    """An added or changed line must run in the variant, and a removed one in the code before it."""
+    """An added or changed line must run in the variant, and a removed or skipped one in the code before."""
     added: dict[str, list[Line]] = {}
     removed: dict[str, list[Line]] = {}
+    skipped: dict[str, list[Line]] = {}
     arms: dict[int, str] = {}
     marked = []
     for file in files:
         if file.path.suffix == ".py":
-            removed[str(file.path)], added[str(file.path)] = _changed(
-                before.get(file.path, ""), file.text, target
-            )
-            marked.append(
-                Patched(file.path, _with_marks(file, added[str(file.path)], arms), file.added_lines)
-            )
+            path = str(file.path)
+            added[path], removed[path], skipped[path] = _changed(before.get(file.path, ""), file.text, target)
+            marked.append(Patched(file.path, _with_marks(file, added[path], arms), file.added_lines))
         else:
             marked.append(file)
     earlier = {str(path): text for path, text in before.items()}
     for overlay in (overlay_of(marked), *forced(marked)):
         _cross_off(added, arms, {**earlier, **overlay}, answers, ask)  # With the rest of its base.
-    _cross_off(removed, {}, earlier, answers, ask)
+    for lost in (removed, skipped):
+        _cross_off(lost, {}, earlier, answers, ask)
     return [
         *(f"changes {_place(path, lines[0].node)}" for path, lines in _runs(added)),
         *(f"changes {place}" for place in arms.values()),
         *(f"removes {_place(path, lines[0].node)}" for path, lines in _runs(removed)),
+        *(f"skips {_place(path, lines[0].node)}" for path, lines in _runs(skipped)),
         *unread(files, answers),
     ]
 
@@ -105,11 +108,11 @@ def _cross_off(
                 arms.pop(mark, None)
 
 
-def _changed(before: str, after: str, target: Target) -> tuple[list[Line], list[Line]]:
-    """The lines that are removed, and those that are added."""
+def _changed(before: str, after: str, target: Target) -> tuple[list[Line], list[Line], list[Line]]:
+    """The lines that are added, those that are removed, and those that stay behind a new early exit."""
     old, new = _functions(before), _functions(after)
     shipped = {line.code for lines in old.values() for line in lines if line.is_device_code}
-    removed, added = [], []
+    added, removed, skipped = list[Line](), list[Line](), list[Line]()
     for name, lines in new.items():
         if name not in old:
             # A copy of a kernel brings along the branches of the shipped one.
@@ -117,14 +120,28 @@ def _changed(before: str, after: str, target: Target) -> tuple[list[Line], list[
                 added += [line for line in lines if line.code not in shipped]
             continue
         old_code, new_code = ([line.code for line in each] for each in (old[name], lines))
-        for kind, start, end, new_start, new_end in difflib.SequenceMatcher(
-            None, old_code, new_code, False
-        ).get_opcodes():
-            if kind != "equal":
-                removed += old[name][start:end]
-                added += lines[new_start:new_end]
+        matcher, passed_over = difflib.SequenceMatcher(None, old_code, new_code, False), set[ast.AST]()
+        for kind, start, end, new_start, new_end in matcher.get_opcodes():
+            was, now = old[name][start:end], lines[new_start:new_end]
+            if kind == "equal":
+                skipped += [line for line, same in zip(was, now, strict=True) if same.node in passed_over]
+            else:
+                removed += was
+                added += now
+                passed_over.update(_behind_new_jumps(was, now))
     # Without a `raise`, a call that failed before may now succeed, which harms none that worked.
-    return [line for line in removed if not isinstance(line.node, ast.Raise)], added
+    removed, skipped = (
+        [line for line in lost if not isinstance(line.node, ast.Raise)] for lost in (removed, skipped)
+    )
+    return added, removed, skipped
+
+
+def _behind_new_jumps(was: Sequence[Line], now: Sequence[Line]) -> Iterator[ast.AST]:
+    """A `return` that only has another value skips nothing new."""
+    known = {(line.code[:-1], type(line.node)) for line in was}
+    for line in now:
+        if isinstance(line.node, Jump) and (line.code[:-1], type(line.node)) not in known:
+            yield from (node for statement in line.later for node in ast.walk(statement))
 
 
 def _is_look_up(name: str, lines: Sequence[Line], target: Target) -> bool:
@@ -164,18 +181,22 @@ def _blocks(node: ast.stmt) -> list[tuple[str, list[ast.stmt]]]:
     ]
 
 
-def _lines(body: Sequence[ast.stmt], around: tuple[str, ...], is_device_code: bool) -> Iterator[Line]:
-    for node in body:
-        blocks = _blocks(node)
+def _lines(
+    body: Sequence[ast.stmt], around: tuple[str, ...], is_device_code: bool, after: tuple[ast.stmt, ...] = ()
+) -> Iterator[Line]:
+    for place, node in enumerate(body, 1):
+        blocks, later = _blocks(node), (*body[place:], *after)
         header = ast.unparse(node).partition("\n")[0] if blocks else ast.unparse(node)
         has_no_code = isinstance(node, ast.Pass | ast.Global | ast.Nonlocal | ast.Try) or (
             isinstance(node, ast.Expr | ast.AnnAssign) and isinstance(node.value, ast.Constant | None)
         )
         if not has_no_code or (isinstance(node, ast.Pass) and around and not is_device_code):
             end = blocks[0][1][0].lineno if blocks else (node.end_lineno or 0) + 1
-            yield Line((*around, header), node, range(node.lineno, max(end, node.lineno + 1)), is_device_code)
+            span = range(node.lineno, max(end, node.lineno + 1))
+            yield Line((*around, header), node, span, is_device_code, later)
         for name, block in blocks:
-            yield from _lines(block, (*around, header, name), is_device_code)
+            inner = () if isinstance(node, Function) else later
+            yield from _lines(block, (*around, header, name), is_device_code, inner)
 
 
 def _with_marks(file: Patched, lines: Sequence[Line], arms: dict[int, str]) -> str:
