@@ -1,4 +1,4 @@
-"""What docs/python.md promises. These calls must keep working."""
+"""What docs/commands.md promises. These calls must keep working."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,4 @@
-"""The Python interface. docs/python.md lists what is promised."""
+"""The Python interface. docs/commands.md lists what is promised."""
 
 import os
 from collections.abc import Sequence

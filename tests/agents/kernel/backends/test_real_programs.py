@@ -1,4 +1,4 @@
-"""The real forge and `mini`, where they are installed. docs/agents.md says how."""
+"""The real forge and `mini`, where they are installed. CONTRIBUTING.md says how."""
 
 import json
 import os
