@@ -112,6 +112,7 @@ def _changed(before: str, after: str, target: Target) -> tuple[list[Line], list[
     """The lines that are added, those that are removed, and those that stay behind a new early exit."""
     old, new = _functions(before), _functions(after)
     shipped = {line.code for lines in old.values() for line in lines if line.is_device_code}
+    copied = {line.code for name in new.keys() - old for line in new[name] if line.is_device_code}
     added, removed, skipped = list[Line](), list[Line](), list[Line]()
     for name, lines in new.items():
         if name not in old:
@@ -133,7 +134,7 @@ def _changed(before: str, after: str, target: Target) -> tuple[list[Line], list[
     removed, skipped = (
         [line for line in lost if not isinstance(line.node, ast.Raise)] for lost in (removed, skipped)
     )
-    return added, removed, skipped
+    return added, removed, [line for line in skipped if line.code not in copied]
 
 
 def _behind_new_jumps(was: Sequence[Line], now: Sequence[Line]) -> Iterator[ast.AST]:
