@@ -12,7 +12,6 @@ from hyperloom.judge.pool.process import LocalWorker, WorkerError
 from hyperloom.runtime.requests import (
     Check,
     Checked,
-    Copied,
     Failure,
     Inspect,
     Measure,
@@ -92,7 +91,7 @@ class ScriptedWorker(LocalWorker):
         if isinstance(request, Measure):
             return self._measure(request, limit_s)
         if isinstance(request, MeasureCopy):
-            return Copied(1 + request.size / BYTES_PER_US)
+            return 1 + request.size / BYTES_PER_US
         if isinstance(request, Inspect | Trace):
             raise WorkerError("a scripted GPU has no cycles to count", Failure.RAISED)
         return super().ask(request, answer, limit_s)

@@ -115,7 +115,9 @@ def conclude(run: "Run") -> None:
 
 
 def require_sound(decision: str | None) -> None:
-    if decision in ("wrong", "failed"):
+    from hyperloom.records.judging import REFUSED
+
+    if decision in REFUSED:
         raise HyperloomError(f"the patch {'is wrong' if decision == 'wrong' else 'failed'}")
 
 

@@ -13,7 +13,6 @@ from hyperloom.records.judging import BaseCase, Baseline, Recording, Verdict
 from hyperloom.runtime.requests import (
     Compile,
     Compiled,
-    Copied,
     Failure,
     Measure,
     MeasureCopy,
@@ -160,4 +159,4 @@ class _OriginalTimer:
         return typical(measured.samples_us[0])
 
     def _copy(self, size: int, worker: Worker) -> float:
-        return worker.ask(MeasureCopy(max(size, 64)), Copied, FIRST_RUN_LIMIT_S).time_us
+        return worker.ask(MeasureCopy(max(size, 64)), float, FIRST_RUN_LIMIT_S)

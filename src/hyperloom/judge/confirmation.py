@@ -12,6 +12,7 @@ from hyperloom.judge.instruments import Instruments
 from hyperloom.judge.proof import Proof
 from hyperloom.judge.refusals import UnprovedError
 from hyperloom.judge.timing import CONFIRMING, evidence_of
+from hyperloom.patches.diff import overlay_with
 from hyperloom.patches.guards.guarding import with_rows
 from hyperloom.records.judging import (
     CaseResult,
@@ -35,13 +36,13 @@ class Confirmer:
 
     def confirm(self, variant: Variant, rival: Variant | None, save: Save, may_drop: bool = True) -> Verdict:
         compiled = self._tools.compile(
-            Proof(variant).overlay, self._baseline.cases, reads_ir=not variant.is_mechanical
+            overlay_with(variant), self._baseline.cases, reads_ir=not variant.is_mechanical
         )
         proof = self._tools.prover.of_a_patch(variant)
         if proof.variant != variant:
             self._tools.compile(proof.overlay, self._baseline.cases)
         if self._workers.measured:
-            proof, verdict = self._measured(proof, Proof(rival).overlay if rival else {}, save)
+            proof, verdict = self._measured(proof, overlay_with(rival) if rival else {}, save)
         else:
             proof = self._tools.finished(proof)
             verdict = self._unmeasured(proof, compiled)

@@ -13,7 +13,7 @@ from pathlib import Path
 from hyperloom.judge.domains.patterns import call_of, sizes_of
 from hyperloom.judge.examiner import Answer
 from hyperloom.judge.json_changes import ChangedEntry, changed_entries, numbers_in
-from hyperloom.parsing.launch_site import Function, parse
+from hyperloom.parsing.launch_site import Function, blocks_of, is_device_code, parse
 from hyperloom.patches.diff import Patched, overlay_of
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards.python_table import look_up
@@ -158,11 +158,10 @@ def _functions(text: str) -> dict[str, list[Line]]:
     def within(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, list[Line]]]:
         for node in body:
             if isinstance(node, Function):
-                is_device_code = any("jit" in ast.unparse(each) for each in node.decorator_list)
-                yield prefix + node.name, list(_lines(node.body, (), is_device_code))
+                yield prefix + node.name, list(_lines(node.body, (), is_device_code(node)))
             else:
                 inner = prefix + f"{node.name}." if isinstance(node, ast.ClassDef) else prefix
-                yield from within([child for _, block in _blocks(node) for child in block], inner)
+                yield from within([child for _, block in blocks_of(node) for child in block], inner)
 
     with contextlib.suppress(SyntaxError):  # The judge has reported that.
         found: dict[str, list[Line]] = {}
@@ -172,32 +171,22 @@ def _functions(text: str) -> dict[str, list[Line]]:
     return {}
 
 
-def _blocks(node: ast.stmt) -> list[tuple[str, list[ast.stmt]]]:
-    owners = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
-    return [
-        (f"{name} {number}", block)
-        for number, owner in enumerate(owners)
-        for name, block in ast.iter_fields(owner)
-        if isinstance(block, list) and block and isinstance(block[0], ast.stmt)
-    ]
-
-
 def _lines(
-    body: Sequence[ast.stmt], around: tuple[str, ...], is_device_code: bool, after: tuple[ast.stmt, ...] = ()
+    body: Sequence[ast.stmt], around: tuple[str, ...], on_device: bool, after: tuple[ast.stmt, ...] = ()
 ) -> Iterator[Line]:
     for place, node in enumerate(body, 1):
-        blocks, later = _blocks(node), (*body[place:], *after)
+        blocks, later = blocks_of(node), (*body[place:], *after)
         header = ast.unparse(node).partition("\n")[0] if blocks else ast.unparse(node)
         has_no_code = isinstance(node, ast.Pass | ast.Global | ast.Nonlocal | ast.Try) or (
             isinstance(node, ast.Expr | ast.AnnAssign) and isinstance(node.value, ast.Constant | None)
         )
-        if not has_no_code or (isinstance(node, ast.Pass) and around and not is_device_code):
+        if not has_no_code or (isinstance(node, ast.Pass) and around and not on_device):
             end = blocks[0][1][0].lineno if blocks else (node.end_lineno or 0) + 1
             span = range(node.lineno, max(end, node.lineno + 1))
-            yield Line((*around, header), node, span, is_device_code, later)
+            yield Line((*around, header), node, span, on_device, later)
         for name, block in blocks:
             inner = () if isinstance(node, Function) else later
-            yield from _lines(block, (*around, header, name), is_device_code, inner)
+            yield from _lines(block, (*around, header, name), on_device, inner)
 
 
 def _with_marks(file: Patched, lines: Sequence[Line], arms: dict[int, str]) -> str:

@@ -22,7 +22,6 @@ from hyperloom.runtime.requests import (
     Failure,
     Overlay,
     Sketch,
-    Sketched,
     Survey,
     Surveyed,
     Trial,
@@ -79,11 +78,11 @@ class Examiner:
         questions: list[Question] = []
         for number, (case, sighted) in enumerate(recorded):
             trials = list(other_values(case, sighted, self.seed, self.measured))
-            if (case.callee.kind in ("chain", "gemm") or not is_mechanical) and case.callee.kind != "launch":
+            if (case.callee.is_operators or not is_mechanical) and case.callee.kind != "launch":
                 trials.append(dataclasses.replace(sighted, layout="shifted"))
             if number < CASES_WITH_OTHER_CALLS:
                 trials += other_indices(case, self.seed)
-                trials += () if is_guarded or case.callee.kind == "gemm" else what_a_guard_pins(case, sighted)
+                trials += () if is_guarded else what_a_guard_pins(case, sighted)
             questions += [(case, trial) for trial in trials]
         questions += [(case, Trial()) for case in held_back]
         self.precompile(
@@ -114,8 +113,8 @@ class Examiner:
             self._sketches[case.name, trial] = None
             with contextlib.suppress(WorkerError), self._workers.compiler() as worker:
                 self._sketches[case.name, trial] = worker.ask(
-                    Sketch(case, trial), Sketched, self._limit_s()
-                ).launches
+                    Sketch(case, trial), tuple[Launch, ...], self._limit_s()
+                )
         return self._sketches.get((case.name, trial))
 
     def examine(

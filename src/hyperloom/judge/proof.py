@@ -18,7 +18,7 @@ from hyperloom.judge.pool.process import TooSlowError, Worker, WorkerError
 from hyperloom.judge.refusals import NotRunError, UnprovedError
 from hyperloom.judge.tables import Tables
 from hyperloom.judge.trials import other_indices
-from hyperloom.patches.diff import Patched, apply_diff, is_only_tables, overlay_of, texts_before
+from hyperloom.patches.diff import Patched, apply_diff, is_only_tables, overlay_with, texts_before
 from hyperloom.patches.guards.guarding import with_rows
 from hyperloom.records.domain import GuardRow
 from hyperloom.records.judging import Baseline, Recording, Variant
@@ -44,7 +44,7 @@ class Proof:
 
     @functools.cached_property
     def overlay(self) -> Overlay:
-        return overlay_of(apply_diff(self.variant.diff, self.variant.root))
+        return overlay_with(self.variant)
 
 
 class Prover:
@@ -55,6 +55,9 @@ class Prover:
         self.examiner = Examiner(workers, limit_s)
         self.tables = Tables(workers, self.examiner, limit_s)
         self._sighted: dict[str, Question | Exception] = {}
+        self._cases = [each.case for each in baseline.cases]
+        self._is_for_one_form = self._cases[0].callee.kind == "gemm"
+        """A row's key is its guard, and has every size and stride in it."""
 
     def values_only(self, variant: Variant, names: Sequence[str]) -> Proof:
         """For these cases at their recorded sizes."""
@@ -82,10 +85,10 @@ class Prover:
 
     def of_a_patch(self, variant: Variant) -> Proof:
         def widen(proof: Proof) -> Proof:
-            if self._baseline.cases[0].case.callee.kind == "gemm":
+            if self._is_for_one_form:
                 return dataclasses.replace(proof, rows=(EXACT_ROW,))
             if self._is_for_a_chooser(variant):
-                answers, rows = self.tables.prove([each.case for each in self._baseline.cases], proof.overlay)
+                answers, rows = self.tables.prove(self._cases, proof.overlay)
                 return dataclasses.replace(proof, answers=tuple(answers), rows=tuple(rows))
             if variant.guard and variant.guard.chain and variant.is_supplied:
                 return _asking(proof, chains.questions(variant, self._recorded(None)))
@@ -108,7 +111,7 @@ class Prover:
         with contextlib.suppress(_NoReferenceError):
             questions = self._recorded(None)
             if is_thorough and self._is_for_a_chooser(variant):
-                self.tables.prove([each.case for each in self._baseline.cases], overlay)
+                self.tables.prove(self._cases, overlay)
             elif is_thorough and not self._recording.small_cases:
                 guarded = variant.guard and not variant.is_supplied
                 sized = self._domains.trials_for_a_draft if guarded else self._domains.trials_without_a_guard
@@ -140,13 +143,13 @@ class Prover:
     def unrun(self, proof: Proof) -> list[str] | None:
         """None where that is not looked at."""
         variant = proof.variant
-        names = {each.case.name for each in self._baseline.cases}
+        names = {case.name for case in self._cases}
         # The rows of a launcher's guard are proved by one of its kernels.
         is_anothers = variant.guard and all(names.isdisjoint(row.cases) for row in variant.guard.rows)
         if variant.is_mechanical or not proof.answers or (is_anothers and not variant.is_supplied):
             return None
         if self._is_for_a_chooser(variant):
-            idle = self.tables.idle([each.case for each in self._baseline.cases], proof.overlay)
+            idle = self.tables.idle(self._cases, proof.overlay)
             tables = apply_diff(variant.diff, variant.root)
             return coverage.unread([file for file in tables if str(file.path) in idle], ())
         is_copy = bool(variant.guard and variant.guard.draft)
@@ -163,7 +166,7 @@ class Prover:
             )
 
     def _is_for_a_chooser(self, variant: Variant) -> bool:
-        return bool(self._baseline.cases[0].case.callee.picker) and is_only_tables(variant.diff)
+        return bool(self._cases[0].callee.picker) and is_only_tables(variant.diff)
 
     @functools.cached_property
     def _domains(self) -> Domains:
@@ -181,10 +184,10 @@ class Prover:
         except _NoReferenceError as error:
             return Proof(variant, unchecked=f"the interpreter cannot run the original ({error})")
         varied = recorded if self._workers.measured else recorded[:INTERPRETED_WITH_UNSEEN_INPUTS]
-        overlay = overlay_of(apply_diff(variant.diff, variant.root))
         held_back = () if is_draft else self._recording.held_back
+        is_guarded = is_draft or bool(variant.guard) or self._is_for_one_form
         unseen = self.examiner.unseen(
-            varied, held_back, overlay, variant.is_mechanical, is_draft or bool(variant.guard)
+            varied, held_back, overlay_with(variant), variant.is_mechanical, is_guarded
         )
         return widen(Proof(variant, (), (*recorded, *unseen)))
 
@@ -218,7 +221,7 @@ class Prover:
             [GuardRow(domain=exact_domain(case, False), cases=(), config=config) for case in small]
             for config in configs
         )
-        return [Proof(with_rows(variant, rows)).overlay for rows in tables]
+        return [overlay_with(with_rows(variant, rows)) for rows in tables]
 
 
 class _NoReferenceError(Exception):

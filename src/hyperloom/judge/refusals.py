@@ -24,10 +24,13 @@ class NotRunError(UnprovedError):
         super().__init__("the patch changes nothing that runs on the device, on any case")
 
 
+REFUSALS = (WrongError, UnfitError, UnprovedError, WorkerError, PatchError)
+
+
 def screened(look: Callable[[], Screening]) -> Screening:
     try:
         return look()
-    except (WrongError, UnfitError, UnprovedError, WorkerError, PatchError) as error:
+    except REFUSALS as error:
         return screening_of(error)
 
 

@@ -24,18 +24,16 @@ from hyperloom.runtime.loading.slices import (
     outline,
     outside_the_outline,
 )
+from hyperloom.runtime.loading.syntax import Import
 from hyperloom.runtime.native.includes import is_cpp
 from hyperloom.runtime.wire import Case
-
-Import = ast.Import | ast.ImportFrom
 
 
 def objections(variant: Variant, recordings: Sequence[Recording], is_copied: bool = False) -> list[str]:
     """Each goes on from "it". With `is_copied`, other code will keep the shipped definitions."""
     files, cases = apply_diff(variant.diff, variant.root), _cases(recordings)
     before = texts_before(files, variant.base, variant.root)
-    based = apply_diff(variant.base, variant.root) if variant.base else []
-    reached, found = _reached_names([*files, *based], cases), list[str]()
+    reached, found = _reached_names([*files, *apply_diff(variant.base, variant.root)], cases), list[str]()
     for file in files:
         if file.path.suffix == ".py" and file.path in before and _statements(file.text, file.path):
             found += _unreached(file, before[file.path], reached)

@@ -17,10 +17,17 @@ from hyperloom.judge.journal import Journal
 from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.pool.process import WorkerError
 from hyperloom.judge.proof import Proof
-from hyperloom.judge.refusals import UnfitError, UnprovedError, WrongError, screened, screening_of, verdict_of
+from hyperloom.judge.refusals import (
+    REFUSALS,
+    UnprovedError,
+    WrongError,
+    screened,
+    screening_of,
+    verdict_of,
+)
 from hyperloom.judge.statistics import speedup, typical
 from hyperloom.judge.timing import QUICK, THOROUGH
-from hyperloom.patches.diff import PatchError, compose, overlay_of
+from hyperloom.patches.diff import PatchError, overlay_with
 from hyperloom.patches.guards.guarding import as_guarded_copy
 from hyperloom.records.domain import GuardRow
 from hyperloom.records.judging import (
@@ -112,33 +119,26 @@ class Session:
 
     def form_of(self, case: Case, may_broadcast: bool) -> ChainForm:
         """A chain's graph, traced on the device that ran it."""
-
-        def trace() -> ChainForm:
-            with self._workers.runner() as worker:
-                return worker.ask(TraceChain(case, may_broadcast), ChainForm, self.tools.running_limit())
-
-        return self._workers.surviving(trace)
+        return self._workers.ask(TraceChain(case, may_broadcast), ChainForm, self.tools.running_limit())
 
     def settings_of(self, case: Case, expressions: tuple[str, ...]) -> SettingsRead:
         """As variants meet them."""
-
-        def read() -> SettingsRead:
-            with contextlib.suppress(WorkerError), self._workers.runner() as worker:
-                return worker.ask(ReadSettings(case, expressions), SettingsRead, self.tools.running_limit())
-            return SettingsRead({}, expressions)
-
-        return self._workers.surviving(read)
+        with contextlib.suppress(WorkerError):
+            return self._workers.ask(
+                ReadSettings(case, expressions), SettingsRead, self.tools.running_limit()
+            )
+        return SettingsRead({}, expressions)
 
     def picked(self, case: Case, overlay: Overlay) -> tuple[Picked, ...]:
         """The configs that a chooser's table gives to all token counts."""
-        return self._workers.surviving(lambda: self.tools.prover.tables.picked(case, overlay))
+        return self.tools.prover.tables.picked(case, overlay)
 
     def host_times(self, variant: Variant, base: BaseCase) -> tuple[float, ...]:
         """What a call of a chain costs the host, as it ships and fused. Like a rank, it proves nothing."""
 
         def time() -> tuple[float, ...]:
             with self._workers.runner() as worker:
-                return self.tools.timer.time(worker, base, ({}, Proof(variant).overlay), THOROUGH).host_us
+                return self.tools.timer.time(worker, base, ({}, overlay_with(variant)), THOROUGH).host_us
 
         return self._workers.surviving(time)
 
@@ -162,7 +162,7 @@ class Session:
             return self._workers.surviving(
                 lambda: Confirmer(self.tools, self.floor).confirm(variant, rival, save)
             )
-        except (WrongError, UnprovedError, UnfitError, WorkerError, PatchError) as error:
+        except REFUSALS as error:
             return verdict_of(error)
 
     def fault_in_company(
@@ -170,9 +170,9 @@ class Session:
     ) -> Verdict | None:
         """Checks this kernel's calls in the files as `apply` writes them for all these patches."""
         try:
-            overlay = overlay_of(compose((each.diff, each.root) for each in (variant, *others)))
+            overlay = overlay_with(variant, *others)
             self._workers.surviving(lambda: self.tools.prover.in_company(variant, overlay, is_thorough))
-        except (WrongError, UnprovedError, WorkerError, PatchError) as error:
+        except REFUSALS as error:
             return verdict_of(error)
         return None
 
@@ -208,7 +208,7 @@ class Session:
         together = max(1, BYTES_TIMED_TOGETHER // (1 + max(base.case.size for base in cases)))
         batches = [ready[start : start + together] for start in range(0, len(ready), together)]
         for batch in batches:
-            overlays = [Proof(variants[place]).overlay for place in batch]
+            overlays = [overlay_with(variants[place]) for place in batch]
             try:
                 with self._workers.runner() as worker:
                     ratios = self.tools.timer.ratios(
@@ -228,7 +228,7 @@ class Session:
         # Shapes mostly share a binary, so one compiles it while the others wait for the cache.
         with self._compiling.setdefault(variant.summary, threading.Lock()):
             compiled = self.tools.compile(
-                Proof(variant).overlay, cases, is_hasty=not thorough and self._workers.measured
+                overlay_with(variant), cases, is_hasty=not thorough and self._workers.measured
             )
         names = [each.case.name for each in cases]
         if not self._workers.measured:
@@ -243,7 +243,7 @@ class Session:
         ):
             raise PatchError(objection)
         cases = self.baseline.cases
-        compiled = self.tools.compile(Proof(draft).overlay, cases)
+        compiled = self.tools.compile(overlay_with(draft), cases)
         proof = self.tools.finished(self.tools.prover.of_a_draft(draft))
         if unrun := self.tools.prover.unrun(proof):
             raise UnprovedError(f"it {unrun[0]}, which no call runs")

@@ -22,7 +22,6 @@ from hyperloom.runtime.requests import (
     Failure,
     Overlay,
     Picked,
-    PickedRows,
     PickRows,
     Resize,
     Trial,
@@ -116,8 +115,7 @@ class Tables:
         self._workers, self._examiner, self._limit_s = workers, examiner, limit_s
 
     def picked(self, case: Case, overlay: Overlay) -> tuple[Picked, ...]:
-        with self._workers.runner() as worker:
-            return worker.ask(PickRows(case, overlay, _keys(overlay)), PickedRows, self._limit_s()).rows
+        return self._workers.ask(PickRows(case, overlay, _keys(overlay)), tuple[Picked, ...], self._limit_s())
 
     def prove(self, cases: Sequence[Case], overlay: Overlay) -> tuple[list[Answer], list[str]]:
         """The checks that the changed rows have passed, and a remark on each. All that fail are named."""

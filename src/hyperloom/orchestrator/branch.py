@@ -62,7 +62,7 @@ def begin(context: RunContext, branch: Branch) -> Branch:
 
 def diagnosed(context: RunContext, branch: Branch) -> Branch:
     assert branch.baseline
-    if branch.diagnosis or branch.recording.cases[0].callee.kind in ("chain", "gemm"):
+    if branch.diagnosis or branch.recording.cases[0].callee.is_operators:
         return branch
     diagnosis = diagnose(branch.baseline.cases[0], {}, context.workers(branch))
     return branch.model_copy(update={"diagnosis": diagnosis})
@@ -103,8 +103,7 @@ def adopt(context: RunContext, branch: Branch, confirmation: Confirmation) -> Br
     finalist = confirmation.finalist
     for name, text in confirmation.files.items():
         context.save(branch, name, text)
-    names = [file.new_name.partition("/")[2] for file in parse_diff(finalist.diff)]
-    base = {name: digest(finalist.root / name) for name in names}
+    base = {file.name: digest(finalist.root / file.name) for file in parse_diff(finalist.diff)}
     sources = {
         str(path.relative_to(finalist.root)): digest(path)
         for path in sorted(sources_of(branch.recording.cases))

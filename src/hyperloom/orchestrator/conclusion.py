@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hyperloom.judge.scope import objections
 from hyperloom.judge.validation import Candidate
 from hyperloom.orchestrator.state import Branch
-from hyperloom.records.judging import OFFERED, Decision, Variant, Verdict
+from hyperloom.records.judging import OFFERED, REFUSED, Decision, Variant, Verdict
 from hyperloom.records.run import Dispatched
 from hyperloom.records.triage import Kernel
 from hyperloom.store.run_folder import RunFolder
@@ -59,7 +59,7 @@ def unjudged(variant: Variant, branches: Sequence[Branch]) -> list[str]:
     is_copied = bool(variant.guard and variant.guard.draft)
     verdicts = [each.verdict for each in judged if each.verdict]
     # A kernel on which it fails has stopped before it could run its own lines.
-    is_refused = any(each.decision in ("wrong", "failed") for each in verdicts)
+    is_refused = any(each.decision in REFUSED for each in verdicts)
     unrun = [each.unrun for each in verdicts if each.unrun is not None and not is_refused]
     by_none = [part for part in next(iter(unrun), ()) if all(part in own for own in unrun)]
     # A copy stands beside the shipped code, and has other names for all that its base had added.

@@ -22,7 +22,7 @@ from hyperloom.orchestrator.challenge import (
 )
 from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.state import Branch, Contest
-from hyperloom.records.judging import OFFERED, Attempt, Decision, Variant, Verdict
+from hyperloom.records.judging import OFFERED, REFUSED, Attempt, Decision, Variant, Verdict
 from hyperloom.records.triage import Kernel
 from hyperloom.store.tuning_memory import remember
 
@@ -36,7 +36,6 @@ TELLING: tuple[Decision, ...] = (
     "no_variant",
 )
 """Of several backends' decisions, a kernel reports the first of these."""
-REFUSED = ("wrong", "failed")
 
 
 @dataclass(frozen=True)

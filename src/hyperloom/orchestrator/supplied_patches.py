@@ -82,9 +82,7 @@ def _table_in(path: Path) -> str | None:
 
 
 def given_by_run(folder: RunFolder) -> tuple[Given, ...]:
-    kernels = [
-        kernel for kernel in folder.load().dispatched if kernel.patch and (kernel.source or kernel.gemm_key)
-    ]
+    kernels = [kernel for kernel in folder.load().dispatched if kernel.patch and kernel.takes_a_patch]
     if not kernels:
         raise InputError(f"the run {folder.id} has no patch to verify")
     return tuple(_given_by(kernel, folder) for kernel in kernels)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
-from hyperloom.runtime.loading.syntax import parse_text
+from hyperloom.runtime.loading.syntax import Import, bound_by, parse_text
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -37,8 +37,8 @@ def names_taken(node: ast.AST) -> set[str]:
 
 
 def imported_names(module: ast.Module) -> set[str]:
-    imports = (node for node in module.body if isinstance(node, ast.Import | ast.ImportFrom))
-    return {each.asname or each.name.partition(".")[0] for node in imports for each in node.names}
+    imports = (node for node in module.body if isinstance(node, Import))
+    return {bound_by(each) for node in imports for each in node.names}
 
 
 def unused_name(name: str, taken: set[str]) -> str:
@@ -54,6 +54,20 @@ def same(one: ast.AST, other: ast.AST) -> bool:
 def as_operand(node: ast.expr) -> str:
     text = ast.unparse(node)
     return text if isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call) else f"({text})"
+
+
+def blocks_of(node: ast.stmt) -> list[tuple[str, list[ast.stmt]]]:
+    owners = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+    return [
+        (f"{name} {number}", block)
+        for number, owner in enumerate(owners)
+        for name, block in ast.iter_fields(owner)
+        if isinstance(block, list) and block and isinstance(block[0], ast.stmt)
+    ]
+
+
+def is_device_code(function: Function) -> bool:
+    return any("jit" in ast.unparse(each) for each in function.decorator_list)
 
 
 def launches_in(node: ast.AST) -> Iterator[tuple[ast.Call, ast.Subscript]]:
@@ -324,12 +338,7 @@ def _steps(block: Sequence[ast.stmt], call: ast.Call) -> Iterator[Step]:
         if call not in ast.walk(statement):
             yield Step(statement, (statement,))
             continue
-        blocks = [
-            value
-            for node in (statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ()))
-            for _, value in ast.iter_fields(node)
-            if isinstance(value, list) and value and isinstance(value[0], ast.stmt)
-        ]
+        blocks = (block for _, block in blocks_of(statement))
         inner = next((each for each in blocks if any(call in ast.walk(child) for child in each)), None)
         if inner is None:
             yield Step(statement, (statement,))

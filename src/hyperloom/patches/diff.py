@@ -4,10 +4,11 @@ import difflib
 import hashlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hyperloom.records.judging import Variant
 from hyperloom.runtime.loading.loader import import_root
 
 HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
@@ -35,6 +36,11 @@ class FileDiff:
     old_name: str
     new_name: str
     hunks: list[Hunk]
+
+    @property
+    def name(self) -> str:
+        """From the root."""
+        return self.new_name.partition("/")[2]
 
 
 @dataclass(frozen=True, order=True)
@@ -91,7 +97,8 @@ def make_diff(root: Path, path: Path, before: str | None, after: str) -> str:
     """`before` is None for a new file."""
     # With a `diff --git` header, `git apply` would silently skip the file when run below a repository's top.
     name = path.relative_to(root).as_posix()
-    name += "\t" * (" " in name)
+    if " " in name:
+        name += "\t"
     old_name = NO_FILE if before is None else f"a/{name}"
     lines = difflib.unified_diff(lines_of(before or ""), lines_of(after), old_name, f"b/{name}")
     return "".join(line if line.endswith("\n") else line + NO_NEWLINE for line in lines)
@@ -144,7 +151,7 @@ def parse_diff(diff: str) -> list[FileDiff]:
 
 def apply_diff(diff: str, root: Path) -> list[Patched]:
     """Returns the patched texts. No file is written."""
-    return compose([(diff, root)])
+    return compose([(diff, root)]) if diff else []
 
 
 def compose(diffs: Iterable[tuple[str, Path]]) -> list[Patched]:
@@ -153,7 +160,7 @@ def compose(diffs: Iterable[tuple[str, Path]]) -> list[Patched]:
     edits: dict[Path, set[Edit]] = {}
     for diff, root in diffs:
         for file in parse_diff(diff):
-            path = inside(root, file.new_name.partition("/")[2])
+            path = inside(root, file.name)
             before = originals.setdefault(path, original_lines(path, file))
             for hunk in file.hunks:
                 if hunk.start < 0 or before[hunk.start : hunk.start + len(hunk.context)] != hunk.context:
@@ -168,18 +175,23 @@ def overlay_of(files: Iterable[Patched]) -> dict[str, str]:
     return {str(file.path): file.text for file in files}
 
 
+def overlay_with(*variants: Variant) -> dict[str, str]:
+    return overlay_of(compose((each.diff, each.root) for each in variants))
+
+
 def texts_before(files: Iterable[Patched], base: str, root: Path) -> dict[Path, str]:
     """Those of the files that exist, as they are once the diff `base` is applied."""
-    based = {file.path: file.text for file in apply_diff(base, root)} if base else {}
+    based = {file.path: file.text for file in apply_diff(base, root)}
     paths = [file.path for file in files if file.path in based or file.path.exists()]
     return {path: based[path] if path in based else read_text(path) for path in paths}
 
 
-def diff_of(root: Path, texts: Mapping[Path, str]) -> str:
+def diff_of(
+    root: Path, texts: Mapping[Path, str], write: Callable[[Path, Path, str | None, str], str] = make_diff
+) -> str:
     """From the files as they are now to these texts."""
     return "".join(
-        make_diff(root, path, read_text(path) if path.exists() else None, text)
-        for path, text in texts.items()
+        write(root, path, read_text(path) if path.exists() else None, text) for path, text in texts.items()
     )
 
 

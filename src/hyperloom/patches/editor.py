@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from hyperloom.parsing.launch_site import Function, imported_names, parse
 from hyperloom.patches.diff import lines_of
+from hyperloom.runtime.loading.syntax import Import
 
 WIDTH = 100
 
@@ -109,9 +110,7 @@ class Editor:
         body = parse(self._text).body
         if module not in imported_names(parse(self._text)):
             anchors = [
-                node
-                for node in body
-                if isinstance(node, ast.Import | ast.ImportFrom) and "__future__" not in ast.unparse(node)
+                node for node in body if isinstance(node, Import) and "__future__" not in ast.unparse(node)
             ]
             anchor = next(
                 (node for node in anchors if "triton" in ast.unparse(node)),

@@ -31,7 +31,7 @@ class Patch:
 
     @property
     def files(self) -> set[Path]:
-        return {inside(self.root, file.new_name.partition("/")[2]) for file in parse_diff(self.diff)}
+        return {inside(self.root, file.name) for file in parse_diff(self.diff)}
 
 
 @dataclass(frozen=True)

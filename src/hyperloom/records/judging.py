@@ -16,6 +16,8 @@ Decision = Literal[
 ]
 OFFERED: tuple[Decision, ...] = ("keep", "unmeasured")
 """The decisions that come with a patch."""
+REFUSED: tuple[Decision, ...] = ("wrong", "failed")
+"""Those that find a fault in it."""
 
 
 class Recording(Record):

@@ -10,7 +10,7 @@ from hyperloom.keys import shown_command
 from hyperloom.records.base import Record
 from hyperloom.records.diagnosis import Diagnosis
 from hyperloom.records.domain import Domain
-from hyperloom.records.judging import Attempt, CaseResult, Decision, Interval, Validation
+from hyperloom.records.judging import REFUSED, Attempt, CaseResult, Decision, Interval, Validation
 from hyperloom.records.plan import Plan
 from hyperloom.records.triage import Frame, Kernel
 from hyperloom.runtime.wire import Gpu, Target
@@ -122,4 +122,4 @@ class Run(Plan):
     @property
     def has_failed(self) -> bool:
         decisions = {kernel.decision for kernel in self.dispatched} - {"no_variant"}
-        return bool(decisions) and decisions <= {"failed", "wrong"}
+        return bool(decisions) and decisions <= set(REFUSED)

@@ -198,6 +198,11 @@ class Kernel(HotKernel):
     gemm_key: str | None = None
     """Set where it stands for the calls of a GEMM: the first two fields of their row in TunableOp's table."""
 
+    @property
+    def takes_a_patch(self) -> bool:
+        """To its source, or as a row."""
+        return bool(self.source or self.gemm_key)
+
 
 class Triage(Record):
     schema_version: Literal[1] = 1

@@ -38,7 +38,7 @@ def funnel(kernels: Sequence[Kernel], is_run: bool) -> list[Stage]:
     def unpatchable(kernel: Kernel) -> str | None:
         if kernel.status == "unresolved":
             return "No source was found for certain; the table has each reason."
-        return None if kernel.source or kernel.gemm_key else kernel.reason
+        return None if kernel.takes_a_patch else kernel.reason
 
     def skipped(kernel: Kernel) -> str | None:
         return kernel.skipped if isinstance(kernel, Skipped) else None

@@ -47,7 +47,7 @@ def run_page(run: Run, folder: RunFolder) -> str:
 
 
 def triage_page(triage: Analysis, name: str) -> str:
-    patchable = tally("", [each for each in triage.kernels if each.source or each.gemm_key])
+    patchable = tally("", [each for each in triage.kernels if each.takes_a_patch])
     share = f", with {patchable.share:.1%} of the GPU time" if patchable.share else ""
     lines = [f"{patchable.count:,} of {counted(len(triage.kernels), 'kernel')} can be patched{share}."]
     if first := next(iter(triage.opportunities), None):

@@ -72,7 +72,7 @@ def print_run(run: Run, folder: Path) -> None:
         plan_lines(run, MOST_PLANNED, "the report") if any(each.time_us for each in run.opportunities) else ()
     ):
         print(line)
-    others = [each for each in run.kernels if not each.source and not each.gemm_key]
+    others = [each for each in run.kernels if not each.takes_a_patch]
     hidden = set(map(id, others[MOST_OTHERS:]))
     shown = [kernel for kernel in run.kernels if id(kernel) not in hidden]
     kept = [at for at, each in enumerate(shown) if isinstance(each, Dispatched) and each.decision == "keep"]

@@ -139,11 +139,6 @@ class Preload:
 
 
 @dataclass(frozen=True)
-class Preloaded:
-    pass
-
-
-@dataclass(frozen=True)
 class Survey:
     """Runs the original alone."""
 
@@ -172,11 +167,6 @@ class Sketch:
 
     case: Case
     trial: Trial
-
-
-@dataclass(frozen=True)
-class Sketched:
-    launches: tuple[Launch, ...]
 
 
 @dataclass(frozen=True)
@@ -210,11 +200,6 @@ class Picked:
     high: int
     configs: tuple[dict[str, Any], ...]
     """The distinct ones. SGLang may have a second, for its second product."""
-
-
-@dataclass(frozen=True)
-class PickedRows:
-    rows: tuple[Picked, ...]
 
 
 @dataclass(frozen=True)
@@ -345,23 +330,14 @@ class Measured:
 
 @dataclass(frozen=True)
 class AskRoom:
-    """Whether the GPU is free to use."""
-
-
-@dataclass(frozen=True)
-class Room:
-    free_share: float
-    """Of its memory."""
+    """Asks what share of the GPU's memory is free."""
 
 
 @dataclass(frozen=True)
 class MeasureCopy:
+    """Asks how many microseconds a plain copy takes."""
+
     size: int
-
-
-@dataclass(frozen=True)
-class Copied:
-    time_us: float
 
 
 @dataclass(frozen=True)

@@ -345,6 +345,11 @@ class Callee:
         """Whether it is host code in Python."""
         return self.kind in ("triton", "python")
 
+    @property
+    def is_operators(self) -> bool:
+        """Whether torch does its work, so that a patch brings a kernel in place of changing one."""
+        return self.kind in ("chain", "gemm")
+
 
 @dataclass(frozen=True)
 class Case:

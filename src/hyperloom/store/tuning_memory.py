@@ -7,12 +7,11 @@ import time
 from collections.abc import Sequence
 
 from hyperloom.errors import InputError
-from hyperloom.records.judging import Verdict
+from hyperloom.records.judging import REFUSED, Verdict
 from hyperloom.records.tuning import Finding, Recalled, TritonProblem, TritonTuning
 from hyperloom.store.tuning_database import TuningDatabase
 from hyperloom.store.tuning_key import tuning_key, without_split_k
 
-REFUSED = ("wrong", "failed")
 _PIN = re.compile(r".+ == (\d+)")
 
 

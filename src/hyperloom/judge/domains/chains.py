@@ -7,7 +7,7 @@ from hyperloom.judge.domains.marks import Marks, marks_in_python
 from hyperloom.judge.domains.patterns import exact_domain, leaves_of_domain, sizes_in
 from hyperloom.judge.examiner import Answer, Examiner, Question
 from hyperloom.judge.refusals import UnprovedError
-from hyperloom.patches.diff import apply_diff, overlay_of
+from hyperloom.patches.diff import overlay_with
 from hyperloom.patches.guards.guarding import kernels_of, with_rows
 from hyperloom.records.domain import Domain, GuardRow, Pattern, Size, SizeRange
 from hyperloom.records.judging import Variant
@@ -28,7 +28,7 @@ def prove(variant: Variant, recorded: Sequence[Question], examiner: Examiner) ->
     # A row is first cut back to its nearest failure, and then to the recorded call.
     for may_narrow in (True, False, False):
         tried = with_rows(variant, rows)
-        overlay = overlay_of(apply_diff(tried.diff, tried.root))
+        overlay = overlay_with(tried)
         answers, kept = list[Answer](), list[GuardRow]()
         for row in rows:
             if not (question := next((cases[name] for name in row.cases if name in cases), None)):

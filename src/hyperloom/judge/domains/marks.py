@@ -99,7 +99,7 @@ def marks_in_table(text: str) -> Marks:
 
 
 def _around(keys: set[int], text: str) -> Marks:
-    """`counts` chooses the lines. A constant counts if it, or a comparison with it, is on one."""
+    """The sizes at which the entries of these keys begin and end to be the nearest."""
     found = set[int]()
     with contextlib.suppress(ValueError):
         for low, high in itertools.pairwise(sorted(_keys(json.loads(text)))):

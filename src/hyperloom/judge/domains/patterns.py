@@ -3,7 +3,7 @@
 import ast
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,9 +91,7 @@ def leaves(pattern: Pattern) -> list[Pattern]:
 
 def sizes_of(call: Pattern) -> dict[Slot, int]:
     """Of a call without variables."""
-    return {
-        (place, axis): size.factor for place, leaf in enumerate(leaves(call)) for axis, size in _sizes(leaf)
-    }
+    return {slot: size.factor for slot, size in _by_slot(leaves(call)).items()}
 
 
 def with_sizes(call: Pattern, sizes: Mapping[Slot, Size]) -> Pattern:
@@ -126,10 +124,7 @@ def admits(domain: Domain, arguments: Mapping[str, Pattern]) -> bool:
     wanted, actual = (
         Pattern(kind="sequence", items=tuple(each.values())) for each in (domain.arguments, arguments)
     )
-    expected = {
-        (place, axis): size for place, leaf in enumerate(leaves(wanted)) for axis, size in _sizes(leaf)
-    }
-    sizes = sizes_of(actual)
+    expected, sizes = _by_slot(leaves(wanted)), sizes_of(actual)
     if sizes.keys() != expected.keys() or with_sizes(actual, expected) != wanted:
         return False
     bound = {
@@ -145,11 +140,10 @@ def admits(domain: Domain, arguments: Mapping[str, Pattern]) -> bool:
 
 def sizes_in(domain: Domain) -> dict[Slot, Size]:
     """With the strides of contiguous tensors too."""
-    found: dict[Slot, Size] = {}
-    for place, leaf in enumerate(leaves_of_domain(domain)):
-        whole = leaf if leaf.strides else leaf.model_copy(update={"strides": _dense_strides(leaf.shape)})
-        found |= {(place, axis): size for axis, size in _sizes(whole)}
-    return found
+    return _by_slot(
+        leaf if leaf.strides else leaf.model_copy(update={"strides": _dense_strides(leaf.shape)})
+        for leaf in leaves_of_domain(domain)
+    )
 
 
 def leaves_of_domain(domain: Domain) -> list[Pattern]:
@@ -174,6 +168,10 @@ def bucket(size: int) -> range:
     """The sizes up to the next power of two, from past the one before."""
     top = 1 << max(size - 1, 0).bit_length()
     return range(top // 2 + 1, top + 1)
+
+
+def _by_slot(found: Iterable[Pattern]) -> dict[Slot, Size]:
+    return {(place, axis): size for place, leaf in enumerate(found) for axis, size in _sizes(leaf)}
 
 
 def _sizes(leaf: Pattern) -> Iterator[tuple[int | None, Size]]:

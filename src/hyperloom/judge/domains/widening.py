@@ -24,7 +24,7 @@ from hyperloom.judge.domains.sizes import sizes_to_try
 from hyperloom.judge.domains.variables import Resizer, Variable
 from hyperloom.judge.examiner import Answer, Examiner, Question
 from hyperloom.judge.refusals import WrongError
-from hyperloom.patches.diff import apply_diff, overlay_of, read_text
+from hyperloom.patches.diff import apply_diff, overlay_with, read_text
 from hyperloom.patches.guards.guarding import with_rows
 from hyperloom.records.domain import GuardRow, Pattern, SizeRange
 from hyperloom.records.judging import Variant
@@ -62,7 +62,7 @@ class Domains:
     def prove(self, variant: Variant) -> tuple[Variant, list[Answer]]:
         """The variant with the widest guard, and the checks that this very text has passed."""
         assert variant.guard
-        edits = marks_of_changes(apply_diff(variant.guard.draft, variant.root) if variant.guard.draft else [])
+        edits = marks_of_changes(apply_diff(variant.guard.draft, variant.root))
         rows = [
             _Row(row.model_copy(update={"cases": (name,)}), case, edits | _shipped_marks(case))
             for row in variant.guard.rows
@@ -76,7 +76,7 @@ class Domains:
         for number in range(ROUNDS + len(rows)):
             proposed = self._proposals(rows, failures)
             widened = with_rows(variant, [*(row for _, row, _ in proposed), *others])
-            overlay = overlay_of(apply_diff(widened.diff, widened.root))
+            overlay = overlay_with(widened)
             questions = [(row, (row.case, trial)) for row, _, trials in proposed for trial in trials]
             self._examiner.precompile([question for _, question in questions], overlay)
             answers = [

@@ -15,7 +15,7 @@ from hyperloom.errors import StoppedError
 from hyperloom.judge.pool.host import WorkerHost, compilers_for
 from hyperloom.judge.pool.process import START_LIMIT_S, LocalWorker, LostError, Worker, WorkerError
 from hyperloom.records.run import Conditions
-from hyperloom.runtime.requests import AskRoom, Mode, Room, Setup
+from hyperloom.runtime.requests import AskRoom, Mode, Setup
 from hyperloom.runtime.wire import Case, Gpu, Host
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
@@ -65,6 +65,15 @@ class Workers:
                 self._thread.host = None
                 with self._lock:
                     self._load[host] -= 1
+
+    def ask(self, request: object, answer: type[T], limit_s: float) -> T:
+        """Of any runner."""
+
+        def ask() -> T:
+            with self.runner() as worker:
+                return worker.ask(request, answer, limit_s)
+
+        return self.surviving(ask)
 
     def alongside(self, work: Callable[[T], Result]) -> Callable[[T], Result]:
         """For another thread, which is then on this thread's host."""
@@ -117,7 +126,7 @@ def free_gpus(gpus: Sequence[Gpu], new_worker: Callable[[Gpu], Worker], warnings
 
     def free_share(gpu: Gpu) -> float:
         with contextlib.suppress(WorkerError), contextlib.closing(new_worker(gpu)) as worker:
-            return worker.ask(AskRoom(), Room, START_LIMIT_S).free_share
+            return worker.ask(AskRoom(), float, START_LIMIT_S)
         return 0
 
     if len(gpus) < 2:

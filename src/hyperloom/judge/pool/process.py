@@ -11,7 +11,7 @@ from typing import TypeVar
 from hyperloom.errors import StoppedError, is_disk_full
 from hyperloom.keys import without_secrets
 from hyperloom.runtime import wire
-from hyperloom.runtime.requests import Failure, Preload, Preloaded, Setup
+from hyperloom.runtime.requests import Failure, Preload, Setup
 from hyperloom.workload.logs import last_output
 from hyperloom.workload.python import environment, only_gpu
 from hyperloom.workload.supervised import END_LIMIT_S, Supervised
@@ -50,7 +50,7 @@ class Worker(abc.ABC):
 
     def preload(self, case: wire.Case) -> None:
         with contextlib.suppress(WorkerError):  # The first real request meets it again.
-            self.ask(Preload(case), Preloaded, START_LIMIT_S)
+            self.ask(Preload(case), object, START_LIMIT_S)
 
     @abc.abstractmethod
     def exchange(self, request: str, limit_s: float) -> str:

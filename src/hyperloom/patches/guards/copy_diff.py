@@ -4,11 +4,10 @@ An ordinary diff may pair a shipped line with its twin in the copy. That applies
 patch's lines would then overlap it, or land in the wrong function.
 """
 
-import difflib
 from collections.abc import Sequence
 from pathlib import Path
 
-from hyperloom.patches.diff import NO_NEWLINE, lines_of, make_diff
+from hyperloom.patches.diff import Edit, diff_of_edits, lines_of, make_diff
 
 Runs = tuple[tuple[int, int], ...]
 """Of old lines: where each run ends, and how far it has moved down."""
@@ -22,15 +21,12 @@ def copy_diff(root: Path, path: Path, before: str | None, after: str) -> str:
     places = _places([old[number] for number in kept], new)
     if not old or old == new or places is None:
         return make_diff(root, path, before, after)
-    lines = lines_of(make_diff(root, path, "", "\n"))[:2]
-    for group in _Aligned(old, new, dict(zip(kept, places, strict=True))).get_grouped_opcodes():
-        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
-        lines.append(f"@@ -{_span(old_start, old_end)} +{_span(new_start, new_end)} @@\n")
-        for kind, first, last, new_first, new_last in group:
-            lines += [(" " if kind == "equal" else "-") + line for line in old[first:last]]
-            if kind != "equal":
-                lines += [f"+{line}" for line in new[new_first:new_last]]
-    return "".join(line if line.endswith("\n") else line + NO_NEWLINE for line in lines)
+    edits, start, new_start = [], 0, 0
+    for end, new_end in [*zip(kept, places, strict=True), (len(old), len(new))]:
+        if (start, new_start) != (end, new_end):
+            edits.append(Edit(start, end, tuple(new[new_start:new_end])))
+        start, new_start = end + 1, new_end + 1
+    return diff_of_edits(root, path, old, edits)
 
 
 def _places(old: Sequence[str], new: Sequence[str]) -> list[int] | None:
@@ -55,23 +51,3 @@ def _places(old: Sequence[str], new: Sequence[str]) -> list[int] | None:
     for end, shift in furthest[-1]:
         places += range(len(places) + shift, end + shift)
     return places
-
-
-class _Aligned(difflib.SequenceMatcher[str]):
-    def __init__(self, old: Sequence[str], new: Sequence[str], places: dict[int, int]) -> None:
-        super().__init__()
-        self._blocks: list[difflib.Match] = []
-        for number, place in places.items():
-            last = self._blocks[-1] if self._blocks else None
-            if last and (last.a + last.size, last.b + last.size) == (number, place):
-                self._blocks[-1] = last._replace(size=last.size + 1)
-            else:
-                self._blocks.append(difflib.Match(number, place, 1))
-        self._blocks.append(difflib.Match(len(old), len(new), 0))
-
-    def get_matching_blocks(self) -> list[difflib.Match]:
-        return self._blocks
-
-
-def _span(start: int, end: int) -> str:
-    return f"{start + (end > start)},{end - start}"

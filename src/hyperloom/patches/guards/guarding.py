@@ -3,11 +3,11 @@
 import ast
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from hyperloom.parsing.launch_site import parse
-from hyperloom.patches.diff import PatchError, apply_diff, read_text
+from hyperloom.patches.diff import PatchError, apply_diff, diff_of, read_text
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards import chain_guard, cpp, python_copy, python_table
 from hyperloom.patches.guards.copy_diff import copy_diff
@@ -45,7 +45,7 @@ def as_guarded_copy(
         shipped = _definitions(texts[path], callee)[0]
         python_table.write_above(editor := Editor(texts[path]), shipped, guard, is_timed)
         texts[path] = editor.result()
-    return draft.model_copy(update={"diff": _diff(draft.root, texts), "guard": guard})
+    return draft.model_copy(update={"diff": diff_of(draft.root, texts, copy_diff), "guard": guard})
 
 
 def _definitions(text: str, callee: Callee) -> tuple[ast.ClassDef | ast.FunctionDef, ast.FunctionDef]:
@@ -102,13 +102,6 @@ def with_rows(variant: Variant, rows: Sequence[GuardRow]) -> Variant:
         newline = "\r\n" if "\r\n" in text else "\n"
         old, new = (table(each).replace("\n", newline) for each in (variant.guard, guard))
         if text.count(old) == 1:
-            diff = _diff(variant.root, texts | {path: text.replace(old, new)})
+            diff = diff_of(variant.root, texts | {path: text.replace(old, new)}, copy_diff)
             return variant.model_copy(update={"diff": diff, "guard": guard})
     raise PatchError("its guard's table is not in its text")
-
-
-def _diff(root: Path, texts: Mapping[Path, str]) -> str:
-    return "".join(
-        copy_diff(root, path, read_text(path) if path.exists() else None, text)
-        for path, text in texts.items()
-    )

@@ -16,10 +16,9 @@ from hyperloom.patches.guards.python_methods import as_called, lifted, method_of
 from hyperloom.patches.guards.python_modules import Module, Modules, Name, Version
 from hyperloom.patches.guards.python_renaming import renamed, renamed_import
 from hyperloom.patches.guards.python_safety import refuse_effects, refuse_registration, refuse_split_state
-from hyperloom.patches.guards.python_scopes import Import
 from hyperloom.runtime.loading.loader import import_root
 from hyperloom.runtime.loading.slices import Statement
-from hyperloom.runtime.loading.syntax import first_line_of, parse_text
+from hyperloom.runtime.loading.syntax import Import, first_line_of, parse_text
 from hyperloom.runtime.walks import leading_to, reached_from
 
 

@@ -9,7 +9,7 @@ from hyperloom.patches.editor import WIDTH, Editor
 from hyperloom.patches.guards.python_modules import Version
 from hyperloom.patches.guards.python_scopes import in_own_scope, locals_of, mentions
 from hyperloom.runtime.loading.loader import import_root
-from hyperloom.runtime.loading.syntax import first_line_of, parse_expression, parse_text
+from hyperloom.runtime.loading.syntax import first_line_of, parse_expression, parse_text, statements_of
 
 
 def last_name(node: ast.expr) -> str:
@@ -96,7 +96,7 @@ def _call(editor: Editor, start: str, function: ast.FunctionDef) -> list[str]:
 
 
 def _start_with(editor: Editor, function: ast.FunctionDef, lines: list[str]) -> None:
-    body = function.body if ast.get_docstring(function) is None else function.body[1:]
+    body = statements_of(function)
     if not body or not editor.starts_its_line(body[0]):
         raise PatchError(f"the body of `{function.name}` does not start on a line of its own")
     editor.insert_above(first_line_of(body[0]), lines)

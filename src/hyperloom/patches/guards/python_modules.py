@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hyperloom.patches.diff import Patched, PatchError, read_text
-from hyperloom.patches.guards.python_scopes import Binding, Import, bound_by, in_own_scope, mentions
+from hyperloom.patches.guards.python_scopes import Binding, in_own_scope, mentions
 from hyperloom.runtime.loading.loader import import_root
 from hyperloom.runtime.loading.slices import Outline, Statement, outline
+from hyperloom.runtime.loading.syntax import Import, bound_by
 
 Name = tuple[Path, str]
 """A top-level name of a file."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from hyperloom.patches.diff import PatchError, lines_of
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards.python_modules import Modules, Name
-from hyperloom.patches.guards.python_scopes import Import, bound_by
+from hyperloom.runtime.loading.syntax import Import, bound_by
 
 
 def renamed(

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from hyperloom.runtime.loading.slices import COMPREHENSIONS, SCOPES
+from hyperloom.runtime.loading.syntax import Import, bound_by
 
-Import = ast.Import | ast.ImportFrom
 Binding = tuple[Import, ast.alias]
 Scope = Mapping[str, Sequence[Binding]]
 """The local names, each with the imports that bind it."""
@@ -18,10 +18,6 @@ class Mention:
     name: str
     imports: Sequence[Binding] | None
     """None for a name of the module. For a local name, the imports that bind it."""
-
-
-def bound_by(alias: ast.alias) -> str:
-    return alias.asname or alias.name.partition(".")[0]
 
 
 def mentions(node: ast.AST, scope: Scope, outer: Scope) -> Iterator[Mention]:

@@ -7,7 +7,7 @@ import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from hyperloom.runtime.loading.syntax import first_line_of, parse_text
+from hyperloom.runtime.loading.syntax import Import, bound_by, first_line_of, parse_text
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -52,7 +52,7 @@ class Statement:
 
     @functools.cached_property
     def imports_triton_language(self) -> bool:
-        return isinstance(self.node, ast.Import | ast.ImportFrom) and "tl" in self.binds
+        return isinstance(self.node, Import) and "tl" in self.binds
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def outline(text: str, filename: str) -> Outline:
             lazy_annotations |= any(alias.name == "annotations" for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
             stars.append(node)
-        elif isinstance(node, ast.Import | ast.ImportFrom):
+        elif isinstance(node, Import):
             for alias in node.names:
                 single = copy.copy(node)
                 single.names = [alias]
@@ -99,9 +99,7 @@ def outline(text: str, filename: str) -> Outline:
         elif not is_main_block(node):
             nodes.append(node)
     # A call on an imported name, such as `torch.manual_seed(0)`, is the program's doing and no definition.
-    imported = {
-        name for node in nodes if isinstance(node, ast.Import | ast.ImportFrom) for name in _binds(node)
-    }
+    imported = {name for node in nodes if isinstance(node, Import) for name in _binds(node)}
     lines, statements = tuple(io.StringIO(text, newline=None)), []
     for node in nodes:
         code = _Code(lines[first_line_of(node) - 1 : node.end_lineno], node.col_offset, node)
@@ -152,7 +150,7 @@ def _binds(statement: ast.AST) -> Iterator[str]:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             yield node.name
         elif isinstance(node, ast.alias):
-            yield node.asname or node.name.partition(".")[0]
+            yield bound_by(node)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
 

@@ -7,6 +7,7 @@ import warnings
 
 from hyperloom.runtime.loading.garbage import uncollected
 
+Import = ast.Import | ast.ImportFrom
 _ONE_AT_A_TIME = threading.RLock()
 # A child forked in the middle of another thread's parse would find the lock taken for good.
 os.register_at_fork(
@@ -30,6 +31,10 @@ def parse_text(text: str, filename: str = "<unknown>") -> ast.Module:
 def first_line_of(statement: ast.stmt) -> int:
     """With its decorators, as a code object counts it."""
     return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+
+
+def bound_by(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
 
 
 def line_range(node: ast.stmt | ast.expr) -> range:

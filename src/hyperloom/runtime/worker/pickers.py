@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from hyperloom.runtime.loading.loader import Loader
-from hyperloom.runtime.requests import MOST_TOKENS, Picked, PickedRows, PickRows
+from hyperloom.runtime.requests import MOST_TOKENS, Picked, PickRows
 from hyperloom.runtime.values import rebuild
 from hyperloom.runtime.wire import Pick, Picker, ProcessSetting
 
@@ -49,7 +49,7 @@ def counts_asked(pick: Pick | None) -> tuple[int, ...]:
     return tuple(each[parameter] for each in asked if all(each[name] == others[name] for name in others))
 
 
-def rows_of(request: PickRows, scratch: Path) -> PickedRows:
+def rows_of(request: PickRows, scratch: Path) -> list[Picked]:
     """Small counts are all tried. Above them, each change between two samples is found by bisection."""
     pick = request.case.site.pick
     assert pick
@@ -76,7 +76,7 @@ def rows_of(request: PickRows, scratch: Path) -> PickedRows:
             starts.append(low := high)
         low = sample
     spans = zip(starts, [*starts[1:], MOST_TOKENS + 1], strict=True)
-    return PickedRows(tuple(Picked(low, end - 1, tuple(map(json.loads, configs(low)))) for low, end in spans))
+    return [Picked(low, end - 1, tuple(map(json.loads, configs(low)))) for low, end in spans]
 
 
 class WithoutDeviceOperators(torch.overrides.TorchFunctionMode):  # type: ignore[misc]

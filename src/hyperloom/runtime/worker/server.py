@@ -64,7 +64,7 @@ class Server:
             return self._copy(request.size)
         if isinstance(request, requests.AskRoom):
             free, total = torch.cuda.mem_get_info()
-            return requests.Room(free / total)
+            return free / total
         if isinstance(request, requests.ReadSettings):
             return read_settings(request)
         if isinstance(request, requests.PickRows):
@@ -75,7 +75,7 @@ class Server:
                 load_callee(request.case, {}, self._setup)
             if request.case.callee.chain:
                 import_classes(request.case)
-            return requests.Preloaded()
+            return None
         if entry and isinstance(request, requests.Compile) and self._setup.mode == "compile":
             return self._build(entry.library, request)
         runner = self._runner(request.case)
@@ -88,7 +88,7 @@ class Server:
         if isinstance(request, requests.Sketch):
             inputs = runner.inputs(request.trial)
             runner.bind(runner.load({}), inputs, inputs.storages, "sketch")()
-            return requests.Sketched(tuple(launch for _, launch in self._log.launches))
+            return [launch for _, launch in self._log.launches]
         if isinstance(request, requests.TraceChain):
             return runner.form(request.may_broadcast)
         if isinstance(request, requests.FindSolution):
@@ -126,7 +126,7 @@ class Server:
         with watching() if overlay else contextlib.nullcontext():
             call = runner.bind(runner.load(overlay), inputs, inputs.storages)
             callee = runner.case.callee
-            gets_a_kernel = callee.kind in ("chain", "gemm") and any(name.endswith(".py") for name in overlay)
+            gets_a_kernel = callee.is_operators and any(name.endswith(".py") for name in overlay)
             if callee.picker and self._setup.mode == "compile":
                 with WithoutDeviceOperators():
                     call()
@@ -194,12 +194,12 @@ class Server:
     def _held_bytes(self) -> int:
         return sum(runner.case.size for runner in self._runners.values())
 
-    def _copy(self, size: int) -> requests.Copied:
+    def _copy(self, size: int) -> float:
         source, copy = torch.randint(255, (2, size // 32, 16), dtype=torch.uint8, device="cuda")
         timer = GraphTimer([lambda: copy.copy_(source)], lambda: None, self._flusher)
         for _ in range(15):
             timer.call(0)
-        return requests.Copied(statistics.median(timer.times_us()))
+        return statistics.median(timer.times_us())
 
 
 def _failure(error: Exception) -> Failure:

@@ -31,7 +31,7 @@ def plan_of(kernels: Sequence[Kernel], profile: Profile, installed: Aiter, comma
     found = list(Grouping(installed, profile.vendor, commands).opportunities(listed, profile.usages))
     if profile.gaps.time_us:
         found.append(_idle(profile.gaps))
-    by_name = {kernel.name: kernel for kernel in listed if kernel.source or kernel.gemm_key}
+    by_name = {kernel.name: kernel for kernel in listed if kernel.takes_a_patch}
     weighed = [
         _weighed(entry, [by_name[name] for name in entry.kernels if name in by_name], gpu_us, whole_us)
         for entry in found

@@ -7,9 +7,9 @@ from typing import Literal
 
 from hyperloom.agents.kernel.sources.cpp_parser import parse_cpp
 from hyperloom.agents.kernel.sources.definitions import FileContents, KernelDefinition
+from hyperloom.parsing.launch_site import Function
 from hyperloom.runtime.loading.syntax import parse_text
 
-FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 _MAY_DEFINE = re.compile(r"(?:@|= ?)[\w.]*jit\b|import[^\n]*\bjit as|flydsl|__global__")
 _MAX_INDIRECTION = 8
 
@@ -47,9 +47,9 @@ def parse_python(text: str) -> FileContents:
 class _ParsedModule:
     def __init__(self, tree: ast.Module) -> None:
         self._nodes = list(statements(tree.body))
-        self._top_level = [node for node in tree.body if isinstance(node, FunctionNode)]
+        self._top_level = [node for node in tree.body if isinstance(node, Function)]
         self._imports: dict[str, str] = {}
-        self._bindings: dict[str, list[ast.Assign | FunctionNode]] = {}
+        self._bindings: dict[str, list[ast.Assign | Function]] = {}
         self._extended: set[str] = set()
         self._renames: list[tuple[ast.expr, ast.expr]] = []
         for node in self._nodes:
@@ -62,7 +62,7 @@ class _ParsedModule:
                 self._imports.update((alias.asname, alias.name) for alias in node.names if alias.asname)
             elif isinstance(node, ast.ImportFrom):
                 self._imports.update((a.asname or a.name, f"{node.module}.{a.name}") for a in node.names)
-            elif isinstance(node, FunctionNode):
+            elif isinstance(node, Function):
                 self._bindings.setdefault(node.name, []).append(node)
             elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
                 self._bindings.setdefault(node.targets[0].id, []).append(node)
@@ -71,16 +71,16 @@ class _ParsedModule:
         last = {node.name: node for node in self._top_level}
         shadowed = {node for node in self._top_level if last[node.name] is not node}
         for node in self._nodes:
-            if isinstance(node, FunctionNode) and node not in shadowed:
+            if isinstance(node, Function) and node not in shadowed:
                 for decorator in node.decorator_list:
                     yield from self._kernel(node, decorator)
             elif isinstance(node, ast.Assign) and isinstance(call := node.value, ast.Call) and call.args:
                 # kernel = triton.jit(function), or triton.jit(...)(function)
                 function = self._binding(call.args[0])
-                if isinstance(function, FunctionNode) and not function.decorator_list:
+                if isinstance(function, Function) and not function.decorator_list:
                     yield from self._kernel(function, call.func if isinstance(call.func, ast.Call) else call)
 
-    def _kernel(self, function: FunctionNode, decorator: ast.expr) -> Iterator[KernelDefinition]:
+    def _kernel(self, function: Function, decorator: ast.expr) -> Iterator[KernelDefinition]:
         call = decorator if isinstance(decorator, ast.Call) else None
         if not (kind := self._kind(call.func if call else decorator)):
             return
@@ -108,7 +108,7 @@ class _ParsedModule:
             return "triton"
         return "flydsl" if last == "kernel" and {"flydsl", "flyc"} & {*modules} else None
 
-    def _binding(self, name: ast.expr) -> ast.Assign | FunctionNode | None:
+    def _binding(self, name: ast.expr) -> ast.Assign | Function | None:
         """The nearest one above the use."""
         bindings = self._bindings.get(name.id, []) if isinstance(name, ast.Name) else []
         return next((node for node in reversed(bindings) if node.lineno <= name.lineno), None)

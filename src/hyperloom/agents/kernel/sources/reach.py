@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hyperloom.agents.kernel.sources.index import Match, SourceIndex, shared_length
-from hyperloom.agents.kernel.sources.python_parser import FunctionNode, parse_module, statements
+from hyperloom.agents.kernel.sources.python_parser import parse_module, statements
 from hyperloom.agents.kernel.sources.scan import read_source
+from hyperloom.parsing.launch_site import Function
 from hyperloom.runtime.native.includes import CPP_SUFFIXES
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.M)
@@ -39,7 +40,7 @@ class _Module:
         nodes = list(statements(self.tree.body))
         self.imports = _imports(nodes)
         for node in nodes:
-            if isinstance(node, FunctionNode | ast.ClassDef):
+            if isinstance(node, Function | ast.ClassDef):
                 self.bound[node.name].append(node)
             elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Attribute):
                 self.bound[target.attr].append(node.value)  # self.run = some_launcher

@@ -117,8 +117,7 @@ class Bundle:
             self.drafts[:] = [each for each in self.drafts if each.texts != draft.texts] + [draft]
 
     def overlay(self, texts: Texts) -> Overlay:
-        diff = self.sources.diff(texts)
-        return overlay_of(apply_diff(diff, self.sources.root)) if diff else {}
+        return overlay_of(apply_diff(self.sources.diff(texts), self.sources.root))
 
     def diagnosis(self, texts: Texts) -> dict[str, str]:
         """Of the heaviest cases, by their name."""

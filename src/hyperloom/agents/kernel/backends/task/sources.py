@@ -11,7 +11,7 @@ from hyperloom.patches.diff import PatchError, apply_diff, lines_of, make_diff, 
 from hyperloom.patches.drafts import edited_texts
 from hyperloom.records.judging import Variant
 from hyperloom.runtime.loading.slices import Statement, closure, outline
-from hyperloom.runtime.loading.syntax import first_line_of
+from hyperloom.runtime.loading.syntax import Import, first_line_of
 from hyperloom.runtime.wire import Case
 
 ALWAYS_IMPORTABLE = frozenset({"torch", "triton", *sys.stdlib_module_names})
@@ -68,11 +68,10 @@ class Sources:
         )
 
     def texts_of(self, diff: str) -> Texts:
-        patched = apply_diff(diff, self.root) if diff else []
-        return {
-            **self.shipped,
-            **{each.path.relative_to(self.root).as_posix(): each.text for each in patched},
+        patched = {
+            each.path.relative_to(self.root).as_posix(): each.text for each in apply_diff(diff, self.root)
         }
+        return {**self.shipped, **patched}
 
     def edited_by(self, diff: str) -> Texts:
         """As a person or a model writes one, of the files on disk."""
@@ -149,7 +148,7 @@ def _packages(name: str, text: str) -> set[str]:
     modules = [
         "." * node.level + (node.module or "") if isinstance(node, ast.ImportFrom) else node.names[0].name
         for node in (each.node for each in outline(text, name).statements)
-        if isinstance(node, ast.Import | ast.ImportFrom)
+        if isinstance(node, Import)
     ]
     return {each if each.startswith(".") else each.partition(".")[0] for each in modules}
 
