@@ -30,7 +30,7 @@ class StoredRun:
 
 def analyze(path: PathLike, *, source_roots: Sequence[PathLike] = ()) -> Analysis:
     """Ranks where a report's or trace's time can be saved, and names each kernel's source."""
-    return analysed(Path(path), load_settings(source_roots=source_roots or None))
+    return analysed(Path(path), load_settings(source_roots=source_roots))
 
 
 def run(
@@ -44,7 +44,7 @@ def run(
 ) -> StoredRun:
     """Optimises a command's or a preset's kernels. A kernel that fails is a result, and raises nothing."""
     settings = load_settings(
-        backends=backends or None, budget_s=budget_s, source_roots=source_roots or None, runs_dir=runs_dir
+        backends=backends, budget_s=budget_s, source_roots=source_roots, runs_dir=runs_dir
     )
     return _carry_out(_workload(command, model), settings)
 
@@ -58,7 +58,7 @@ def verify(
     runs_dir: PathLike | None = None,
 ) -> StoredRun:
     """Judges a patch on a workload, or a run's patches again. `result.decision` has the answer."""
-    settings = load_settings(source_roots=source_roots or None, runs_dir=runs_dir)
+    settings = load_settings(source_roots=source_roots, runs_dir=runs_dir)
     return _carry_out(*verification(os.fspath(subject), _workload(command, model), settings))
 
 

@@ -35,12 +35,11 @@ SEPARATORS = {"source_roots": os.pathsep, "backends": ","}
 
 
 def load_settings(**flags: Any) -> Settings:
-    """A flag that is None was not given."""
     file = config_file()
     origins = {
         str(file): _from_file(file) if file else {},
         "the environment": _from_environment(),
-        "the options": {name: value for name, value in flags.items() if value is not None},
+        "the options": {name: value for name, value in flags.items() if is_given(value)},
     }
     try:
         return Settings(**{name: value for values in origins.values() for name, value in values.items()})
@@ -49,6 +48,11 @@ def load_settings(**flags: Any) -> Settings:
         origin = next(name for name, values in reversed(origins.items()) if fault["loc"][0] in values)
         key = ".".join(map(str, fault["loc"]))
         raise InputError(f"{origin}: {key}: {fault['msg'].removeprefix('Value error, ')}") from None
+
+
+def is_given(flag: object) -> bool:
+    """An option that was left out is None, False or empty."""
+    return flag is not False and flag not in (None, (), [])
 
 
 def config_file() -> Path | None:

@@ -5,7 +5,8 @@ import contextlib
 import pytest
 
 from hyperloom.judge.scope import objections
-from hyperloom.orchestrator.supplied_patches import Given, assign
+from hyperloom.orchestrator.assignment import assign
+from hyperloom.orchestrator.supplied_patches import Given
 from hyperloom.records.triage import Kernel, Source
 
 LAST = "3.0, BLOCK=BLOCK)\n    return out\n"

@@ -41,9 +41,7 @@ def analyze(
     from hyperloom.configuration import load_settings
     from hyperloom.report.triage import render_triage
 
-    settings = load_settings(
-        source_roots=source_roots or None, llm_resolve=llm_resolve or None, llm_model=llm_model
-    )
+    settings = load_settings(source_roots=source_roots, llm_resolve=llm_resolve, llm_model=llm_model)
     result = analysed(path, settings, trace, capture, target, tuner_inputs)
     if html:
         from hyperloom.report.html import triage_page

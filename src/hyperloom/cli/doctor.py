@@ -28,7 +28,7 @@ def doctor(
     from hyperloom.configuration import load_settings
     from hyperloom.report.terminal import print_table
 
-    settings = load_settings(python=python, source_roots=source_roots or None, llm_model=llm_model)
+    settings = load_settings(python=python, source_roots=source_roots, llm_model=llm_model)
     if self_test:
         _test(settings, as_json)
         return

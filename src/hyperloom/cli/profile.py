@@ -54,7 +54,7 @@ def profile(
     settings = load_settings(
         target=None if target is None else target_named(target).name,
         python=python,
-        source_roots=source_roots or None,
+        source_roots=source_roots,
     )
     with running.showing_progress() as progress:
         found = profile_kernel(tuple(command or ()), model, kernel, ranges, settings, progress)

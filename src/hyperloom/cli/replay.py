@@ -23,8 +23,6 @@ def replay(
     from hyperloom.configuration import load_settings
     from hyperloom.report.replay import render_replay
 
-    settings = load_settings(
-        source_roots=source_roots or None, llm_resolve=llm_resolve or None, llm_model=llm_model
-    )
+    settings = load_settings(source_roots=source_roots, llm_resolve=llm_resolve, llm_model=llm_model)
     result = replay_runs(paths, settings)
     print(result.as_json() if as_json else render_replay(result))

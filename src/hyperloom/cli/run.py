@@ -59,8 +59,8 @@ def run(
         pairs,
         metric,
         accuracy,
-        source_roots=source_roots or None,
-        llm_resolve=llm_resolve or None,
+        source_roots=source_roots,
+        llm_resolve=llm_resolve,
         llm_model=llm_model,
         runs_dir=runs_dir,
         python=python,
@@ -86,12 +86,9 @@ def run(
 
 def _resumed(context: typer.Context, folder: "RunFolder", as_json: bool) -> "Run":
     from hyperloom.commands.run import resume
+    from hyperloom.configuration import is_given
 
-    given = {
-        name
-        for name, value in context.params.items()
-        if value is not None and value is not False and value not in ((), [])
-    }
+    given = {name for name, value in context.params.items() if is_given(value)}
     if given - {"resume", "runs_dir", "as_json"}:
         raise InputError(
             "--resume goes on with the run's own workload and options; it takes only --runs-dir and --json"

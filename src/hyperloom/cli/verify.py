@@ -34,7 +34,7 @@ def verify(
         pairs,
         metric,
         accuracy,
-        source_roots=source_roots or None,
+        source_roots=source_roots,
         runs_dir=runs_dir,
         python=python,
     )

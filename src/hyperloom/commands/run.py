@@ -19,12 +19,12 @@ from hyperloom.orchestrator.contest import Contests
 from hyperloom.orchestrator.context import RunContext
 from hyperloom.orchestrator.gemms import require_default_gemms
 from hyperloom.orchestrator.progress import Progress
-from hyperloom.orchestrator.request import FILE, Begun, Request
+from hyperloom.orchestrator.request import Begun, Request
 from hyperloom.orchestrator.stages import Stages
 from hyperloom.records.run import Run
 from hyperloom.records.triage import Profile
 from hyperloom.settings import Settings
-from hyperloom.store.run_folder import RunFolder
+from hyperloom.store.run_folder import REQUEST, RunFolder
 from hyperloom.workload.engines import engine_workload
 from hyperloom.workload.workload import (
     Workload,
@@ -52,7 +52,7 @@ def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[
     folder = RunFolder.create(settings.runs_dir)
     with folder.held():
         try:
-            folder.write(FILE, stored)
+            folder.write(REQUEST, stored)
         except OSError as error:  # Without its request, the run could not be resumed.
             shutil.rmtree(folder.path, ignore_errors=True)
             raise InputError(
@@ -65,7 +65,7 @@ def optimise(request: Request, settings: Settings, progress: Progress) -> tuple[
 def resume(folder: RunFolder, progress: Progress) -> Run:
     if folder.is_finished:
         return folder.load()
-    begun = folder.record(FILE, Begun)
+    begun = folder.record(REQUEST, Begun)
     if Path.cwd() != begun.cwd:
         raise InputError(
             f"the run began in {begun.cwd}, and its paths start there; resume it from that folder"
@@ -86,10 +86,10 @@ def command_of(folder: RunFolder) -> tuple[str, ...]:
     if not any(HIDDEN in word for word in command):
         return command
     with contextlib.suppress(InputError):
-        if workload := folder.record(FILE, Begun).workload:
+        if workload := folder.record(REQUEST, Begun).workload:
             return workload.command
     raise InputError(
-        f"the run's command has a key, and its {FILE} is missing or private; give the command after --"
+        f"the run's command has a key, and its {REQUEST} is missing or private; give the command after --"
     )
 
 

@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from hyperloom.agents.kernel.backends.gemm import shapes
 from hyperloom.agents.kernel.plan.ranking import gpu_time_us
 from hyperloom.errors import InputError
+from hyperloom.orchestrator.assignment import MOST_KERNELS
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.state import RunState
-from hyperloom.orchestrator.supplied_patches import MOST_KERNELS, Given
+from hyperloom.orchestrator.supplied_patches import Given
 from hyperloom.patches.gemm_tables import sizes_of
-from hyperloom.records.judging import Recording, Variant
+from hyperloom.records.judging import Recording
 from hyperloom.records.triage import Kernel, Usage
 from hyperloom.runtime.loading.gemm_rows import ENABLED
 from hyperloom.runtime.wire import Case, Host
@@ -123,11 +124,9 @@ class Gemms:
         for key, own in cases.items():
             name = chosen[len(kernels)] = _name(own[0], [each.name for each in kernels])
             if row := self._rows.get(key):
-                root = self.folder.path.absolute()
-                variants[len(kernels)] = Variant(
-                    backend="given", summary=row.name, diff=row.diff, root=root, is_mechanical=True
-                )
-            recordings[name] = _recording(name, own)
+                variants[len(kernels)] = row.variant(row.diff, self.folder.path.absolute())
+            named = [dataclasses.replace(case, name=f"{name}/{number}") for number, case in enumerate(own, 1)]
+            recordings[name] = Recording.of(named)
             calls, operators = sum(each.calls for each in own), (shapes.call_of(own[0]),)
             used = usages.get(key) or [Usage(kernel=name, calls=calls, time_us=0, operators=operators)]
             kernels = [*(_without(each, used, name) for each in kernels), _kernel(name, key, used, gpu_us)]
@@ -151,14 +150,6 @@ def _name(case: Case, taken: Sequence[str]) -> str:
     title = product.shape.title + (" with bias" if product.form.has_bias else "")
     namesakes = sum(each == title or each.startswith(f"{title}, form ") for each in taken)
     return f"{title}, form {namesakes + 1}" if namesakes else title
-
-
-def _recording(name: str, cases: Sequence[Case]) -> Recording:
-    named = [dataclasses.replace(case, name=f"{name}/{number}") for number, case in enumerate(cases, 1)]
-    return Recording(
-        cases=tuple(each for each in named if each.calls),
-        held_back=tuple(each for each in named if not each.calls),
-    )
 
 
 def _kernel(name: str, key: str, usages: Sequence[Usage], gpu_us: float | None) -> Kernel:

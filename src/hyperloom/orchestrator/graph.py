@@ -16,6 +16,7 @@ from hyperloom.orchestrator.division import Division
 from hyperloom.orchestrator.stages import Stages
 from hyperloom.orchestrator.state import Branches, ContestState, RunState
 from hyperloom.records.run import Run
+from hyperloom.store.run_folder import CHECKPOINTS
 
 CONCURRENCY = 256
 """Above any fan-out. With fewer threads than branches, LangGraph does not checkpoint the finished ones."""
@@ -41,18 +42,13 @@ def run_graph(stages: Stages, contests: Contests) -> Any:
         due = contests.of_turn(turn, state["branches"], kernels)
         return [Send("contest", {"contest": contest}) for contest in due] or "next_backend"
 
-    def capture(state: RunState) -> RunState:
-        captured = stages.capture(state["triage"], state["selection"])
-        selection = stages.narrow(state["selection"], captured)
-        return stages.with_gemms(state | {"capture": captured, "selection": selection})
-
     graph: Any = StateGraph(RunState)
     graph.add_sequence(
         [
             ("profile", lambda state: {"profile": stages.profile()}),
             ("resolve", lambda state: {"triage": stages.resolve(state["profile"])}),
             ("select", lambda state: {"selection": stages.select(state["triage"])}),
-            ("capture", capture),
+            ("capture", stages.capture),
         ]
     )
     graph.add_node("baseline", lambda branch: {"branches": [begin(contests.context, branch)]})
@@ -71,7 +67,7 @@ def run_graph(stages: Stages, contests: Contests) -> Any:
 
 
 def execute(stages: Stages, contests: Contests) -> Run:
-    connection = sqlite3.connect(stages.folder.path / "checkpoints.sqlite", check_same_thread=False)
+    connection = sqlite3.connect(stages.folder.path / CHECKPOINTS, check_same_thread=False)
     # A LANGSMITH_TRACING left in the environment would upload the user's source.
     with contextlib.closing(connection), langsmith.tracing_context(enabled=False):
         graph = run_graph(stages, contests).compile(checkpointer=checkpointer(connection))

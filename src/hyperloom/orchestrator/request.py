@@ -9,8 +9,6 @@ from hyperloom.settings import Settings
 from hyperloom.workload.engines import Serving
 from hyperloom.workload.workload import Workload
 
-FILE = "request.json"
-
 
 class Request(Record):
     command: tuple[str, ...] = ()

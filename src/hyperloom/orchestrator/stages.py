@@ -17,6 +17,7 @@ from hyperloom.agents.kernel.sources.builds import with_library_kernels
 from hyperloom.agents.kernel.starters.offers import Starter, starters_for
 from hyperloom.judge.validation import Candidate, Validated, Validator
 from hyperloom.judge.workload_runs import metric_in
+from hyperloom.orchestrator.assignment import assign, chains_of, to_readers
 from hyperloom.orchestrator.combinations import clashes
 from hyperloom.orchestrator.conclusion import (
     candidates,
@@ -31,7 +32,7 @@ from hyperloom.orchestrator.gemms import Gemms
 from hyperloom.orchestrator.progress import Progress
 from hyperloom.orchestrator.redaction import redacted
 from hyperloom.orchestrator.state import RunState
-from hyperloom.orchestrator.supplied_patches import Given, assign, chains_of, to_readers
+from hyperloom.orchestrator.supplied_patches import Given
 from hyperloom.records.judging import OFFERED, Decision, Verdict
 from hyperloom.records.plan import Plan
 from hyperloom.records.run import Dispatched, Run, Skipped
@@ -78,9 +79,8 @@ class Stages:
             self.workload, self.settings, self.folder, finds_chains, known, finds_gemms
         )
         if self.settings.metric and conditions.measured:
-            metric_in(
-                self.folder.logs / "profile.log", self.settings.metric
-            )  # Fails now, and not after the search.
+            # A pattern that matches nothing fails now, and not after the search.
+            metric_in(self.folder.logs / "profile.log", self.settings.metric)
         return profile if conditions.measured else with_library_kernels(profile)
 
     def resolve(self, profile: Profile) -> Triage:
@@ -92,7 +92,15 @@ class Stages:
             return assign(self.given, triaged.kernels, self.settings.source_roots)
         return select(triaged.kernels, self.settings, may_be_observed=bool(self.workload and self.supplied))
 
-    def capture(self, triaged: Triage, selection: Selection) -> Capture:
+    def capture(self, state: RunState) -> RunState:
+        captured = self._record(state["triage"], state["selection"])
+        selection = to_readers(self.given, state["selection"], captured, self.settings.source_roots)
+        state = state | {"capture": captured, "selection": selection}
+        if not self.workload:
+            return state
+        return Gemms(self.workload, self.given, self.settings, self.folder, self.progress).added_to(state)
+
+    def _record(self, triaged: Triage, selection: Selection) -> Capture:
         wanted = [
             Wanted(
                 function=function,
@@ -126,14 +134,6 @@ class Stages:
         cases = sum(len(each.cases) for each in captured.recordings.values())
         self.progress.done(SUBJECT, f"recorded {counted(cases, 'case')}")
         return captured
-
-    def narrow(self, selection: Selection, captured: Capture) -> Selection:
-        return to_readers(self.given, selection, captured, self.settings.source_roots)
-
-    def with_gemms(self, state: RunState) -> RunState:
-        if not self.workload:
-            return state
-        return Gemms(self.workload, self.given, self.settings, self.folder, self.progress).added_to(state)
 
     def validate(self, state: RunState, context: RunContext) -> Validated:
         found = candidates(state["branches"], Division(state).pooled)
@@ -194,7 +194,7 @@ class Stages:
         device = profile.device
         if self.workload and not self.supplied:
             target = self.workload.conditions.target
-            device = Device(name=target.name, arch=target.arch, compute_units=target.compute_units)
+            device = Device.of(target)
             profile = profile.model_copy(update={"vendor": "amd" if target.backend == "hip" else "nvidia"})
         installed = Aiter(self.settings.source_roots, target_for(device))
         script = shlex.join(["sh", str(self.folder.path / "tuning" / SCRIPT)])

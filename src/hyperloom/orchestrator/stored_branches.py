@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hyperloom.errors import InputError
 from hyperloom.orchestrator.conclusion import dispatched
-from hyperloom.orchestrator.request import FILE, Begun
+from hyperloom.orchestrator.request import Begun
 from hyperloom.orchestrator.state import Branch
 from hyperloom.orchestrator.supplied_patches import FINALIST
 from hyperloom.patches.diff import digest
@@ -14,7 +14,7 @@ from hyperloom.records.judging import Variant, Verdict
 from hyperloom.records.run import Dispatched, Run
 from hyperloom.records.triage import Kernel
 from hyperloom.store.recorded_calls import has_calls, open_calls, recorded_sources
-from hyperloom.store.run_folder import RunFolder
+from hyperloom.store.run_folder import REQUEST, RunFolder
 from hyperloom.workload.capture import sources_of
 
 NOT_VALIDATED = (
@@ -82,7 +82,7 @@ def commands_of(folder: RunFolder, branches: Sequence[Branch]) -> list[tuple[str
     """With their keys. A copy of the run may lack the request."""
     commands = [each.host.argv for each in branches]
     with contextlib.suppress(InputError):
-        begun = folder.record(FILE, Begun)
+        begun = folder.record(REQUEST, Begun)
         commands += [begun.request.command, begun.settings.accuracy]
     return commands
 

@@ -1,5 +1,7 @@
 """What backends propose, and what the judge says of it."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +31,15 @@ class Recording(Record):
     held_back: tuple[Case, ...] = ()
     """Other real calls, which only the judge sees."""
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, cases: Sequence[Case], scale: float = 1, notes: Sequence[str] = ()) -> "Recording":
+        """`scale` brings the recording run's counts of calls to the profile's."""
+        return cls(
+            cases=tuple(replace(case, calls=case.calls * scale) for case in cases if case.calls),
+            held_back=tuple(case for case in cases if not case.calls),
+            notes=notes,
+        )
 
 
 class BaseCase(Record):

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from hyperloom.records.base import Record
-from hyperloom.runtime.wire import Chain
+from hyperloom.runtime.wire import Chain, Target
 
 Status = Literal["patchable", "non_patchable", "unresolved"]
 Kind = Literal[
@@ -161,6 +161,10 @@ class Device(Record):
     arch: str | None = None
     compute_units: int | None = None
     memory_bytes: int | None = None
+
+    @classmethod
+    def of(cls, target: Target) -> "Device":
+        return cls(name=target.name, arch=target.arch, compute_units=target.compute_units)
 
 
 class LoadedLibrary(Record):

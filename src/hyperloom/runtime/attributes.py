@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from triton.compiler import CompiledKernel
 
-from hyperloom.runtime.launchers import arguments_of
+from hyperloom.runtime.launchers import arguments_of, can_be_called_again, needs_only_its_arguments
 from hyperloom.runtime.loading.syntax import first_line_of, parse_text, saved_tensors_of
 from hyperloom.runtime.objects import Objects, described, is_definition
 from hyperloom.runtime.values import Reference, UnstorableError, is_plain_object, signature
@@ -41,7 +41,11 @@ def syntax_of(code: CodeType) -> tuple[str, ast.FunctionDef] | None:
     return None
 
 
-def is_method(code: CodeType) -> bool:
+def can_be_recorded(frame: FrameType) -> bool:
+    return can_be_called_again(frame) or (needs_only_its_arguments(frame) and _is_method(frame.f_code))
+
+
+def _is_method(code: CodeType) -> bool:
     """One that would run the same outside its class."""
     owner = (syntax_of(code) or ("",))[0]
     private = f"_{owner.lstrip('_')}__"

@@ -1,7 +1,6 @@
 """Storage contents: shared between cases, resampled past the size cap, and without their empty pages."""
 
 import hashlib
-import os
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from hyperloom.runtime.files import write_whole
 from hyperloom.runtime.values import Span
 from hyperloom.runtime.wire import PAGE_BYTES, Storage
 
@@ -38,19 +38,10 @@ class Contents:
         if self.data is not None:
             name = hashlib.sha256(self.data.numpy()).hexdigest()[:32] + ".bin"
             if not (folder / name).exists():
-                _write_private(folder / name, self.data.numpy())
+                write_whole(folder / name, self.data.numpy().data, 0o600)
         return Storage(
             self.size, self.on_gpu, self.payload, name, self.sample_width, self.fill, self.whole_size
         )
-
-
-def _write_private(path: Path, array: Any) -> None:
-    """Whole or not at all, since other ranks rely on a file that is there."""
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    # Unlike numpy's `tofile`, this says why a write failed.
-    with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(array.data)
-    partial.replace(path)
 
 
 class Keeper:

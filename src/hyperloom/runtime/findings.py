@@ -10,8 +10,6 @@ Execution = Literal["gpu", "interpret", "skip"]
 """What becomes of a workload's Triton launches."""
 ATEN_KERNEL = "at::native::"
 """In the names of the kernels that torch's own operators launch."""
-PATCH_LOG = "patched"
-"""In the probe's folder, a line for each patched file that a process has loaded."""
 SWEEP = "sweep.json"
 Tokens = tuple[tuple[int, ...], ...]
 """By prompt."""

@@ -5,7 +5,7 @@ import os
 from types import FrameType
 from typing import Any
 
-from hyperloom.runtime.wire import Site, TensorType
+from hyperloom.runtime.wire import Site, TensorType, dtype_name
 
 
 def can_be_called_again(frame: FrameType) -> bool:
@@ -58,4 +58,4 @@ def site_of(frame: FrameType) -> Site:
 
 
 def tensor_type(tensor: Any) -> TensorType:
-    return TensorType(tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."))
+    return TensorType(tuple(tensor.shape), dtype_name(tensor.dtype))

@@ -79,6 +79,12 @@ def with_leaves(arguments: Any, leaves: Iterator[Any]) -> Any:
     return next(leaves)
 
 
+def is_plain_tensor(value: Any) -> bool:
+    """One that its shape and strides describe."""
+    is_torchs = type(value) in (torch.Tensor, torch.nn.Parameter)
+    return is_torchs and value.layout == torch.strided and not value.is_nested
+
+
 def is_index(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.dtype in (torch.int32, torch.int64)
 

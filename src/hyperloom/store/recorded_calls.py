@@ -10,11 +10,9 @@ from hyperloom.records.base import Record
 from hyperloom.records.judging import Recording
 from hyperloom.runtime import wire
 from hyperloom.store.migrations import with_callees
-from hyperloom.store.run_folder import RunFolder
+from hyperloom.store.run_folder import CASES, HELD_BACK, RunFolder
 
 FORMAT = 2
-CASES, HELD_BACK = "cases.json", "held-back.json"
-"""Apart, so that whoever is shown the cases is not shown the others."""
 
 
 class _Sources(Record):

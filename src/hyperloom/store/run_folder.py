@@ -18,9 +18,11 @@ from hyperloom.records.base import Record
 from hyperloom.records.run import Run
 
 REQUEST, CHECKPOINTS = "request.json", "checkpoints.sqlite"
+CASES, HELD_BACK = "cases.json", "held-back.json"
+"""Apart, so that whoever is shown the cases is not shown the others."""
 MARKS = ("run.json", REQUEST)
 PRIVATE_FOLDERS = ("tensors", "logs")
-PRIVATE_FILES = (REQUEST, CHECKPOINTS, "cases.json", "held-back.json")
+PRIVATE_FILES = (REQUEST, CHECKPOINTS, CASES, HELD_BACK)
 """These and the folders hold the workload's data, its output, or its command with any key in it."""
 Stored = TypeVar("Stored", bound=BaseModel)
 

@@ -95,27 +95,17 @@ def capture(
             missed[kernel.function] = reason
             continue
         scale = kernel.calls / (tally.launches + tally.warm_up) if kernel.calls and not kernel.chain else 1
-        recordings[kernel.function] = Recording(
-            cases=tuple(dataclasses.replace(case, calls=case.calls * scale) for case in cases if case.calls),
-            small_cases=tuple(each for each in _cases(small.processes, kernel, "small-") if each.calls)
-            if small and not kernel.chain
-            else (),
-            held_back=() if small else tuple(case for case in cases if not case.calls),
-            notes=_notes(_tally([_busiest(full.processes, kernel.function)], kernel.function), cases),
-        )
+        notes = _notes(_tally([_busiest(full.processes, kernel.function)], kernel.function), cases)
+        recording = Recording.of(cases, scale, notes)
         chosen = _cases(full.processes, kernel, "chooser-", of_choosers=True)
-        if not small and any(case.calls for case in chosen):
-            choosers[kernel.function] = Recording(
-                cases=tuple(
-                    dataclasses.replace(each, calls=each.calls * scale) for each in chosen if each.calls
-                ),
-                held_back=tuple(case for case in chosen if not case.calls),
-                notes=(
-                    f"`{chosen[0].callee.name}` chooses the config from a table, so its calls are judged and "
-                    "timed whole.",
-                    *_resampled(chosen),
-                ),
-            )
+        if small:  # The others hold shapes alone, so none can be held back.
+            tiny = () if kernel.chain else Recording.of(_cases(small.processes, kernel, "small-")).cases
+            recording = recording.model_copy(update={"small_cases": tiny, "held_back": ()})
+        elif any(case.calls for case in chosen):
+            name = chosen[0].callee.name
+            note = f"`{name}` chooses the config from a table, so its calls are judged and timed whole."
+            choosers[kernel.function] = Recording.of(chosen, scale, (note, *_resampled(chosen)))
+        recordings[kernel.function] = recording
     recorded = [*recordings.values(), *choosers.values()]
     prune(folder.blobs, recorded)
     warnings = full.warnings + (small.warnings if small else ())
@@ -141,7 +131,8 @@ def sources_of(cases: Iterable[Case]) -> set[Path]:
             continue
         if not launch.entry:
             paths.update(Path(each.path) for each in (launch.kernel, *launch.helpers))
-            paths.update([Path(case.site.path)] * (case.callee.is_function))
+            if case.callee.is_function:
+                paths.add(Path(case.site.path))
             paths.update(map(Path, case.callee.picker.files if case.callee.picker else ()))
         elif launch.entry.library not in libraries:
             libraries.append(launch.entry.library)
@@ -231,7 +222,7 @@ def _notes(tally: Tally, cases: Sequence[Case]) -> tuple[str, ...]:
 
 def _resampled(cases: Sequence[Case]) -> list[str]:
     is_resampled = any(storage.sample_width for case in cases for storage in case.storages)
-    return ["Payloads past the size cap are resampled from their own values."] * is_resampled
+    return ["Payloads past the size cap are resampled from their own values."] if is_resampled else []
 
 
 def _host(processes: Sequence[Findings]) -> Host | None:

@@ -14,7 +14,7 @@ from hyperloom.keys import keys_in
 from hyperloom.patches.folder import Group, write_folder
 from hyperloom.records.base import Record
 from hyperloom.runtime import wire
-from hyperloom.runtime.findings import PATCH_LOG, SWEEP, Findings, Plan, Sweep
+from hyperloom.runtime.findings import SWEEP, Findings, Plan, Sweep
 from hyperloom.runtime.loading.overlay import LOG_VARIABLE
 from hyperloom.runtime.probe import endings, exits, marks
 from hyperloom.settings import Settings
@@ -28,6 +28,8 @@ from hyperloom.workload.workload import Workload
 
 TRUST_HINT = "If you trust the model's own code, give an engine `-- --trust-remote-code`."
 PROFILER_BUFFER_MB, PROFILER_EVENTS = 4096, 50_000_000
+PATCH_LOG = "patched"
+"""In the probe's folder, a line for each patched file that a process has loaded."""
 LOOK_EVERY_S = 0.2
 LEAST_ROOM_BYTES = 1 << 16
 
@@ -70,27 +72,9 @@ def observe(
     ):
         folder = Path(name).absolute()
         log.unlink(missing_ok=True)  # After a resume, it holds the output of the try that was cut off.
-        texts = {path: text for group in patched for path, text in group.texts.items()}
-        shadows = {path: folder / f"{number}.txt" for number, path in enumerate(texts)}
-        for path, shadow in shadows.items():
-            shadow.write_bytes(texts[path].encode())
-        commands = [
-            wire.Library("command", str(library), list(build.command), tree=str(build.root.resolve()))
-            for build in settings.builds
-            for library in build.libraries
-        ]
-        shadowed = {path: str(shadow) for path, shadow in shadows.items()}
-        choices = str(folder.with_name("autotuned.txt"))
-        plan = dataclasses.replace(plan, shadows=shadowed, commands=tuple(commands), choices=choices)
-        (folder / "plan.json").write_text(wire.dumps(plan))
+        _write_plan(plan, folder, patched, settings)
         variables = _variables(plan, folder)
         is_fed = settings.pipes_input and tuple(command) != settings.accuracy
-        (folder / PATCH_LOG).touch()
-        variables[LOG_VARIABLE] = str(folder / PATCH_LOG)
-        if texts:
-            write_folder(folder / "export", patched)
-            first, *others = variables["PYTHONPATH"].split(os.pathsep)
-            variables["PYTHONPATH"] = os.pathsep.join([first, str(folder / "export"), *others])
         with (
             gpu_lock(*(gpu.uuid for gpu in workload.conditions.gpus)),
             replayed(log.with_name("stdin")) if is_fed else contextlib.nullcontext() as stdin,
@@ -102,37 +86,59 @@ def observe(
             if not fault:
                 exits.ask_to_save(folder, exits.unsaved(folder))
             faults = endings.faults(folder)
-        swept = folder / SWEEP
         # SGLang exits with 0 whatever became of its ranks.
-        if not fault and marks.file_of("expected", folder).exists() and not swept.exists():
+        if not fault and marks.file_of("expected", folder).exists() and not (folder / SWEEP).exists():
             fault = f"lost a process, which {faults[0]}" if faults else "ended before its benchmark did"
-        loaded = set(os.fsdecode((folder / PATCH_LOG).read_bytes()).split("\n")) - {""}
         _require_room(folder, log, has_failed=bool(fault or faults))
         if fault:
             raise WorkloadError(fault, log, command)
-        processes = [wire.loads(Findings, file.read_bytes()) for file in sorted(folder.glob("*.findings"))]
-        warnings = [warning for process in processes for warning in process.warnings]
-        for pid in exits.unsaved(folder):
-            warnings.append(
-                f"Process {pid} of the workload died before it could save, so its kernels are missing."
-            )
-        if loaded and not texts:
-            warnings.append(
-                f"The workload ran {min(loaded)} under an exported folder's patch, but the judge reads the "
-                "file as it ships. Take the folder off PYTHONPATH, or `pip uninstall hyperloom-patches`."
-            )
         if blobs:
             blobs.mkdir(0o700, exist_ok=True)
             for file in folder.glob("*.bin"):
                 shutil.move(file, blobs / file.name)
-        return Observed(
-            processes=tuple(processes),
-            warnings=tuple(dict.fromkeys(warnings)),
-            overlaid=frozenset(loaded & texts.keys()),
-            faults=tuple(faults),
-            was_reached=endings.was_reached(folder),
-            sweep=wire.loads(Sweep, swept.read_bytes()) if swept.exists() else None,
+        return _observed(folder, patched, faults)
+
+
+def _write_plan(plan: Plan, folder: Path, patched: Sequence[Group], settings: Settings) -> None:
+    shadows: dict[str, str] = {}
+    for number, (path, text) in enumerate(pair for group in patched for pair in group.texts.items()):
+        shadows[path] = str(folder / f"{number}.txt")
+        Path(shadows[path]).write_bytes(text.encode())
+    if shadows:
+        write_folder(folder / "export", patched)
+    commands = tuple(
+        wire.Library("command", str(library), list(build.command), tree=str(build.root.resolve()))
+        for build in settings.builds
+        for library in build.libraries
+    )
+    choices = str(folder.with_name("autotuned.txt"))
+    plan = dataclasses.replace(plan, shadows=shadows, commands=commands, choices=choices)
+    (folder / "plan.json").write_text(wire.dumps(plan))
+    (folder / PATCH_LOG).touch()
+
+
+def _observed(folder: Path, patched: Sequence[Group], faults: Sequence[str]) -> Observed:
+    processes = [wire.loads(Findings, file.read_bytes()) for file in sorted(folder.glob("*.findings"))]
+    loaded = set(os.fsdecode((folder / PATCH_LOG).read_bytes()).split("\n")) - {""}
+    ours, swept = {path for group in patched for path in group.texts}, folder / SWEEP
+    warnings = [warning for process in processes for warning in process.warnings]
+    for pid in exits.unsaved(folder):
+        warnings.append(
+            f"Process {pid} of the workload died before it could save, so its kernels are missing."
         )
+    if loaded and not ours:
+        warnings.append(
+            f"The workload ran {min(loaded)} under an exported folder's patch, but the judge reads the "
+            "file as it ships. Take the folder off PYTHONPATH, or `pip uninstall hyperloom-patches`."
+        )
+    return Observed(
+        processes=tuple(processes),
+        warnings=tuple(dict.fromkeys(warnings)),
+        overlaid=frozenset(loaded & ours),
+        faults=tuple(faults),
+        was_reached=endings.was_reached(folder),
+        sweep=wire.loads(Sweep, swept.read_bytes()) if swept.exists() else None,
+    )
 
 
 def _wait(process: Supervised, reach: Reach, limit_s: float) -> str | None:
@@ -170,8 +176,12 @@ def _variables(plan: Plan, folder: Path) -> dict[str, str]:
     variables = {
         **environment(gpu=on_gpu, interpret=not on_gpu),
         "HYPERLOOM_PROBE": str(folder / "plan.json"),
+        LOG_VARIABLE: str(folder / PATCH_LOG),
         "PYTHONFAULTHANDLER": "1",  # So that a segmentation fault names its line.
     }
+    if (folder / "export").exists():
+        probe, *others = variables["PYTHONPATH"].split(os.pathsep)
+        variables["PYTHONPATH"] = os.pathsep.join([probe, str(folder / "export"), *others])
     if plan.task == "record" or not on_gpu:
         # With only the first, vLLM still sets out to compile, and fails.
         variables |= {"TORCHDYNAMO_DISABLE": "1", "TORCH_COMPILE_DISABLE": "1"}

@@ -18,6 +18,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
+from hyperloom.runtime.files import write_whole
 from hyperloom.runtime.loading import config_files
 from hyperloom.runtime.loading.slices import Statement, globals_read, outline
 
@@ -130,10 +131,8 @@ class Loader:
             assert self.scratch
             text = self.overlay[path]
             shadow = shadow_of(path, text, self.scratch)
-            if not shadow.exists():  # Whole or not at all: other workers are reading it.
-                partial = shadow.with_suffix(f".{os.getpid()}")
-                partial.write_bytes(text.encode())
-                partial.replace(shadow)
+            if not shadow.exists():
+                write_whole(shadow, text.encode())
             return text, shadow
         if not path.is_file() and path.name == "__init__.py":
             return "", path

@@ -110,7 +110,7 @@ def _locked(folders: Sequence[Path]) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / "held").open("w") as file:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB * (folder != folders[-1]))
+                fcntl.flock(file, fcntl.LOCK_EX if folder == folders[-1] else fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 continue
             yield folder

@@ -84,7 +84,7 @@ def _compiled(unit: Path, flags: list[str], folders: list[str], mirror: Mirror, 
 
 def _arch_defines(target: Target) -> list[str]:
     """SGLang's headers insist on this one."""
-    return [f"-DSGL_CUDA_ARCH={target.arch.removeprefix('sm_')}0"] * (target.backend == "cuda")
+    return [f"-DSGL_CUDA_ARCH={target.arch.removeprefix('sm_')}0"] if target.backend == "cuda" else []
 
 
 def _hip_compiler() -> list[str]:

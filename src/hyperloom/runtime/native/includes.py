@@ -21,8 +21,8 @@ def is_cpp(path: str | Path) -> bool:
 
 def graph_of(library: Library, overlay: Mapping[str, str] | None = None) -> Graph:
     overlay, by_name = overlay or {}, defaultdict[str, list[Path]](list)
-    for file in files_under(Path(library.tree)) if library.tree else ():
-        by_name[file.name] += [file] * is_cpp(file)
+    for file in filter(is_cpp, files_under(Path(library.tree))) if library.tree else ():
+        by_name[file.name].append(file)
 
     def found(name: str, user: Path) -> list[Path]:
         for folder in (str(user.parent), *library.include_dirs):

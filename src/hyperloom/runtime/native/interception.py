@@ -10,6 +10,7 @@ from types import FrameType, ModuleType
 from typing import Any, Protocol
 
 from hyperloom.runtime.findings import Plan
+from hyperloom.runtime.loading.overlay import log_use
 from hyperloom.runtime.native.builds import build
 from hyperloom.runtime.native.includes import graph_of
 from hyperloom.runtime.wire import Entry, Library
@@ -42,10 +43,8 @@ def build_variables() -> dict[str, str | None]:
 
 
 class Interceptor:
-    def __init__(
-        self, plan: Plan, watcher: Callable[[], EntryWatcher] | None, on_patched: Callable[[str], None]
-    ) -> None:
-        self.plan, self._watcher, self._on_patched = plan, watcher, on_patched
+    def __init__(self, plan: Plan, watcher: Callable[[], EntryWatcher] | None) -> None:
+        self.plan, self._watcher = plan, watcher
         self._operators: dict[str, Library] = {}
         # Where calls need only be timed, a wrapper would just add to the host's time.
         self.watches_calls = plan.task == "record" or plan.execution != "gpu"
@@ -66,7 +65,7 @@ class Interceptor:
             return None
         built = build(library, overlay, Path(self.plan.builds))
         for path in own if built.changes else ():
-            self._on_patched(path)
+            log_use(path)
         return built.path
 
     @contextlib.contextmanager

@@ -47,9 +47,9 @@ class Mirror:
         patched = {path: stamp_of(path, overlay[str(path)]) for path in graph if str(path) in overlay}
         changed = set()
         for path, included in graph.items():
-            carried = [path] * (path.suffix not in FRAGMENTS) + sorted(
-                each for each in included if each.suffix in FRAGMENTS
-            )
+            carried = sorted(each for each in included if each.suffix in FRAGMENTS)
+            if path.suffix not in FRAGMENTS:
+                carried.insert(0, path)
             stamps = "".join(STAMPING.format(stamp=patched[each]) for each in carried if each in patched)
             data = (overlay[str(path)].encode() if path in patched else path.read_bytes()) + stamps.encode()
             copy = self.of(path)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hyperloom.runtime.blobs import Contents
+from hyperloom.runtime.blobs import Contents, Keeper
+from hyperloom.runtime.values import Span
 from hyperloom.runtime.wire import Callee, CalleeKind, Case, Launch, Site
 
 CASES_PER_SIZE_CLASS = 3
@@ -29,6 +30,10 @@ class Key:
 class Snapshot:
     arguments: Any
     contents: list[Contents]
+
+    @classmethod
+    def of(cls, arguments: Any, spans: list[Span], keeper: Keeper) -> "Snapshot":
+        return cls(arguments, list(map(keeper.keep, spans)))
 
 
 @dataclass

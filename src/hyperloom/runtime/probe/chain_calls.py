@@ -111,14 +111,9 @@ class ChainRecorder:
         elif group and listing.names:
             group.calls[chain.name, None] += 1 + self._described_in_part.pop(chain.name, 0)
             if group.key == key:
-                tree, spans = flatten((described, {}))
-                snapshot = Snapshot(tree, [self._keeper.keep(span) for span in spans])
-                group.replace(
-                    (chain.name, None),
-                    snapshot,
-                    _site(chain, purity),
-                    _launch(chain, described, listing, purity),
-                )
+                snapshot = Snapshot.of(*flatten((described, {})), self._keeper)
+                launch = _launch(chain, described, listing, purity)
+                group.replace((chain.name, None), snapshot, _site(chain, purity), launch)
         return result
 
     def _function(self, chain: Chain, scope: dict[str, Any]) -> Callable[..., Any]:

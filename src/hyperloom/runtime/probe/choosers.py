@@ -12,9 +12,9 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 
-from hyperloom.runtime.attributes import is_method, syntax_of
+from hyperloom.runtime.attributes import can_be_recorded, syntax_of
 from hyperloom.runtime.frames import upwards
-from hyperloom.runtime.launchers import arguments_of, can_be_called_again, needs_only_its_arguments
+from hyperloom.runtime.launchers import arguments_of, can_be_called_again
 from hyperloom.runtime.launches import Call
 from hyperloom.runtime.loading.syntax import nearest_choice
 from hyperloom.runtime.probe.process_settings import settings_read_by
@@ -65,7 +65,7 @@ class Choosers:
             frame, code = stack[place], stack[place].f_code
             if not place or code in self._choosers:
                 continue
-            if not (can_be_called_again(frame) or (needs_only_its_arguments(frame) and is_method(code))):
+            if not can_be_recorded(frame):
                 table.obstacle = f"`{code.co_name}` cannot be called on its own"
                 continue
             to_reader = next(codes[: codes.index(code)] for codes in table.paths.values() if code in codes)

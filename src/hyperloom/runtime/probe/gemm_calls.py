@@ -16,7 +16,7 @@ from hyperloom.runtime.frames import upwards
 from hyperloom.runtime.fusion.watching import Watch
 from hyperloom.runtime.launchers import tensor_type
 from hyperloom.runtime.probe.cases import CaseCollector, Key, Snapshot
-from hyperloom.runtime.values import flatten, leaves_of, signature, tensors_in
+from hyperloom.runtime.values import flatten, is_plain_tensor, leaves_of, signature, tensors_in
 from hyperloom.runtime.wire import LINEAR, Definition, Launch, Site
 
 CAP_BYTES = 64 << 20
@@ -63,13 +63,13 @@ class GemmRecorder(Watch):
             return None
         with torch._C.DisableTorchFunction():
             tensors = list(tensors_in(arguments))
-            if not tensors or not all(map(_is_plain, tensors)):
+            if not tensors or not _have_values(tensors):
                 return None
             is_on_gpu = any(each.device.type == "cuda" for each in tensors)
         return torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA if is_on_gpu else torch._C.DispatchKey.CPU)
 
     def _is_wanted(self, x: Any, w: Any, tensors: list[Any]) -> bool:
-        if not all(map(_is_plain, tensors)) or (x.shape[-2], w.shape[-1], x.shape[-1]) not in self._sizes:
+        if not _have_values(tensors) or (x.shape[-2], w.shape[-1], x.shape[-1]) not in self._sizes:
             return False
         if self._plan.execution != "gpu":
             return True
@@ -94,20 +94,18 @@ class GemmRecorder(Watch):
         assert group
         group.calls[name, None] += 1
         if group.enter(key):
-            tree, spans = flatten((tuple(args), dict(kwargs)))
             x, w = args[OPERANDS[name] :][:2]
             tensors = {"x": tensor_type(x), "w": tensor_type(w), "out": tensor_type(result)}
             group.replace(
                 (name, None),
-                Snapshot(tree, [self._keeper.keep(span) for span in spans]),
+                Snapshot.of(*flatten((tuple(args), dict(kwargs))), self._keeper),
                 Site("", caller, 0, {}, {}),
                 Launch.outside_triton(Definition(name, "", 0), (), tensors, {}),
             )
 
 
-def _is_plain(tensor: Any) -> bool:
-    is_dense = tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_meta
-    return is_dense and type(tensor) in (torch.Tensor, torch.nn.Parameter)
+def _have_values(tensors: list[Any]) -> bool:
+    return all(is_plain_tensor(each) and not each.is_meta for each in tensors)
 
 
 def _of_torchs_settings(x: Any) -> str | None:

@@ -15,7 +15,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from hyperloom.runtime import wire
-from hyperloom.runtime.findings import PATCH_LOG, Findings, Plan
+from hyperloom.runtime.files import write_whole
+from hyperloom.runtime.findings import Findings, Plan
 from hyperloom.runtime.loading.garbage import quickly
 from hyperloom.runtime.native.interception import Interceptor
 from hyperloom.runtime.native.routes import ROUTES
@@ -35,14 +36,9 @@ def install(plan_file: Path) -> None:
     plan = wire.loads(Plan, plan_file.read_text())
     _mark_as_reached(plan_file)
     Endings(plan_file.parent)
-
-    def on_patched(path: str) -> None:
-        with (plan_file.parent / PATCH_LOG).open("ab", buffering=0) as file:
-            file.write(os.fsencode(path) + b"\n")
-
     sees_launches = plan.task != "run" or plan.execution != "gpu" or plan.counts_launches
     probe = Probe(plan, plan_file.parent) if sees_launches or plan.watches_models else None
-    interceptor = Interceptor(plan, probe.watcher if probe and sees_launches else None, on_patched)
+    interceptor = Interceptor(plan, probe.watcher if probe and sees_launches else None)
     hooks: dict[str, Callable[[Any], object]] = {
         name: hook for route in ROUTES.values() for name, hook in route.hooks(interceptor).items()
     }
@@ -108,8 +104,7 @@ class Probe:
         self.choices: dict[str, int] = {}
         self.models: ModelWatcher | None = None
         self.operators: OperatorLog | None = None
-        self.chains: ChainRecorder | None = None
-        self.gemms: GemmRecorder | None = None
+        self.recorders: list[ChainRecorder | GemmRecorder] = []
 
     def on_torch(self, torch: ModuleType) -> None:
         if self.plan.execution != "gpu":
@@ -133,11 +128,11 @@ class Probe:
         if self.plan.chains:
             from hyperloom.runtime.probe.chain_calls import ChainRecorder
 
-            self.chains = ChainRecorder(self.plan, self.saver.hold, self.folder)
+            self.recorders.append(ChainRecorder(self.plan, self.saver.hold, self.folder))
         if self.plan.gemms:
             from hyperloom.runtime.probe.gemm_calls import GemmRecorder
 
-            self.gemms = GemmRecorder(self.plan, self.saver.hold, self.folder).__enter__()
+            self.recorders.append(GemmRecorder(self.plan, self.saver.hold, self.folder).__enter__())
 
     def on_triton(self, triton: ModuleType) -> None:
         from hyperloom.runtime.cpu.pretend import pretend_triton
@@ -179,12 +174,8 @@ class Probe:
             findings = self.activity.add_to(findings, self.observer, self.operators)
         if self.operators:
             findings = dataclasses.replace(findings, operators=self.operators.operators())
-        if self.chains:
-            findings = self.chains.add_to(findings)
-        if self.gemms:
-            findings = self.gemms.add_to(findings)
+        for recorder in self.recorders:
+            findings = recorder.add_to(findings)
         if self.models:
             findings = self.models.add_to(findings, self.activity)
-        partial = self.folder / f"{os.getpid()}.partial"
-        partial.write_text(wire.dumps(findings))
-        partial.replace(partial.with_suffix(".findings"))
+        write_whole(self.folder / f"{os.getpid()}.findings", wire.dumps(findings).encode())

@@ -10,7 +10,7 @@ import torch
 
 from hyperloom.runtime.activity import start_profiler, stop_profiler
 from hyperloom.runtime.findings import Plan, names_kernel
-from hyperloom.runtime.frames import real_path
+from hyperloom.runtime.frames import real_path, upwards
 from hyperloom.runtime.launchers import arguments_of, launcher_around, tensor_type
 from hyperloom.runtime.native.includes import graph_of
 from hyperloom.runtime.probe.recorder import Recorder
@@ -82,16 +82,12 @@ class NativeRecorder(Recorder):
             and not launcher
             and (kernel := self._flydsl.get(real_path(frame.f_code.co_filename)))
         ):
-            launcher = None if self._is_in_launcher(frame) else launcher_around(frame)
+            is_known = any(each.f_code in self._flydsl_launchers for each in upwards(frame))
+            launcher = None if is_known else launcher_around(frame)
             self._flydsl_launchers |= {launcher.f_code: kernel} if launcher else {}
         if launcher:
             self._record_launcher(launcher, self._flydsl_launchers[launcher.f_code])
         return super()._on_call(frame, event, _)
-
-    def _is_in_launcher(self, frame: FrameType | None) -> bool:
-        while frame and frame.f_code not in self._flydsl_launchers:
-            frame = frame.f_back
-        return frame is not None
 
     def _record_launcher(self, frame: FrameType, kernel: Definition) -> None:
         self.hold()

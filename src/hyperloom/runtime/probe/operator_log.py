@@ -19,6 +19,7 @@ from hyperloom.runtime.findings import ATEN_KERNEL, OperatorArgument, Operators,
 from hyperloom.runtime.frames import RUNTIME_FOLDER, TORCH_FOLDER, real_path, upwards
 from hyperloom.runtime.fusion.operators import is_view, obstacle, rule_of
 from hyperloom.runtime.fusion.watching import Watch
+from hyperloom.runtime.values import is_plain_tensor
 
 MOST_USES = 50_000
 MOST_SHAPES = 64
@@ -209,17 +210,9 @@ def _place(frame: FrameType) -> Place:
 
 
 def _argument(value: Any) -> OperatorArgument:
-    if _is_plain(value):
+    if is_plain_tensor(value):
         return OperatorArgument(tuple(value.shape), value.stride(), str(value.dtype))
     return OperatorArgument(value=str(value) if isinstance(value, bool | torch.dtype) else "")
-
-
-def _is_plain(value: Any) -> bool:
-    return (
-        type(value) in (torch.Tensor, torch.nn.Parameter)
-        and value.layout == torch.strided
-        and not value.is_nested
-    )
 
 
 def _tensors(values: Any) -> list[Any]:
@@ -234,6 +227,6 @@ def _tensors(values: Any) -> list[Any]:
 
 def _bytes(tensor: Any) -> int:
     """A broadcast tensor is read once."""
-    if not _is_plain(tensor):
+    if not is_plain_tensor(tensor):
         return 0
     return int(min(tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes()))

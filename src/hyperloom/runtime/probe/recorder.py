@@ -13,12 +13,12 @@ from typing import Any
 import torch
 from triton.compiler import CompiledKernel
 
-from hyperloom.runtime.attributes import described_arguments, is_method, syntax_of
+from hyperloom.runtime.attributes import can_be_recorded, described_arguments, syntax_of
 from hyperloom.runtime.blobs import Keeper
 from hyperloom.runtime.findings import Findings, Plan, Tally
-from hyperloom.runtime.frames import real_path
+from hyperloom.runtime.frames import real_path, upwards
 from hyperloom.runtime.kernels import definition_of, is_at_top_level
-from hyperloom.runtime.launchers import can_be_called_again, needs_only_its_arguments, site_of
+from hyperloom.runtime.launchers import site_of
 from hyperloom.runtime.launches import Call
 from hyperloom.runtime.objects import described
 from hyperloom.runtime.probe.cases import CallGroup, CaseCollector, Key, Line, Snapshot, by_kernel
@@ -98,7 +98,7 @@ class Recorder(Observer):
                 return None
         if code in self._not_launchers:
             return None
-        if not can_be_called_again(frame) and not (needs_only_its_arguments(frame) and is_method(code)):
+        if not can_be_recorded(frame):
             self._not_launchers.add(code)
             return None
         try:
@@ -171,9 +171,9 @@ class Recorder(Observer):
 
     def _count_choice(self, name: str, call: Call, describe: Callable[[], Launch]) -> None:
         """Once for each call of the chooser, and under a name that no tally has."""
-        frame: FrameType | None = call.caller if self._choosing and is_given_its_config(call) else None
-        while frame and frame not in self._choosing:
-            frame = frame.f_back
+        if not self._choosing or not is_given_its_config(call):
+            return
+        frame = next((each for each in upwards(call.caller) if each in self._choosing), None)
         if frame and (choosing := self._choosing[frame]).pick and name not in choosing.launched:
             choosing.launched.add(name)
             line = f"{name} by choice", definition_of(call.function)
@@ -217,12 +217,8 @@ class Recorder(Observer):
                 self._capturing[key] = Pending(key, in_graph=(tree, list(map(_copied_by_graph, spans))))
             return self._capturing[key]
         group = self._collector.group(key)
-        return Pending(
-            key, group, self._snapshot(*flatten(arguments)) if group and group.enter(key) else None
-        )
-
-    def _snapshot(self, tree: Any, spans: list[Span]) -> Snapshot:
-        return Snapshot(tree, [self._keeper.keep(span) for span in spans])
+        is_due = group and group.enter(key)
+        return Pending(key, group, Snapshot.of(*flatten(arguments), self._keeper) if is_due else None)
 
     def _follow_graphs(self) -> None:
         """A launcher under graph replay never sees real data, so its arguments are read after replays."""
@@ -253,7 +249,7 @@ class Recorder(Observer):
         if group and entry.in_graph:
             group.calls += entry.calls
             if group.enter(entry.key):
-                snapshot = self._snapshot(*entry.in_graph)
+                snapshot = Snapshot.of(*entry.in_graph, self._keeper)
                 for line, (site, launch) in entry.launches.items():
                     group.replace(line, snapshot, site, launch)
 

@@ -3,11 +3,10 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 from hyperloom.runtime.findings import Findings
-from hyperloom.runtime.frames import real_path
+from hyperloom.runtime.frames import real_path, upwards
 from hyperloom.runtime.launches import Call
 from hyperloom.runtime.probe.observer import Observer
 from hyperloom.runtime.wire import Host
@@ -29,11 +28,9 @@ class WorkCounter(Observer):
 
     def _count(self, call: Call) -> None:
         outermost = None
-        frame: FrameType | None = call.caller
-        while frame:
+        for frame in upwards(call.caller):
             if real_path(frame.f_code.co_filename) in self.plan.patched_files:
                 outermost = frame
-            frame = frame.f_back
         if outermost is None:
             self._work[f"launches of {call.function.__name__}"] += 1
         elif outermost.f_trace_lines:

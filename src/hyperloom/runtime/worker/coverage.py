@@ -7,7 +7,6 @@ count, which leaves out the branches that its constexprs switch off.
 import builtins
 import contextlib
 import json
-import os
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any
 import triton
 from triton.compiler.code_generator import CodeGenerator
 
+from hyperloom.runtime.files import write_whole
 from hyperloom.runtime.kernels import definition_of
 from hyperloom.runtime.loading.loader import shadow_of
 from hyperloom.runtime.requests import MARK, Cover, Covered
@@ -42,9 +42,7 @@ class Coverage:
 
         def on_compiled(*, metadata: Any, cache_hit: bool, **_: Any) -> None:
             if not cache_hit:
-                partial = self._folder / f"{os.getpid()}.partial"
-                partial.write_text(json.dumps(sorted(visited)))
-                partial.replace(self._folder / metadata["hash"])
+                write_whole(self._folder / metadata["hash"], json.dumps(sorted(visited)).encode())
             visited.clear()
 
         CodeGenerator.visit = noting

@@ -1,12 +1,12 @@
 """Versioned files under the cache folder. Any of them can be deleted at any time."""
 
 import hashlib
-import os
-import tempfile
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+
+from hyperloom.runtime.files import write_whole
 
 T = TypeVar("T")
 
@@ -28,10 +28,7 @@ class CacheEntry:
             return None
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            handle, draft = tempfile.mkstemp(dir=self._path.parent)
-            with os.fdopen(handle, "wb") as file:
-                file.write(msgspec.json.encode(value))
-            Path(draft).replace(self._path)
+            write_whole(self._path, msgspec.json.encode(value), 0o600)
         except OSError as error:
             return f"Cannot write the cache in {self._path.parent}: {error.strerror}. Set XDG_CACHE_HOME."
         return None

@@ -25,6 +25,7 @@ from hyperloom.agents.kernel.backends.task.bundle import Bundle
 from hyperloom.llm import LlmError, Message, Reply, estimated_tokens
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Variant, Verdict
+from hyperloom.runtime.files import write_whole
 from hyperloom.text import read_saved
 
 ORIGIN = "origin.json"
@@ -114,9 +115,7 @@ class Relay(Transcript):
 
     def _write(self, name: str, text: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        partial = self.folder / f".{name}"
-        partial.write_bytes(text.encode(errors="replace"))
-        partial.replace(self.folder / name)
+        write_whole(self.folder / name, text.encode(errors="replace"))
 
 
 def _name(bundle: Bundle) -> str:

@@ -45,7 +45,7 @@ def with_candidates(
 ) -> list[str]:
     """The keys that are worth a recording run."""
     target, keys = conditions.target, []
-    sheet = target_for(Device(name=target.name, arch=target.arch, compute_units=target.compute_units))
+    sheet = target_for(Device.of(target))
     for key, own in usages.items():
         product, time_us = product_of(own[0].operators[0]), sum(each.time_us for each in own)
         if not product or not (calls := calls_of(own)) or time_us < settings.min_share * gpu_us:
