@@ -68,10 +68,11 @@ def shown_command(command: Sequence[str]) -> tuple[str, ...]:
     return tuple(words)
 
 
-def keys_in(command: Sequence[str]) -> list[str]:
-    """Those that the command could repeat in its output: its own, and the environment's."""
+def keys_in(*commands: Sequence[str]) -> list[str]:
+    """Those that a command could repeat in its output: its own, and the environment's."""
     found = {
         word[start:end]
+        for command in commands
         for word, places in zip(command, _places_by_word(command), strict=True)
         for start, end in places
     }

@@ -52,7 +52,8 @@ from hyperloom.store.run_folder import RunFolder
 from hyperloom.workload.workload import Workload, require_same_machine
 
 AUTHOR = Backend("submitted", Bundle.proposal, seconds=0)
-REFUSALS: Mapping[str, Decision] = {"wrong": "wrong", "failed": "failed", "dropped": "inconclusive"}
+DECISION_OF: Mapping[str, Decision] = {"wrong": "wrong", "failed": "failed", "dropped": "inconclusive"}
+"""By the outcome of a check that an edit did not pass."""
 CONFIRMED = "attempts/confirmed"
 """A folder with each edit that was confirmed. Their number sets the next one's floor."""
 UNUSABLE = (OSError, PatchError, UnicodeError, WorkerError)
@@ -121,7 +122,7 @@ class OpenRun:
 
     def hidden(self, text: str) -> str:
         """Without the keys of the workload's command, which an error may repeat."""
-        return hide_keys(text, [key for command in self._commands for key in keys_in(command)])
+        return hide_keys(text, keys_in(*self._commands))
 
     def task(self, kernel: str) -> str:
         members = self._members(kernel)
@@ -164,7 +165,7 @@ class OpenRun:
         """With `submits`, an edit that beats the run's patch takes its place."""
         if submits and self.run.decision:
             raise InputError(f"the run {self.run.id} is a verification, and takes no other patch")
-        if decision := REFUSALS.get(draft.attempt.outcome):
+        if decision := DECISION_OF.get(draft.attempt.outcome):
             return JudgedEdit(decision=decision, detail=draft.attempt.detail)
         members = self._members(kernel)
         if submits and (conditions := self.run.conditions) and conditions.measured:

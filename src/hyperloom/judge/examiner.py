@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import secrets
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 from hyperloom.judge.baseline import shapes_of
 from hyperloom.judge.domains.patterns import call_of, sizes_of
@@ -31,8 +29,6 @@ from hyperloom.runtime.wire import Case, Launch
 CASES_WITH_OTHER_CALLS = 4
 SAY_NOTHING_OF_VALUES = (Failure.DIED, Failure.NO_START, Failure.OUT_OF_MEMORY)
 Question = tuple[Case, Trial]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 INPUTS = {
     "refilled": "called again with other values in the same tensors",
     "random": "with random values",
@@ -55,7 +51,7 @@ class Answer:
 
 class Examiner:
     def __init__(self, workers: Workers, limit_s: Callable[[], float]) -> None:
-        self._workers, self._limit_s, self.measured = workers, limit_s, workers.measured
+        self.workers, self._limit_s, self.measured = workers, limit_s, workers.measured
         self.seed = secrets.randbits(30)
         self.waived: set[str] = set()
         self._surveys: dict[tuple[str, Trial], Surveyed | None] = {}
@@ -97,7 +93,7 @@ class Examiner:
         """None if the original is no reference on these inputs."""
         key = case.name, trial
         if key not in self._surveys:
-            with self._workers.runner() as worker:
+            with self.workers.runner() as worker:
                 if key not in self._surveys:
                     self._surveys[key] = self._survey(worker, case, trial)
         return self._surveys[key]
@@ -111,7 +107,7 @@ class Examiner:
         """What the original would launch, where that shows without running it."""
         if (case.name, trial) not in self._sketches and case.callee.is_triton:
             self._sketches[case.name, trial] = None
-            with contextlib.suppress(WorkerError), self._workers.compiler() as worker:
+            with contextlib.suppress(WorkerError), self.workers.compiler() as worker:
                 self._sketches[case.name, trial] = worker.ask(
                     Sketch(case, trial), tuple[Launch, ...], self._limit_s()
                 )
@@ -134,7 +130,7 @@ class Examiner:
     def try_out(self, overlay: Overlay, question: Question, each_config: bool) -> Answer | None:
         """None if the variant fails, in whatever way."""
         try:
-            with self._workers.runner() as worker:
+            with self.workers.runner() as worker:
                 answers = self.examine(worker, overlay, [question], each_config)
         except (WrongError, WorkerError) as error:
             if isinstance(error, WorkerError) and error.failure is Failure.NO_START:
@@ -146,7 +142,7 @@ class Examiner:
         """Other sizes may need binaries of their own on each side, and the GPU should not wait for them."""
 
         def compile_one(request: Compile) -> None:
-            with contextlib.suppress(WorkerError), self._workers.compiler() as worker:
+            with contextlib.suppress(WorkerError), self.workers.compiler() as worker:
                 worker.ask(request, Compiled, self._limit_s())
 
         requests = []
@@ -157,12 +153,8 @@ class Examiner:
                 requests.append(Compile(case, overlay, trial))
         # Sizes that are alike mostly share a binary. One of each kind goes first, and fills the cache.
         first = {(each.case.name, bool(each.overlay), _kind_of(each.trial)): each for each in requests}
-        self.in_parallel(compile_one, list(first.values()))
-        self.in_parallel(compile_one, [each for each in requests if each not in first.values()])
-
-    def in_parallel(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        with ThreadPoolExecutor(self._workers.width) as pool:
-            return list(pool.map(self._workers.alongside(work), items))
+        self.workers.in_parallel(compile_one, list(first.values()))
+        self.workers.in_parallel(compile_one, [each for each in requests if each not in first.values()])
 
     def _survey(self, worker: Worker, case: Case, trial: Trial) -> Surveyed | None:
         try:

@@ -72,7 +72,7 @@ class Instruments:
         # A search keeps the compilers busy by itself, and one library is built once.
         if is_hasty or not self.workers.measured or not cases[0].case.callee.is_triton:
             return list(filter(None, map(compile_one, possible)))
-        return list(filter(None, self.prover.examiner.in_parallel(compile_one, possible)))
+        return list(filter(None, self.workers.in_parallel(compile_one, possible)))
 
     def finished(self, proof: Proof) -> Proof:
         with self.workers.runner() as worker:

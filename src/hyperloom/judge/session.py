@@ -200,7 +200,7 @@ class Session:
     def _rank(
         self, variants: Sequence[Variant], cases: Sequence[BaseCase], thorough: bool, to_beat: float
     ) -> list[Screening]:
-        found = self.tools.prover.examiner.in_parallel(
+        found = self._workers.in_parallel(
             lambda variant: screened(lambda: self._ready(variant, cases, thorough)), variants
         )
         ready = [place for place, screening in enumerate(found) if screening is TO_BE_TIMED]

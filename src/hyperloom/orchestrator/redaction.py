@@ -11,7 +11,7 @@ MESSAGES = ("advice", "detail", "notes", "remarks", "skipped", "warnings")
 
 
 def redacted(run: Run, *commands: Sequence[str]) -> Run:
-    keys = [key for command in commands for key in keys_in(command)]
+    keys = keys_in(*commands)
 
     def hide(node: Any, is_message: bool) -> Any:
         if isinstance(node, dict):

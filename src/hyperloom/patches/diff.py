@@ -71,6 +71,10 @@ def lines_of(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
+def newline_of(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
 def patch_root(path: Path, source_roots: Sequence[Path]) -> Path:
     """Where a user would apply a patch to `path`: its source root, its repository, or beside its package."""
     for root in source_roots:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 
 from hyperloom.parsing.launch_site import Function, imported_names, parse
-from hyperloom.patches.diff import lines_of
+from hyperloom.patches.diff import lines_of, newline_of
 from hyperloom.runtime.loading.syntax import Import
 
 WIDTH = 100
@@ -16,7 +16,7 @@ class Editor:
         self._bom, self._text = text[: text.startswith("\ufeff")], text.removeprefix("\ufeff")
         self._lines = lines_of(self._text)
         self._starts = [0, *itertools.accumulate(map(len, self._lines))]
-        self._newline = "\r\n" if "\r\n" in text else "\n"
+        self._newline = newline_of(text)
         self._edits: list[tuple[int, int, str]] = []
         self.step = "\t" if any(line.startswith("\t") for line in self._lines) else "    "
 

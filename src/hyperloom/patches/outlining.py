@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hyperloom.parsing.launch_site import parse, unused_name
-from hyperloom.patches.diff import Edit, diff_of_edits, edited, lines_of, make_diff, read_text
+from hyperloom.patches.diff import Edit, diff_of_edits, edited, lines_of, make_diff, newline_of, read_text
 from hyperloom.patches.editor import WIDTH
 from hyperloom.runtime.loading.syntax import first_line_of
 from hyperloom.runtime.wire import Chain
@@ -23,7 +23,7 @@ def fused_diff(chain: Chain, root: Path, kernels: str) -> str:
     """Its edits touch no other lines, so the patches of one file can be applied together."""
     path, module = Path(chain.path), kernels_file(chain).stem
     text = read_text(path)
-    lines, newline = lines_of(text), "\r\n" if "\r\n" in text else "\n"
+    lines, newline = lines_of(text), newline_of(text)
     result = unused_name("fused", set(chain.parameters))
     added = [
         f"try:\n    from {'.' if chain.package else ''}{module} import {ENTRY} as {module}\n",

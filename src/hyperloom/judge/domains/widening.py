@@ -191,9 +191,8 @@ class Domains:
                 found.append((row, row.row.model_copy(update={"domain": proposed.domain}), proposed.trials))
             return found
 
-        return [
-            each for group in self._examiner.in_parallel(of_group, list(groups.values())) for each in group
-        ]
+        found = self._examiner.workers.in_parallel(of_group, groups.values())
+        return [each for group in found for each in group]
 
     def _call_of(self, case: Case, trial: Trial) -> dict[str, Pattern]:
         surveyed = self._examiner.survey(case, trial)

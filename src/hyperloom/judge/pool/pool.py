@@ -5,7 +5,7 @@ import dataclasses
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -75,15 +75,16 @@ class Workers:
 
         return self.surviving(ask)
 
-    def alongside(self, work: Callable[[T], Result]) -> Callable[[T], Result]:
-        """For another thread, which is then on this thread's host."""
+    def in_parallel(self, work: Callable[[T], Result], items: Iterable[T]) -> list[Result]:
+        """In other threads, which are all on this thread's host."""
         host = self._host()
 
         def bound(argument: T) -> Result:
             self._thread.host = host
             return work(argument)
 
-        return bound
+        with ThreadPoolExecutor(self.width) as pool:
+            return list(pool.map(bound, items))
 
     def compiler(self) -> AbstractContextManager[Worker]:
         return self._host().compiler()

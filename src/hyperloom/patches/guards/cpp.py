@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hyperloom.patches.diff import Patched, PatchError
+from hyperloom.patches.diff import Patched, PatchError, newline_of
 from hyperloom.patches.guards import cpp_table
 from hyperloom.patches.guards.cpp_copies import Copies, Insertion, above
 from hyperloom.patches.guards.cpp_dispatch import build_condition, dispatch
@@ -128,7 +128,7 @@ def _dispatch(shipped: Library, host: HostFunction, entry: Entry, lines: Sequenc
 
 
 def _inserted(text: str, insertions: Sequence[Insertion]) -> str:
-    newline = "\r\n" if "\r\n" in text else "\n"
+    newline = newline_of(text)
 
     def parts() -> Iterator[str]:
         position = 0

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hyperloom.parsing.launch_site import parse
-from hyperloom.patches.diff import PatchError, apply_diff, diff_of, read_text
+from hyperloom.patches.diff import PatchError, apply_diff, diff_of, newline_of, read_text
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards import chain_guard, cpp, python_copy, python_table
 from hyperloom.patches.guards.copy_diff import copy_diff
@@ -99,7 +99,7 @@ def with_rows(variant: Variant, rows: Sequence[GuardRow]) -> Variant:
             update={"diff": fused_diff(guard.chain, variant.root, kernels), "guard": guard}
         )
     for path, text in texts.items():
-        newline = "\r\n" if "\r\n" in text else "\n"
+        newline = newline_of(text)
         old, new = (table(each).replace("\n", newline) for each in (variant.guard, guard))
         if text.count(old) == 1:
             diff = diff_of(variant.root, texts | {path: text.replace(old, new)}, copy_diff)

@@ -5,7 +5,7 @@ import copy
 from collections.abc import Collection, Iterator
 
 from hyperloom.parsing.launch_site import names_in
-from hyperloom.patches.diff import PatchError, lines_of
+from hyperloom.patches.diff import PatchError, lines_of, newline_of
 from hyperloom.runtime.loading.syntax import (
     first_line_of,
     parse_expression,
@@ -59,7 +59,7 @@ def lifted(shipped: str, edited: str, owner: str, name: str, function: str) -> s
     start = first_line_of(called.body[0]) - 1
     while lines[start - 1].lstrip().startswith("#"):
         start -= 1
-    newline, indent = "\r\n" if "\r\n" in edited else "\n", lines[new.lineno - 1][: new.col_offset]
+    newline, indent = newline_of(edited), lines[new.lineno - 1][: new.col_offset]
     header = f"def {function}({ast.unparse(called.args)}):{newline}"
     body = lines[start : new.end_lineno]
     text = header + "".join(line.removeprefix(indent) for line in body)

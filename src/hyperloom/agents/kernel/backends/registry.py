@@ -15,6 +15,13 @@ from hyperloom.settings import OPERATOR_BACKENDS, OWN_BACKENDS, Settings
 
 GROUP = "hyperloom.backends"
 TUNE_S, AGENT_S, PROGRAM_S = 180, 1200, 3600
+MECHANICAL: dict[str, Generate] = {
+    "tune": lambda bundle: tune(
+        bundle.task, bundle.judge.rank, bundle.judge.settings_of, bundle.judge.picked
+    ),
+    "fuse": lambda bundle: fuse(bundle.task, bundle.judge),
+    "gemm": search,
+}
 WRITERS = {
     "agent": ("agent", AGENT_S),
     "forge": ("programs.forge", PROGRAM_S),
@@ -69,24 +76,15 @@ def prepare(settings: Settings) -> list[Backend]:
     share = settings.budget_s and settings.budget_s / (len(set(settings.backends) - OPERATOR_BACKENDS) or 1)
 
     def prepared(name: str) -> Backend:
-        if name == "tune":
+        if name in MECHANICAL:
+            follows_tune = name == "fuse" or (name == "gemm" and bool(share))
             return Backend(
-                name,
-                lambda bundle: tune(
-                    bundle.task, bundle.judge.rank, bundle.judge.settings_of, bundle.judge.picked
-                ),
-                share or TUNE_S,
-                False,
+                name, MECHANICAL[name], share or TUNE_S, writes_code=False, follows_tune=follows_tune
             )
-        if name == "fuse":
-            return Backend(name, lambda bundle: fuse(bundle.task, bundle.judge), share or TUNE_S, False, True)
-        if name == "gemm":
-            return Backend(name, search, share or TUNE_S, False, follows_tune=bool(share))
         if name in WRITERS:
             module, usual_s = WRITERS[name]
-            return Backend(
-                name, importlib.import_module(f"{__package__}.{module}").prepare(settings), share or usual_s
-            )
+            generate = importlib.import_module(f"{__package__}.{module}").prepare(settings)
+            return Backend(name, generate, share or usual_s)
         return Backend(name, plugin.prepare(offered[name]), share or PROGRAM_S)
 
     return list(map(prepared, settings.backends))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from hyperloom.agents.kernel.backends.agent.answers import Replacement
 from hyperloom.agents.kernel.backends.task.sources import Texts, span_of
 from hyperloom.parsing.launch_site import Function, names_in, parse
-from hyperloom.patches.diff import PatchError, lines_of
+from hyperloom.patches.diff import PatchError, lines_of, newline_of
 
 
 def edited(texts: Texts, shown: Mapping[str, Sequence[str]], edits: Sequence[Replacement]) -> Texts:
@@ -44,7 +44,7 @@ def edited(texts: Texts, shown: Mapping[str, Sequence[str]], edits: Sequence[Rep
 
 def _define(parts: list[str], code: str) -> None:
     """Each statement replaces its namesake. A new one goes above the next that does, or the last function."""
-    lines, gap, added = lines_of(code), "\r\n\r\n" if "\r\n" in code else "\n\n", ""
+    lines, gap, added = lines_of(code), 2 * newline_of(code), ""
 
     def shown() -> Iterator[tuple[int, ast.stmt]]:
         return ((index, node) for index in range(1, len(parts), 2) for node in parse(parts[index]).body)
@@ -84,4 +84,4 @@ def _split(text: str, runs: Sequence[str]) -> list[str]:
 
 def _fitted(snippet: str, text: str) -> str:
     plain = snippet.encode(errors="replace").decode().replace("\r\n", "\n")
-    return plain.replace("\n", "\r\n") if "\r\n" in text else plain
+    return plain.replace("\n", newline_of(text))
