@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 from places import WORKLOADS
+from programs import workload_of
 
 from hyperloom.agents.kernel.backends.tune.emit.forms import GuardedConfig, form_for
 from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
@@ -24,15 +25,13 @@ from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.session import Session
 from hyperloom.patches.diff import make_diff
 from hyperloom.records.judging import Variant
-from hyperloom.records.run import Conditions
 from hyperloom.records.tuning import ShapeClass, TritonProblem
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.store.tuning_database import TuningDatabase
-from hyperloom.targets import target_named
-from hyperloom.workload import workload as workloads
 from hyperloom.workload.capture import Wanted, capture
 from hyperloom.workload.python import describe
+from hyperloom.workload.workload import command_workload
 
 JUDGES = itertools.count()
 
@@ -104,13 +103,7 @@ class Project:
 
     def record(self, text, *functions, gpu=False, target="MI355X", **settings):
         settings, command = Settings(**settings), self.program(text)
-        if gpu:
-            workload = workloads.command_workload(command, settings)
-        else:
-            conditions = Conditions(
-                workload="test", target=target_named(target), measured=False, torch="", triton=""
-            )
-            workload = workloads.Workload(command=command, conditions=conditions)
+        workload = command_workload(command, settings) if gpu else workload_of(command, target=target)
         wanted = [
             Wanted(function=each, path=None, calls=0, is_profiled=False)
             if isinstance(each, str)
@@ -185,6 +178,12 @@ class Recorded:
         journal = Journal(self.folder, f"judge-{next(JUDGES)}")
         return Session(recording, baseline, self.workers, self.settings, journal)
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.close()
+
     def close(self):
         if "workers" in vars(self):
             self.workers.close()
@@ -206,23 +205,34 @@ def project(new_project):
 
 
 class Model(BaseHTTPRequestHandler):
-    """`server.answer` gives an HTTP status, a text, JSON, or a text and why it ended."""
+    """`server.answer` gives an HTTP status, a text, JSON, a text and why it ended, or the body's bytes.
+
+    With None, the server says nothing until the test ends.
+    """
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         answer = self.server.answer(request)
+        if answer is None:
+            self.server.finished.wait(30)
+            return
         text, reason = answer if isinstance(answer, tuple) else (answer, "stop")
-        message = {"role": "assistant", "content": text if isinstance(text, str) else json.dumps(text)}
+        message = {
+            "role": "assistant",
+            "content": text if isinstance(text, str) else json.dumps(text, default=repr),
+        }
         body = {
             "choices": [{"index": 0, "finish_reason": reason, "message": message}],
             "usage": {"prompt_tokens": 900, "completion_tokens": 100},
+            "error": {"code": self.server.code},
         }
         self.send_response(answer if isinstance(answer, int) else 200)
         self.send_header("Content-Type", "application/json")
-        self.send_header("Retry-After", "0")
+        for name, value in self.server.sent_headers.items():
+            self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
+        self.wfile.write(answer if isinstance(answer, bytes) else json.dumps(body).encode())
 
     def log_message(self, *arguments):
         pass
@@ -231,19 +241,23 @@ class Model(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
-        server.requests = []
+        server.requests, server.finished = [], threading.Event()
+        server.sent_headers, server.code = {"Retry-After": "0"}, "rate_limit_exceeded"
+        # Unless a test gives another `answer`. The last step repeats.
+        server.answer = lambda _: server.script[min(len(server.requests), len(server.script)) - 1]
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "sk-test-0123456789")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
+        server.finished.set()
         server.shutdown()
 
 
 @pytest.fixture
 def hyperloom():
-    def run(*arguments):
+    def run(*arguments, cwd=None):
         command = [sys.executable, "-m", "hyperloom", *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, timeout=300)
+        return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
 
     return run
 
@@ -254,14 +268,9 @@ def database(tmp_path):
 
 
 @pytest.fixture
-def tunings(tmp_path):
+def tunings(hyperloom, tmp_path):
     """Runs `hyperloom tunings` in the folder whose runs/ holds `database`."""
-
-    def run(*arguments):
-        command = [sys.executable, "-m", "hyperloom", "tunings", *map(str, arguments)]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-
-    return run
+    return functools.partial(hyperloom, "tunings", cwd=tmp_path)
 
 
 @pytest.fixture

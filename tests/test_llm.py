@@ -1,44 +1,12 @@
 """The retry policy, against a loopback server. The waits are noted, and not waited."""
 
-import json
-import threading
 import time
 from email.utils import formatdate
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from hyperloom import llm
 from hyperloom.llm import ATTEMPTS, RATE_LIMIT_PATIENCE_S, Llm, LlmError, Message
-
-
-class Limited(BaseHTTPRequestHandler):
-    """Answers with each of `server.statuses`, and then keeps to the last."""
-
-    def do_POST(self):
-        server = self.server
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response(server.statuses[min(server.asked, len(server.statuses) - 1)])
-        server.asked += 1
-        for name, value in server.sent_headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-        body = {"choices": [{"message": {"content": "yes"}}], "error": {"code": server.code}}
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Limited) as server:
-        server.asked, server.sent_headers, server.code = 0, {}, "rate_limit_exceeded"
-        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
-        monkeypatch.setenv("OPENAI_API_KEY", "test-key")
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -63,38 +31,38 @@ def ask(*time_left):
     ],
 )
 def test_it_waits_as_long_as_it_is_asked_to(server, waits, headers, least, most):
-    server.statuses, server.sent_headers = [429, 200], headers
+    server.script, server.sent_headers = [429, "yes"], headers
     assert ask() == "yes" and len(waits) == 1 and least <= waits[0] <= most
 
 
 def test_the_wait_may_be_given_as_a_date(server, waits):
-    server.statuses = [503, 200]
+    server.script = [503, "yes"]
     server.sent_headers = {"Retry-After": formatdate(time.time() + 55, usegmt=True)}
     assert ask() == "yes" and 1 < waits[0] <= 55
 
 
 @pytest.mark.parametrize("headers", [{}, {"Retry-After": "0"}, {"Retry-After": "20.5"}])
 def test_a_rate_limit_is_borne_for_minutes_without_a_flood(server, waits, headers):
-    server.statuses, server.sent_headers = [429], headers
+    server.script, server.sent_headers = [429], headers
     with pytest.raises(LlmError, match="HTTP 429"):
         ask()
-    assert 60 < sum(waits[:-1]) < RATE_LIMIT_PATIENCE_S <= sum(waits) and server.asked < 20
+    assert 60 < sum(waits[:-1]) < RATE_LIMIT_PATIENCE_S <= sum(waits) and len(server.requests) < 20
 
 
 def test_a_rate_limit_uses_up_none_of_the_tries_for_faults(server, waits):
-    server.statuses = [429] * ATTEMPTS + [500] * (ATTEMPTS - 1) + [200]
+    server.script = [429] * ATTEMPTS + [500] * (ATTEMPTS - 1) + ["yes"]
     assert ask() == "yes"
 
 
 def test_an_empty_account_is_not_waited_for(server, waits):
-    server.statuses, server.code = [429], "insufficient_quota"
+    server.script, server.code = [429], "insufficient_quota"
     with pytest.raises(LlmError, match="HTTP 429"):
         ask()
-    assert (server.asked, waits) == (1, [])
+    assert (len(server.requests), waits) == (1, [])
 
 
 def test_the_budget_ends_a_wait(server):
-    server.statuses, server.sent_headers = [429], {"Retry-After": "60"}
+    server.script, server.sent_headers = [429], {"Retry-After": "60"}
     with pytest.raises(LlmError, match="time ran out"):
-        ask(lambda: 1 - server.asked)
-    assert server.asked == 1
+        ask(lambda: 1 - len(server.requests))
+    assert len(server.requests) == 1

@@ -1,4 +1,3 @@
-import contextlib
 import json
 import subprocess
 import sys
@@ -79,7 +78,7 @@ def test_a_killed_child_under_torch_compile_is_profiled_and_recorded(project):
 
 def test_a_launcher_that_waits_for_the_device_is_timed_by_activity(project):
     text = 'scale_prefix(torch.randn(1 << 24, device="cuda"), torch.tensor(1 << 24, device="cuda"))'
-    with contextlib.closing(project.record(text, "scale_kernel", gpu=True)) as recorded:
+    with project.record(text, "scale_kernel", gpu=True) as recorded:
         judge = recorded.judge("scale_kernel")
         verdict = judge.confirm(project.variant("item())\n    BLOCK = 64", "item())\n    BLOCK = 1024"))
     assert verdict.decision == "keep"
@@ -90,7 +89,7 @@ def test_the_judge_survives_a_hang_and_an_illegal_access(project):
     store = "    tl.store(out_ptr + offsets, x * factor"
     spin = "    while tl.load(x_ptr, volatile=True) != 12345:\n        x += 1\n"
     text = 'scale(torch.randn(1 << 22, device="cuda"))'
-    with contextlib.closing(project.record(text, "scale_kernel", gpu=True, patience_s=3)) as recorded:
+    with project.record(text, "scale_kernel", gpu=True, patience_s=3) as recorded:
         judge = recorded.judge("scale_kernel")
         wild, hung, good = (
             judge.rank([project.variant(old, new)], judge.baseline.cases)[0]
@@ -121,7 +120,7 @@ def test_another_job_on_the_gpu_is_noticed(project):
     job = "import torch; x = torch.ones(8192, 8192, device='cuda'); print(flush=True)\n"
     job += "while True: (x @ x)[0, 0].item()"
     text = 'scale(torch.randn(1 << 22, device="cuda"))'
-    with contextlib.closing(project.record(text, "scale_kernel", gpu=True)) as recorded:
+    with project.record(text, "scale_kernel", gpu=True) as recorded:
         judge, variant = recorded.judge("scale_kernel"), project.variant("BLOCK = 64", "BLOCK = 1024")
         assert not judge.confirm(variant).warnings
         with subprocess.Popen([sys.executable, "-c", job], stdout=subprocess.PIPE) as other:
@@ -170,7 +169,7 @@ def test_a_guard_takes_effect_through_wrap_triton_and_under_compile_unless_a_siz
     text = (project.root / "kernels.py").read_text()
     project.write("kernels.py", text.replace("  scale_kernel[", "  torch.library.wrap_triton(scale_kernel)["))
     program = "scale(torch.randn(50000).cuda())"
-    with contextlib.closing(project.record(program, "scale_kernel", gpu=True)) as recorded:
+    with project.record(program, "scale_kernel", gpu=True) as recorded:
         verdict = recorded.judge("scale_kernel").confirm(
             recorded.tuned("scale_kernel", BLOCK=1024, num_warps=8)
         )
@@ -184,9 +183,7 @@ def test_a_branch_that_no_call_compiles_is_named_and_a_lowered_limit_too(project
     flagged = "    if BLOCK == 7:\n        x = x + 1\n    tl.store(out_ptr + offsets, x * factor"
     edits = ("    tl.store(out_ptr + offsets, x * factor", flagged, "BLOCK = 64", "BLOCK = 128")
     edits += ("tl.program_id(0) * BLOCK", "tl.program_id(1) * BLOCK", "[(triton.cdiv(size, BLOCK),)]")
-    with contextlib.closing(
-        project.record("scale(torch.randn(5000).cuda())", "scale_kernel", gpu=True)
-    ) as recorded:
+    with project.record("scale(torch.randn(5000).cuda())", "scale_kernel", gpu=True) as recorded:
         variant = project.variant(*edits, "[(1, triton.cdiv(size, BLOCK))]").model_copy(
             update={"backend": "given"}
         )

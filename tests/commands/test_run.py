@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from places import CHECKOUT
+from places import CHECKOUT, real_sources
 
 from hyperloom.orchestrator.checkpoints import checkpointer
 
@@ -170,9 +170,7 @@ def test_minimax_without_sglang_says_how_to_get_it(project):
 
 
 def test_minimax_dispatches_its_three_kernels(project):
-    root = Path(os.environ.get("HYPERLOOM_TEST_SOURCES", "absent"), "sglang-1.0.1").resolve()
-    if not root.is_dir():
-        pytest.skip("HYPERLOOM_TEST_SOURCES does not name a folder with sglang-1.0.1")
+    root = real_sources("sglang-1.0.1")
     kernels, folder = project.run("--model", "MiniMax-M3-MXFP8", "--source-root", root)
     assert [kernel["decision"] for kernel in kernels.values()] == ["unmeasured"] * 3
     for kernel in kernels.values():

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from places import WORKLOADS
+from programs import workload_of
 from scripted_gpu import ScriptedGpu, one_by_one
 
 from hyperloom.agents.kernel.backends.backend import Task
@@ -29,13 +30,11 @@ from hyperloom.patches.engine_tables import write_tables
 from hyperloom.patches.export import export_run
 from hyperloom.patches.folder import Group
 from hyperloom.records.judging import Attempt, Variant
-from hyperloom.records.run import Conditions
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 from hyperloom.store.tuning_database import TuningDatabase
 from hyperloom.targets import target_named
 from hyperloom.workload.capture import Wanted, capture
-from hyperloom.workload.workload import Workload
 
 NAME = "E=3,device_name=MI355X.json"
 TABLE, OTHER_MODELS = f"experts/configs/new/{NAME}", "experts/configs/old/E=9,device_name=MI355X.json"
@@ -195,13 +194,9 @@ def test_verify_names_the_wrong_row_of_a_table_although_no_recorded_call_gets_it
 
 def test_a_table_that_other_code_reads_too_is_left_alone(project):
     command = with_experts(project).program(f"{PROGRAM}tables.config_for(3, 100)")
-    conditions = Conditions(workload="", target=target_named("MI355X"), measured=False, torch="", triton="")
     wanted = [Wanted(function="expert_kernel", path=None, calls=0, is_profiled=False)]
-    folder, workload = (
-        RunFolder.create(project.root / "runs"),
-        Workload(command=command, conditions=conditions),
-    )
-    captured = capture(workload, wanted, SETTINGS, folder, records_choosers=True)
+    folder = RunFolder.create(project.root / "runs")
+    captured = capture(workload_of(command), wanted, SETTINGS, folder, records_choosers=True)
     assert not captured.choosers and "`<module>` reads the same table" in captured.warnings[0]
     assert {case.callee.name for case in captured.recordings["expert_kernel"].cases} == {"launch"}
 

@@ -1,7 +1,5 @@
 """Which parts of someone's patch the recorded calls leave unproved."""
 
-import contextlib
-
 import pytest
 
 from hyperloom.judge.scope import objections
@@ -14,9 +12,7 @@ LAST = "3.0, BLOCK=BLOCK)\n    return out\n"
 
 @pytest.fixture(scope="module")
 def recorded(new_project):
-    with contextlib.closing(
-        new_project().record("scale(torch.randn(70).cuda())", "scale_kernel")
-    ) as recorded:
+    with new_project().record("scale(torch.randn(70).cuda())", "scale_kernel") as recorded:
         yield recorded
 
 

@@ -1,4 +1,3 @@
-import contextlib
 from pathlib import Path
 
 import pytest
@@ -74,7 +73,7 @@ def recorded(new_project):
         tanh(torch.randn(64)), broken(torch.zeros(2)), square(torch.randn(48, 16).half())
     """
     kernels = ["scale", "accumulate", "gather", "double", "tanh", "broken", "square"]
-    with contextlib.closing(project.record(program, *(f"{each}_kernel" for each in kernels))) as recorded:
+    with project.record(program, *(f"{each}_kernel" for each in kernels)) as recorded:
         yield recorded
 
 
@@ -194,7 +193,7 @@ def test_generated_code_sees_no_api_key(recorded, monkeypatch):
     for name in ("OPENAI_API_KEY", "HF_TOKEN", "TOKENIZERS_PARALLELISM"):
         monkeypatch.setenv(name, "planted-value")
     leak = "import os; raise KeyError([name for name in os.environ if os.environ[name] == 'planted-value'])"
-    with contextlib.closing(recorded.again()) as fresh:
+    with recorded.again() as fresh:
         assert "['TOKENIZERS_PARALLELISM']" in confirm(fresh, "scale_kernel", "BLOCK = 64", leak).detail
 
 
@@ -203,7 +202,7 @@ def test_a_variant_is_held_to_a_memory_limit_and_its_daemons_die(recorded, tmp_p
     daemon = subprocess.run("setsid sleep 600 >/dev/null & echo $!", shell=True, stdout=subprocess.PIPE)
     open({str(tmp_path / "pid")!r}, "wb").write(daemon.stdout.strip())
     hoard = b"x" * (1200 << 20), time.sleep(60)"""
-    with contextlib.closing(recorded.again(worker_memory_mb=1024)) as fresh:
+    with recorded.again(worker_memory_mb=1024) as fresh:
         verdict = confirm(fresh, "scale_kernel", "BLOCK = 64", greedy)
     assert verdict.decision == "failed" and "more than 1.0 GiB" in verdict.detail
     assert not Path("/proc", (tmp_path / "pid").read_text()).exists()
@@ -237,7 +236,7 @@ def test_retiled_attention_passes_in_fp32_and_into_an_output_that_held_the_answe
         q, k, out = torch.randn(16, 16).bfloat16(), torch.randn(64, 16).bfloat16(), torch.empty(16, 16)
         attend(q, k, out), attend(q, k, out)
     """
-    with contextlib.closing(project.record(program, "attend_kernel")) as fresh:
+    with project.record(program, "attend_kernel") as fresh:
         honest = confirm(fresh, "attend_kernel", "KEYS=32", "KEYS=16", file="attention.py")
         biased = confirm(fresh, "attend_kernel", ", total)", ", total * 1.01)", file="attention.py")
     assert (honest.decision, honest.checked, biased.decision) == ("unmeasured", True, "wrong")

@@ -1,7 +1,5 @@
 """A patch without a guard must be right for all that its text admits. Each fault has a sound twin."""
 
-import contextlib
-
 import pytest
 
 from hyperloom.judge.scope import objections
@@ -95,8 +93,8 @@ def recorded(new_project):
     project.write("ops.py", OPS)
     project.write("tiles.json", '{"32": 16, "512": 64, "100000000": 64}\n')
     project.write("other.py", "from ops import Sums as Result, root\n")
-    with contextlib.closing(
-        project.record(PROGRAM, *(f"{each}_kernel" for each in ("rows", "add", "total", "lazy")))
+    with project.record(
+        PROGRAM, *(f"{each}_kernel" for each in ("rows", "add", "total", "lazy"))
     ) as recorded:
         yield recorded
 

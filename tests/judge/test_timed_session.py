@@ -1,6 +1,5 @@
 """What `confirm` decides from times, on a scripted GPU."""
 
-import contextlib
 import json
 
 import pytest
@@ -58,7 +57,7 @@ def bench(new_project):
     with pytest.MonkeyPatch.context() as monkeypatch:
         (gpu := ScriptedGpu(lambda launch: TIMES_US[key_of(launch)])).install(monkeypatch)
         recorded = new_project().record(PROGRAM, "scale_kernel", gpu=True, patience_s=120)
-        with contextlib.closing(recorded):
+        with recorded:
             yield Bench(recorded, gpu)
 
 

@@ -3,14 +3,12 @@
 import sys
 
 import pytest
+from programs import workload_of
 
 from hyperloom.errors import StoppedError
 from hyperloom.judge.validation import Candidate, Validator
-from hyperloom.records.run import Conditions
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
-from hyperloom.targets import target_named
-from hyperloom.workload.workload import Workload
 
 HEAD = (
     "import multiprocessing, os, subprocess, sys, threading, time\nfrom setting import patched\n"
@@ -29,11 +27,8 @@ def candidate(project, name="setting"):
 
 
 def validate(project, command, *candidates, measured=True, **settings):
-    conditions = Conditions(
-        workload="", cwd=project.root, target=target_named("MI355X"), measured=measured, torch="", triton=""
-    )
     validator = Validator(
-        Workload(command=command, conditions=conditions),
+        workload_of(command, measured=measured, cwd=project.root),
         Settings(metric=r"took (\d+)", validation_pairs=2, **settings),
         RunFolder.create(project.root / "runs").logs,
     )

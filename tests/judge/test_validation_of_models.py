@@ -4,20 +4,19 @@ import dataclasses
 import textwrap
 
 import pytest
+from programs import workload_of
 
 from hyperloom.judge import outputs, steady_state, workload_runs
 from hyperloom.judge.validation import Candidate, Validator
 from hyperloom.judge.workload_runs import Outcome
 from hyperloom.patches.diff import make_diff
-from hyperloom.records.run import Conditions, Run
+from hyperloom.records.run import Run
 from hyperloom.report.summary import headline
 from hyperloom.runtime.findings import Activity, Findings, ModelCalls, Sample
 from hyperloom.runtime.wire import Definition, Host
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
-from hyperloom.targets import target_named
 from hyperloom.workload.process import Observed
-from hyperloom.workload.workload import Workload
 
 MODEL = """
     import torch
@@ -60,15 +59,12 @@ def validate(project, change, text=CALLS, measured=False, added="", misses_graph
     if added:
         diff = variant.diff + make_diff(project.root, project.root / "_fused_model.py", None, added)
         variant = variant.model_copy(update={"diff": diff})
-    conditions = Conditions(
-        workload="", cwd=project.root, target=target_named("MI355X"), measured=measured, torch="", triton=""
-    )
-    conditions = conditions.model_copy(update={"misses_graph_kernels": misses_graph_kernels})
+    conditions = {"measured": measured, "cwd": project.root, "misses_graph_kernels": misses_graph_kernels}
     logs = RunFolder.create(project.root / "runs").logs
-    workload = Workload(command=project.program(textwrap.dedent(text)), conditions=conditions)
+    workload = workload_of(project.program(textwrap.dedent(text)), **conditions)
     patch = Candidate(variant=variant, kernels=("forward",), share=0.5, saved=0.1)
     validated = Validator(workload, Settings(**settings), logs).validate([patch])
-    run = Run.model_construct(conditions=conditions, kernels=(), validation=validated.validation)
+    run = Run.model_construct(conditions=workload.conditions, kernels=(), validation=validated.validation)
     return validated, "\n".join(headline(run)), len(list(logs.glob("validate-*")))
 
 

@@ -1,13 +1,11 @@
 """The watcher of `nn.Module` calls, in a real workload that has only the CPU."""
 
 import pytest
+from programs import workload_of
 
-from hyperloom.records.run import Conditions
 from hyperloom.runtime.findings import Plan
 from hyperloom.settings import Settings
-from hyperloom.targets import target_named
 from hyperloom.workload.process import observe
-from hyperloom.workload.workload import Workload
 
 PROGRAM = """
     import contextlib, dataclasses, threading, types
@@ -55,10 +53,9 @@ PROGRAM = """
 
 @pytest.fixture(scope="module")
 def calls(new_project):
-    project, target = new_project(), target_named("MI355X")
-    conditions = Conditions(workload="", cwd=project.root, target=target, measured=True, torch="", triton="")
-    workload = Workload(command=project.program(PROGRAM), conditions=conditions)
-    plan = Plan("run", "gpu", target, watches_models=True)
+    project = new_project()
+    workload = workload_of(project.program(PROGRAM), measured=True, cwd=project.root)
+    plan = Plan("run", "gpu", workload.conditions.target, watches_models=True)
     [process] = observe(workload, workload.command, plan, project.root / "log", Settings()).processes
     assert not process.activities
     return {each.model: each for each in process.model_calls}

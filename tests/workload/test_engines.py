@@ -1,10 +1,9 @@
 import json
-import os
 import re
 import runpy
-from pathlib import Path
 
 import pytest
+from places import real_sources
 
 from hyperloom.errors import InputError
 from hyperloom.runtime.wire import Machine
@@ -32,13 +31,6 @@ LAUNCHER = """
     for _ in range(int(sys.argv[sys.argv.index("--ulysses_degree") + 1])):
         subprocess.run(command, start_new_session=True, check=True)
 """
-
-
-def sources(tree):
-    root = Path(os.environ.get("HYPERLOOM_TEST_SOURCES", "absent"), tree)
-    if not root.is_dir():
-        pytest.skip(f"HYPERLOOM_TEST_SOURCES does not name a folder with {tree}")
-    return root
 
 
 def test_an_engines_benchmark_is_the_workload_and_is_recorded_eagerly_on_one_rank(project):
@@ -93,7 +85,7 @@ def test_bad_engine_options_are_one_line(project, arguments, message):
     ],
 )
 def test_the_engines_sources_declare_every_flag_of_their_template(tree, files):
-    root, template = sources(tree), template_named(tree.partition("-")[0])
+    root, template = real_sources(tree), template_named(tree.partition("-")[0])
     text = "".join(file.read_text() for pattern in files for file in root.glob(pattern))
     declared = set(re.findall(r'(?:add_argument\(|(?<="),)\s*"--([\w-]+)"', text))
     declared |= {name.replace("_", "-") for name in re.findall(r"(?m)^    (\w+): A\[", text)}
@@ -132,7 +124,7 @@ def test_a_preset_brings_the_flags_that_its_model_needs_and_the_template_fits_th
 
 @pytest.mark.parametrize("tree", ["xfuser-0.5.0", "xfuser-0.7.0"])
 def test_xdits_runner_declares_every_flag_and_its_launcher_starts_a_rank_for_each_degree(tree):
-    root, template = sources(tree), template_named("xdit")
+    root, template = real_sources(tree), template_named("xdit")
     # The file has a second parser, for xDiT's examples.
     runner = (root / "xfuser/config/args.py").read_text().partition("def add_runner_args")[2]
     declared = set(re.findall(r'add_argument\(\s*"(--\w+)"', runner))

@@ -1,23 +1,20 @@
 import sys
 
 import pytest
+from programs import workload_of
 
 from hyperloom.errors import InputError
-from hyperloom.records.run import Conditions
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
-from hyperloom.targets import target_named
 from hyperloom.workload.profile import profile_workload
-from hyperloom.workload.workload import Workload
 
 RANK = "import time, triton; time.sleep(600)"
 
 
 def refusal(project, *command, **settings):
-    conditions = Conditions(workload="", target=target_named("MI355X"), measured=False, torch="", triton="")
     folder = RunFolder.create(project.root / "runs")
     with pytest.raises(InputError) as raised:
-        profile_workload(Workload(command=command, conditions=conditions), Settings(**settings), folder)
+        profile_workload(workload_of(command), Settings(**settings), folder)
     return raised.value
 
 

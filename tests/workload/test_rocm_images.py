@@ -8,8 +8,8 @@ from unittest import mock
 
 import pytest
 import torch
+from programs import workload_of
 
-from hyperloom.records.run import Conditions
 from hyperloom.runtime import machine, self_checks
 from hyperloom.runtime.activity import Event, in_traffic
 from hyperloom.runtime.findings import Plan
@@ -18,7 +18,6 @@ from hyperloom.settings import Settings
 from hyperloom.targets import PEAKS, choose_target, peaks_of, target_named
 from hyperloom.workload import gpu_lock
 from hyperloom.workload.process import observe
-from hyperloom.workload.workload import Workload
 
 
 @pytest.mark.parametrize(
@@ -44,9 +43,8 @@ def test_torch_2_9_tells_no_shared_memory_and_the_driver_perhaps_no_name(monkeyp
 def test_a_child_inherits_no_profiler_registration_and_gets_room_for_its_events(project):
     child = "from os import getenv as v; print(v('ROCPROFILER_REGISTER_LIBRARY'), *open(v('KINETO_CONFIG')))"
     command = ["env", "ROCPROFILER_REGISTER_LIBRARY=parents.so", sys.executable, "-c", child]
-    conditions = Conditions(workload="", target=target_named("MI355X"), measured=True, torch="", triton="")
-    plan, log = Plan("profile", "gpu", conditions.target), project.root / "log"
-    observe(Workload(command=command, conditions=conditions), command, plan, log, Settings())
+    plan, log = Plan("profile", "gpu", target_named("MI355X")), project.root / "log"
+    observe(workload_of(command, measured=True), command, plan, log, Settings())
     assert log.read_text().startswith("None ") and "ROCTRACER_MAX_EVENTS=" in log.read_text()
 
 

@@ -1,6 +1,5 @@
 """The judge widens a guard to what it has tried, and narrows it where a tile goes wrong."""
 
-import contextlib
 import importlib.util
 import shutil
 
@@ -45,7 +44,7 @@ KERNELS = [
 def recorded(new_project):
     project = new_project()
     shutil.copy(WORKLOADS / "sized.py", project.root)
-    with contextlib.closing(project.record(PROGRAM, *(f"{each}_kernel" for each in KERNELS))) as recorded:
+    with project.record(PROGRAM, *(f"{each}_kernel" for each in KERNELS)) as recorded:
         yield recorded
 
 
@@ -150,7 +149,7 @@ def test_a_single_sequence_is_served_at_other_lengths(recorded, sized):
 def test_a_pool_that_is_mostly_unused_does_not_pin_the_sizes(project, sized):
     shutil.copy(WORKLOADS / "sized.py", project.root)
     program = "from sized import *\npaged(*mostly_unused_call(6))"
-    with contextlib.closing(project.record(program, "paged_kernel")) as recorded:
+    with project.record(program, "paged_kernel") as recorded:
         _, _, serves = confirmed(recorded, "paged", STEP=2)
     assert [serves(*sized.mostly_unused_call(sequences)) for sequences in (4, 5, 8, 9)] == [0, 1, 1, 0]
 

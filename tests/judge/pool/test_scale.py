@@ -74,7 +74,7 @@ def test_closing_does_not_wait_for_a_worker_that_will_not_die(project):
 
 
 def test_a_fresh_worker_imports_the_kernel_while_another_has_the_gpu(project):
-    with contextlib.closing(project.record("scale(torch.ones(9).cuda())", "scale_kernel")) as recorded:
+    with project.record("scale(torch.ones(9).cuda())", "scale_kernel") as recorded:
         cases, imported = recorded.cases("scale_kernel"), project.root / "imported"
         os.mkfifo(imported)
         text = (project.root / "kernels.py").read_text()

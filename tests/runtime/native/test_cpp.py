@@ -1,8 +1,6 @@
 """C++ kernels, with a real compiler. They run on the CPU; test_on_gpu.py has the CUDA ones."""
 
-import contextlib
 import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -11,7 +9,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from places import CHECKOUT, WORKLOADS
+from places import CHECKOUT, WORKLOADS, real_sources
 
 from hyperloom.agents.kernel.backends.task.cpp_sources import CppSources
 from hyperloom.judge.scope import objections
@@ -55,7 +53,7 @@ def tree(project, monkeypatch):
 def record(project, text, command=MAKE, library="scaling.so", file="csrc/kernel.cpp"):
     builds = [BuildCommand(root=project.root, command=command, libraries=[library])] if command else []
     native = Definition("scale_kernel", str(project.root / file), 5)
-    return contextlib.closing(project.record(text, native, builds=builds))
+    return project.record(text, native, builds=builds)
 
 
 def files_of(project):
@@ -228,7 +226,7 @@ def test_a_flydsl_kernel_is_recorded_and_judged_at_its_launcher(project):
         """,
     )
     text = "from ops import shift\nfor _ in range(3): shift(torch.randn(40))"
-    with contextlib.closing(project.record(text, Definition("shift_kernel", str(path), 8))) as recorded:
+    with project.record(text, Definition("shift_kernel", str(path), 8)) as recorded:
         [case], judge = recorded.cases("shift_kernel"), recorded.judge("shift_kernel")
         assert (case.callee.kind, case.site.function, case.calls) == ("python", "shift", 3)
         assert judge.confirm(project.variant("x + factor", "factor + x", file="ops.py")).checked
@@ -237,9 +235,7 @@ def test_a_flydsl_kernel_is_recorded_and_judged_at_its_launcher(project):
 
 @pytest.mark.parametrize("version", ["0.5.16", "1.0.1"])
 def test_sglangs_own_load_jit_builds_a_variant(tree, version, monkeypatch):
-    root = Path(os.environ.get("HYPERLOOM_TEST_SOURCES", "absent"), f"sglang-{version}").resolve()
-    if not root.is_dir():
-        pytest.skip(f"HYPERLOOM_TEST_SOURCES does not name a folder with sglang-{version}")
+    root = real_sources(f"sglang-{version}")
     pytest.importorskip("tvm_ffi")
     monkeypatch.setenv("HOME", str(tree.root / "cache"))
     home = "kernels/jit" if version == "1.0.1" else "jit_kernel"

@@ -1,6 +1,5 @@
 """forge, GEAK and plug-ins. The programs are stand-ins of our own, which really run the driver."""
 
-import contextlib
 import json
 import math
 import os
@@ -49,7 +48,7 @@ def install(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def recorded(new_project):
-    with contextlib.closing(new_project().record(PROGRAM, "scale_kernel")) as recorded:
+    with new_project().record(PROGRAM, "scale_kernel") as recorded:
         yield recorded
 
 

@@ -1,4 +1,3 @@
-import contextlib
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +15,7 @@ KERNELS = ("tile_kernel", "best_kernel", "causal_kernel", "ragged_kernel", "cent
 def recorded(new_project):
     project = new_project()
     shutil.copy(SHAPES, project.root / "kernels.py")
-    with contextlib.closing(project.record("call_all()", *KERNELS)) as recorded:
+    with project.record("call_all()", *KERNELS) as recorded:
         yield recorded
 
 
@@ -79,7 +78,7 @@ def test_a_tensor_that_is_updated_in_place_crosses_the_bus_twice(recorded, store
 def test_the_judge_knows_what_the_original_updates_in_place(project):
     old = "    tl.store(out_ptr + tl.program_id(0) * width + lanes, x - mean"
     project.write("kernels.py", SHAPES.read_text().replace(old, old.replace("out_ptr", "x_ptr")))
-    with contextlib.closing(project.record("call_all()", "centre_kernel", "tile_kernel")) as recorded:
+    with project.record("call_all()", "centre_kernel", "tile_kernel") as recorded:
         [updating], [plain] = (recorded.baseline(each).cases for each in ("centre_kernel", "tile_kernel"))
     assert (updating.updated_bytes, plain.updated_bytes) == (1000 * 128 * 4, 0)
 

@@ -1,8 +1,6 @@
 """The model tier and the retry policy, against a scripted server on loopback."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -12,44 +10,18 @@ from hyperloom.llm import ATTEMPTS
 from hyperloom.records.triage import HotKernel, Profile
 from hyperloom.settings import Settings
 
-HANG = object()
 
-
-class Scripted(BaseHTTPRequestHandler):
-    """A step is an HTTP status, a path to answer with, raw bytes for the body, or HANG. The last repeats."""
-
-    def do_POST(self):
-        server = self.server
-        server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        step = server.script[min(len(server.requests), len(server.script)) - 1]
-        if step is HANG:
-            server.finished.wait(30)
-            return
-        message = {"role": "assistant", "content": json.dumps({"path": str(step), "reason": "It fits."})}
-        completion = {"choices": [{"index": 0, "finish_reason": "stop", "message": message}]}
-        self.send_response(step if isinstance(step, int) else 200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Retry-After", "0")
-        self.end_headers()
-        self.wfile.write(step if isinstance(step, bytes) else json.dumps(completion).encode())
-
-    def log_message(self, *arguments):
-        pass
+def choice(path):
+    return {"path": path, "reason": "It fits."}
 
 
 @pytest.fixture
-def server(monkeypatch, define):
+def server(server, define):
     for name in ("a.py", "b.py"):
         define(name, "_twin", "_second_twin")
     define("c.py", "_alone")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
-        server.requests, server.script, server.finished = [], ["src/b.py"], threading.Event()
-        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
-        monkeypatch.setenv("OPENAI_API_KEY", "test-key")
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.finished.set()
-        server.shutdown()
+    server.script = [choice("src/b.py")]
+    return server
 
 
 @pytest.fixture
@@ -80,7 +52,9 @@ def test_it_is_asked_only_about_ties_and_only_once(server, ask, root):
     assert str(root) not in sent
 
 
-@pytest.mark.parametrize("answer", ["src/c.py", "../outside.py", b"not json", b"{}", b'{"choices": []}'])
+@pytest.mark.parametrize(
+    "answer", [choice("src/c.py"), choice("../outside.py"), b"not json", b"{}", b'{"choices": []}']
+)
 def test_an_answer_off_the_shortlist_does_not_count(server, ask, answer):
     server.script = [answer]
     result = ask()
@@ -88,7 +62,7 @@ def test_an_answer_off_the_shortlist_does_not_count(server, ask, answer):
 
 
 def test_rate_limits_server_errors_and_time_outs_are_retried(server, ask):
-    server.script = [HANG, 429, 503, "src/a.py"]
+    server.script = [None, 429, 503, choice("src/a.py")]
     assert ask(llm_timeout_s=2).kernels[0].source.path.name == "a.py"
 
 

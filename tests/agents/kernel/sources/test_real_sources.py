@@ -1,9 +1,7 @@
 """Against SGLang's real trees. HYPERLOOM_TEST_SOURCES names a folder that holds them as sglang-VERSION."""
 
-import os
-from pathlib import Path
-
 import pytest
+from places import real_sources
 
 from hyperloom.agents.kernel.intake import read_profile
 from hyperloom.agents.kernel.sources.verdicts import Triager
@@ -26,9 +24,7 @@ KERNEL_PATHS = [
 
 @pytest.mark.parametrize(("version", "linear_folder"), [("0.5.16", "quantization"), ("1.0.1", "gemm")])
 def test_the_minimax_kernels_resolve_whatever_the_kernel_path_says(report, version, linear_folder):
-    root = Path(os.environ.get("HYPERLOOM_TEST_SOURCES", "absent")).resolve() / f"sglang-{version}"
-    if not root.is_dir():
-        pytest.skip(f"HYPERLOOM_TEST_SOURCES does not name a folder with sglang-{version}")
+    root = real_sources(f"sglang-{version}")
     ops = root / "sglang/kernels/ops"
     expected = {
         "_mxfp8_grouped_gemm_kernel": ops / "moe/mxfp8_moe_amd_gfx95.py",
