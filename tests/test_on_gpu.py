@@ -1,3 +1,4 @@
+import gc
 import json
 import subprocess
 import sys
@@ -34,6 +35,24 @@ def test_a_graph_replay_is_captured_with_its_real_data(project):
     assert case.calls == 20
     assert x[:3].tolist() == [8, 9, 10]  # The eighth replay.
     assert "only at warm-up" in recorded.capture.missed["negate_kernel"]
+
+
+def test_an_earlier_graph_is_not_collected_during_a_capture():
+    import torch
+
+    from hyperloom.runtime.worker.timing import Flusher, GraphTimer
+
+    def arm():
+        if torch.cuda.is_current_stream_capturing():
+            earlier.clear()
+            if gc.isenabled():  # As any allocation may.
+                gc.collect()
+        return x + 1
+
+    x, flusher = torch.ones(8, device="cuda"), Flusher(0)
+    earlier = [[GraphTimer([lambda: x * 2], lambda: None, flusher)]]
+    earlier[0].append(earlier[0])
+    assert GraphTimer([arm], lambda: None, flusher).call(0).tolist() == [2] * 8
 
 
 def test_a_graph_workload_is_profiled_and_tuned(project):

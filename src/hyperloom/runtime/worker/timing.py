@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from hyperloom.runtime.activity import Event, start_profiler, stop_profiler
+from hyperloom.runtime.loading.garbage import uncollected
 
 Action = Callable[[], Any]
 MARKER = "spin_kernel"
@@ -84,7 +85,8 @@ class GraphTimer:
         restore()
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(self._flusher.stream):
+        # Collecting an earlier timing's graph would abort this capture.
+        with uncollected(), torch.cuda.stream(self._flusher.stream):
             graph.capture_begin(pool)
             try:
                 result = arm()
