@@ -202,6 +202,21 @@ def by_options(x):
     pairs_kernel[(triton.cdiv(len(x), options.block),)](x, *x.stride(), len(x), half, options.block, VALUE=1)
 
 
+@triton.jit
+def layered_kernel(x_ptr, stride, size, BLOCK: tl.constexpr, VALUE: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x_ptr + offsets * stride, VALUE, offsets < size)
+
+
+for _ in range(9):
+    layered_kernel = triton.heuristics({"VALUE": lambda args: 1})(layered_kernel)
+
+
+def through_many_layers(x):
+    block = 16
+    layered_kernel[(triton.cdiv(len(x), block),)](x, *x.stride(), len(x), block)
+
+
 def geometry(size):
     block = min(size, 16)
     return block, triton.cdiv(size, block)

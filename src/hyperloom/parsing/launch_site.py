@@ -4,7 +4,7 @@ import ast
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hyperloom.runtime.loading.syntax import Import, bound_by, parse_text
@@ -86,14 +86,11 @@ def arguments_of(call: ast.Call, parameters: Sequence[str]) -> dict[str, ast.exp
     return named | dict(zip(parameters, _up_to_a_star(call.args), strict=False))
 
 
-def _after_a_star(call: ast.Call, parameters: Sequence[str], optional: Set[str]) -> dict[str, ast.expr]:
-    """Counted back from the first parameter that has a keyword, if none before that may be left out."""
-    named = {keyword.arg for keyword in call.keywords}
-    before = list(itertools.takewhile(lambda name: name not in named, parameters))
-    is_open_ended = None in named and len(before) == len(parameters)
-    if is_open_ended or optional & set(before) or len(list(_up_to_a_star(call.args))) == len(call.args):
+def _after_a_star(call: ast.Call, positional: Sequence[str]) -> dict[str, ast.expr]:
+    """Counted back from the last parameter that is given by position."""
+    if not any(isinstance(argument, ast.Starred) for argument in call.args):
         return {}
-    return dict(zip(reversed(before), _up_to_a_star(reversed(call.args)), strict=False))
+    return dict(zip(reversed(positional), _up_to_a_star(reversed(call.args)), strict=False))
 
 
 def _up_to_a_star(arguments: Iterable[ast.expr]) -> Iterator[ast.expr]:
@@ -276,10 +273,10 @@ def find_launch(
     function: str,
     line: int,
     parameters: Sequence[str],
-    optional: Set[str] | None = None,
+    positional: int = 0,
     has_helper: bool = False,
 ) -> LaunchSite | None:
-    """`optional` are the parameters that a launch may leave out, if that is known."""
+    """`positional` is how many of them the launch gives by position, if that is known."""
     launcher = function_at(tree, function, line)
     found = (_through_helpers if has_helper else launches_in)(launcher) if launcher else ()
     here = [(call, index) for call, index in found if call.lineno <= line <= (call.end_lineno or 0)]
@@ -289,7 +286,7 @@ def find_launch(
     if _is_kept(call, launcher):
         return None
     leading = ["", ""][: 1 + (index.slice in call.args)] if has_helper else []
-    arguments = _after_a_star(call, parameters, set(parameters) if optional is None else optional)
+    arguments = _after_a_star(call, parameters[:positional])
     arguments |= arguments_of(call, [*leading, *parameters])
     arguments = {name: each for name, each in arguments.items() if name and each is not index.slice}
     return LaunchSite(

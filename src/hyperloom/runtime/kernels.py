@@ -18,7 +18,6 @@ from hyperloom.runtime.values import tensors_in
 from hyperloom.runtime.wire import Definition
 
 TRITON_FOLDER = str(Path(triton.__file__).parent) + os.sep
-MOST_LAYERS = 6
 _templates: dict[Any, Any] = {}
 
 
@@ -121,7 +120,7 @@ def closure_of(function: Any) -> dict[str, Any]:
     return found
 
 
-def layers_of(outer: Any, jit: Any, depth: int = MOST_LAYERS) -> list[tuple[Any, str]] | None:
+def layers_of(outer: Any, jit: Any, above: tuple[Any, ...] = ()) -> list[tuple[Any, str]] | None:
     """The wrappers from `outer` down to `jit`, each with the attribute that holds the next.
 
     None if it is no wrapper of it. One is an object that takes a grid, as a kernel does.
@@ -129,13 +128,13 @@ def layers_of(outer: Any, jit: Any, depth: int = MOST_LAYERS) -> list[tuple[Any,
     if outer is jit:
         return []
     if (
-        not depth
+        any(outer is each for each in above)
         or is_jit(outer)
         or isinstance(outer, dict | torch.nn.Module)
         or not hasattr(type(outer), "__getitem__")
     ):
         return None
     for name, inner in getattr(outer, "__dict__", {}).items():
-        if (below := layers_of(inner, jit, depth - 1)) is not None:
+        if (below := layers_of(inner, jit, (*above, outer))) is not None:
             return [(outer, name), *below]
     return None

@@ -81,6 +81,7 @@ class Call:
             autotuned=scalars_of({name: final[name] for name in chosen if name in final}),
             has_grid_function=callable(self.grid),
             helpers=tuple(map(definition_of, self.reach[0][1:])),
+            positional=len(self.written.args),
         )
 
     def _wrappers(self, received: list[str]) -> Iterator[Wrapper]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from hyperloom.runtime.kernels import MOST_LAYERS, function_of, is_jit
+from hyperloom.runtime.kernels import function_of, is_jit
 from hyperloom.runtime.values import Reference, UnstorableError, is_plain_object, parts_of
 from hyperloom.runtime.wire import OBJECT
 
@@ -95,14 +95,10 @@ def _has_no_slots(value: Any) -> bool:
 
 
 def _kernel_function(value: Any) -> Any:
-    for _ in range(MOST_LAYERS):
-        if is_jit(value):
-            return function_of(value)
-        attributes = getattr(value, "__dict__", {})
-        if "arg_names" not in attributes:
-            break
-        value = attributes.get("fn")
-    return None
+    if is_jit(value):
+        return function_of(value)
+    attributes = getattr(value, "__dict__", {})
+    return _kernel_function(attributes.get("fn")) if "arg_names" in attributes else None
 
 
 def _reference(value: Any) -> Reference:

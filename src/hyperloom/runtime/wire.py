@@ -175,6 +175,8 @@ class Launch:
     """The device's name for it, in a workload on a GPU."""
     alias: str = ""
     """What a patch's new names start from, where another line's patch takes the kernel's own."""
+    positional: int = 0
+    """How many parameters the launcher gave by position."""
 
     @classmethod
     def outside_triton(

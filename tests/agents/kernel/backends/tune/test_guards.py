@@ -24,7 +24,7 @@ PROGRAM = """
     with_a_drawn_flag(torch.randn(64), [False])
     for launcher in (derived_before_a_setting, derived_before_a_table, derived_before_a_value):
         launcher(torch.randn(64))
-    for launcher in (by_default, by_options, in_two_passes):
+    for launcher in (by_default, by_options, through_many_layers, in_two_passes):
         launcher(torch.randn(64))
 """
 KERNELS = (
@@ -34,6 +34,7 @@ KERNELS = (
     "floored_kernel",
     "row_sums_kernel",
     "helped_kernel",
+    "layered_kernel",
 )
 
 
@@ -68,7 +69,15 @@ def test_a_tile_is_fixed_if_it_must_cover_its_data_or_no_guard_can_tell_where_it
 
 
 @pytest.mark.parametrize(
-    "launcher", ["with_a_sibling", "with_an_early_return", "by_default", "by_options", "in_two_passes"]
+    "launcher",
+    [
+        "with_a_sibling",
+        "with_an_early_return",
+        "by_default",
+        "by_options",
+        "through_many_layers",
+        "in_two_passes",
+    ],
 )
 def test_a_tile_is_changed_where_it_is_defined(recorded, launcher):
     assert is_checked(recorded, launcher, BLOCK=8)

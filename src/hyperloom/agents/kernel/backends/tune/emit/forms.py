@@ -25,7 +25,6 @@ from hyperloom.agents.kernel.backends.tune.space.usage import usage_of
 from hyperloom.judge.domains.patterns import exact_domain
 from hyperloom.parsing.launch_site import (
     LaunchSite,
-    defaults_of,
     find_launch,
     launches_in,
     names_in,
@@ -70,9 +69,8 @@ def form_for(cases: Sequence[Case], source: KernelSource, target: Target, read: 
     options = [knob for knob in option_knobs(usage, target) if knob.name not in launch.parameters]
     if case.callee.is_function:
         text = read_text(Path(case.site.path))
-        optional = set(defaults_of(source.kernel)).union(*(each.supplies for each in launch.wrappers))
         place = parse(text), case.site.function, case.site.line
-        if site := find_launch(*place, launch.parameters, optional, launch.has_helper):
+        if site := find_launch(*place, launch.parameters, launch.positional, launch.has_helper):
             may_split = all(can_split(source.kernel, each.launch, target) for each in cases)
             tiles = [
                 knob
