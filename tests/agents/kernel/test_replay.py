@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from hyperloom.agents.kernel.intake.formats import detect_format
 from hyperloom.agents.kernel.replay import replay
 from hyperloom.errors import InputError
 from hyperloom.settings import Settings
@@ -95,3 +96,8 @@ def test_nothing_to_replay_or_a_later_format_is_an_error(write, root):
         replay([root], Settings())
     with pytest.raises(InputError, match="schema_version"):
         replay([write("run.json", own_run("a.py", schema_version=2))], Settings())
+
+
+def test_a_long_kernel_whose_cases_have_names_is_no_damaged_event(write):
+    kernel = {"name": "toy", "cases": [{"name": f"case {number}"} for number in range(1000)]}
+    assert detect_format(write("run.json", json.dumps({"kernels": [kernel]}))) == "other_json"

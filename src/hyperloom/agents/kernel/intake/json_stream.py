@@ -141,7 +141,8 @@ class JsonStream:
             if not _FIRST_KEY.match(text):
                 raise InputError(f"{self._path}: {describe_json_error(error)}") from None
             return _Batch(self._element(text[:end], decoder), used, closed)
-        return self._one_by_one(text, decoder)
+        # A sound element that is longer than the window may hold objects with its own first key.
+        return None if _is_only_cut_short(text) else self._one_by_one(text, decoder)
 
     def _one_by_one(self, text: bytes, decoder: msgspec.json.Decoder[Any]) -> _Batch | None:
         """Trusts no quote or bracket: an element starts wherever the first one's first key does."""
@@ -220,6 +221,14 @@ def _guess_batch(text: bytes, decoder: msgspec.json.Decoder[Any]) -> _Batch | No
         return _Batch(decoder.decode(b"[%b]" % text[: boundary.start(1)]), boundary.end(1))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
+
+
+def _is_only_cut_short(text: bytes) -> bool:
+    try:
+        _decode(_SKIP, b"[" + text)
+    except msgspec.DecodeError as error:
+        return "truncated" in str(error)
+    return False
 
 
 def _decode(decoder: msgspec.json.Decoder[Any], text: bytes) -> Any:
