@@ -126,7 +126,7 @@ def test_a_gpu_that_is_full_or_broken_is_left_out():
 
         def exchange(self, request, limit_s):
             fault = {"error": "no device", "failure": "raised"} if self.share < 0 else {}
-            return json.dumps({"answer": {"free_share": self.share}, "duration_s": 0} | fault)
+            return json.dumps({"answer": self.share, "duration_s": 0} | fault)
 
         spawn = start = stop = close = lambda self: None
 
