@@ -1,6 +1,6 @@
 from hyperloom.records.domain import Domain, Pattern, Size, SizeRange
 from hyperloom.records.run import Dispatched
-from hyperloom.report.serving import served
+from hyperloom.report.serving import served_lines
 
 SLOTS = 'getattr(getattr(self, "slots", None), "gpu", None)'
 
@@ -12,13 +12,24 @@ def row(low, high=None, name="x"):
 
 
 def sizes_served(*rows):
-    line = served(Dispatched.model_construct(name="k", domain=rows, served=1.0))
+    [line] = served_lines([Dispatched.model_construct(name="k", kind="triton", domain=rows, served=1.0)])
     return line.removeprefix("The patch for k serves about 100% of its calls, at ")
 
 
 def test_rows_of_one_size_are_listed_beside_the_ranges():
     rows = row(1), row(17, 32), row(2), row(9, 16), row(100)
     assert sizes_served(*rows) == "x.shape[0] from 1 to 2 and from 9 to 32 and of 100."
+
+
+def test_fused_patches_that_serve_all_their_calls_share_a_line():
+    shares = {"norm": 1.0, "rope": 0.999, "gate": 0.5}
+    kernels = [
+        Dispatched.model_construct(name=name, kind="chain", domain=(), served=share)
+        for name, share in shares.items()
+    ]
+    together, alone = served_lines(kernels)
+    assert together.startswith("The 2 fused patches serve about 100%")
+    assert alone == "The patch for gate serves about 50% of its calls."
 
 
 def test_an_attribute_is_named_as_the_launcher_writes_it():

@@ -40,7 +40,20 @@ def engine_lines(validation: Validation) -> Iterator[str]:
         yield _greedy(validation.greedy)
 
 
-def served(kernel: Dispatched) -> str:
+def served_lines(kernels: Sequence[Dispatched]) -> Iterator[str]:
+    """A model has a dozen fused patches, whose ranges are far wider than its calls."""
+    guarded = [kernel for kernel in kernels if kernel.served is not None]
+    whole = [kernel for kernel in guarded if kernel.kind == "chain" and round(kernel.served or 0, 2) == 1]
+    if len(whole) > 1:
+        yield (
+            f"The {len(whole)} fused patches serve about 100% of their calls. "
+            "The report gives the batch sizes and lengths that each serves."
+        )
+        guarded = [kernel for kernel in guarded if kernel not in whole]
+    yield from map(_served, guarded)
+
+
+def _served(kernel: Dispatched) -> str:
     sizes = [f"{axis} {_joined(spans)}" for axis, spans in _axes(kernel.domain).items()]
     where = f", at {'; '.join(sizes)}" if sizes else ""
     if limits := [size.within for domain in kernel.domain for size in domain.products if size.within]:

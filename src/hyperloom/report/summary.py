@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from hyperloom.records.judging import Interval, OutputChange, SteadyState, Validation
 from hyperloom.records.run import Dispatched, Run, Skipped
-from hyperloom.report.serving import engine_lines, served
+from hyperloom.report.serving import engine_lines, served_lines
 from hyperloom.report.triage import source_or_reason
 from hyperloom.text import counted
 
@@ -68,7 +68,7 @@ def headline(run: Run) -> list[str]:
     return [
         result,
         *(_validation(run.validation) if run.validation else ()),
-        *(served(kernel) for kernel in dispatched if kernel.served is not None),
+        *served_lines(dispatched),
         *(
             [f"The agent used {tokens:,} tokens."]
             if (tokens := sum(each.tokens for each in dispatched))

@@ -43,9 +43,9 @@ class Variable:
 
 
 class Resizer:
-    def __init__(self, case: Case, values: Trial, examiner: Examiner) -> None:
-        """`values` is a trial on which a broken kernel would show."""
-        self.case, self._examiner = case, examiner
+    def __init__(self, case: Case, values: Trial, examiner: Examiner, is_for_a_guard: bool) -> None:
+        """`values` is a trial on which a broken kernel would show. A guard excludes what goes untried."""
+        self.case, self._examiner, self._is_for_a_guard = case, examiner, is_for_a_guard
         self.call = call_of(case, examiner.measured)
         self.leaves, self.sizes = leaves(self.call), sizes_of(self.call)
         self.has_indices = any(map(is_index, self.leaves))
@@ -85,7 +85,7 @@ class Resizer:
         return self.trial(sizes)
 
     def accepted(self, trial: Trial) -> Surveyed | None:
-        surveyed = self._examiner.survey(self.case, trial)
+        surveyed = self._examiner.survey(self.case, trial, may_give_up=self._is_for_a_guard)
         # The outputs of a bare launch are not poisoned, so only this shows that the grid fits.
         return surveyed if surveyed and (surveyed.reaches_the_end or not trial.grid) else None
 
@@ -182,7 +182,8 @@ class Resizer:
             before = ties
             others = [slot for slot in ties if slot != own]
             groups = [[slot for slot in others if self.sizes[slot] == self.sizes[one]] for one in others]
-            # The heads, say, where there are as many of them as tokens.
+            # The heads or a width, say, where there are as many of them as tokens.
+            groups += [[slot for slot in others if slot[1] not in (own[1], *axes)] for axes in ((None,), ())]
             groups += [[slot for slot in others if slot[1] in axes] for axes in ((1,), (1, None), (2,))]
             for dropped in [*(group for group in groups if len(group) > 1), *([slot] for slot in others)]:
                 fewer = {slot: tie for slot, tie in ties.items() if slot not in dropped}
