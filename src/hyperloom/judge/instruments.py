@@ -47,9 +47,9 @@ class Instruments:
             limit_s = self.workers.build_limit_s if base.case.callee.kind == "native" else usual_s
             try:
                 with self.workers.compiler() as worker:
-                    if is_hasty and base.case.callee.is_triton:
+                    if base.case.callee.is_triton:
                         worker.preload(base.case)  # Its imports are no fault of this variant.
-                        limit_s = min(limit_s, compile_limit(self._compiles_s))
+                        limit_s = min(limit_s, compile_limit(self._compiles_s)) if is_hasty else limit_s
                     compiled = worker.ask(Compile(base.case, overlay, Trial(), reads_ir), Compiled, limit_s)
                     self._compiles_s.append(worker.last_duration_s)
             except TooSlowError:

@@ -49,7 +49,10 @@ def begin(context: RunContext, branch: Branch) -> Branch:
                 return announce(context, branch.model_copy(update={"verdict": verdict, "chooser": None}))
         branch = branch.model_copy(update={"recording": recording, "chooser": None})
     store_calls(context.folder, branch.folder, branch.host, recording, digests_of(recording.cases))
-    found = found or establish(recording, context.workers(branch))
+    workers, first = context.workers(branch), recording.cases[0]
+    if workers.measured and first.callee.is_triton and not branch.finalist:
+        workers.warm_up(first)
+    found = found or establish(recording, workers)
     if isinstance(found, Verdict):
         if branch.finalist and not is_reached(branch.finalist, recording):
             found = found.model_copy(update={"untouched": True})

@@ -119,6 +119,24 @@ def test_a_run_waits_for_anothers_gpu_unless_it_is_interrupted(is_interrupted, t
         Path(tmp_path, f"hyperloom-gpu-{gpu}.lock").unlink()
 
 
+def test_warming_up_reaches_every_compiler_at_once_and_hands_them_back():
+    together = threading.Barrier(3)
+
+    class Importing(Worker):
+        imported = None
+
+        def preload(self, case):
+            together.wait(60)
+            self.imported = case
+
+        exchange = spawn = start = stop = close = lambda self: None
+
+    host = WorkerHost("here", lambda mode, gpu: Importing(), 3, "interpret", [None])
+    host.warm_up("the case")
+    with host.compiler() as one, host.compiler() as two, host.compiler() as three:
+        assert [each.imported for each in (one, two, three)] == ["the case"] * 3
+
+
 def test_a_gpu_that_is_full_or_broken_is_left_out():
     class Reporting(Worker):
         def __init__(self, gpu):

@@ -1,11 +1,13 @@
 """A host: workers that share a compile cache. Many compile, and one for each GPU runs."""
 
 import contextlib
+import functools
 import itertools
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
+from hyperloom.errors import HyperloomError
 from hyperloom.judge.pool.process import LostError, TooSlowError, Worker, WorkerError
 from hyperloom.runtime.requests import Mode
 from hyperloom.runtime.wire import Case
@@ -53,7 +55,8 @@ class WorkerHost:
         try:
             yield worker
         except TooSlowError:
-            threading.Thread(target=self._restart, args=[worker], daemon=True).start()
+            # It would be the next to be taken, and a whole batch would wait for its imports.
+            self._return_after(worker.start, worker)
             raise
         except BaseException:
             self._compilers.put(worker)
@@ -91,11 +94,24 @@ class WorkerHost:
             worker.close()
         self._release()
 
-    def _restart(self, compiler: Worker) -> None:
-        """It would be the next to be taken, and a whole batch would wait for its imports."""
-        with contextlib.suppress(WorkerError, LostError, KeyboardInterrupt):  # Its next user meets that.
-            compiler.start()
-        self._compilers.put(compiler)
+    def warm_up(self, case: Case) -> None:
+        """Returns at once. The idle compilers import what the case needs, or a search's first batch would."""
+        idle: list[Worker] = []
+        with contextlib.suppress(queue.Empty):
+            while True:
+                idle.append(self._compilers.get_nowait())
+        for compiler in idle:
+            self._return_after(functools.partial(compiler.preload, case), compiler)
+
+    def _return_after(self, prepare: Callable[[], None], compiler: Worker) -> None:
+        def run() -> None:
+            try:
+                with contextlib.suppress(HyperloomError, WorkerError, LostError, KeyboardInterrupt):
+                    prepare()  # Its next user meets any fault again.
+            finally:
+                self._compilers.put(compiler)
+
+        threading.Thread(target=run, daemon=True).start()
 
     def _spare(self) -> tuple[int, Worker]:
         gpu = self._turns.next_in_line()

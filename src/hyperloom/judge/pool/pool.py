@@ -42,7 +42,7 @@ class Workers:
             self._all = ray_hosts(self.setup, settings, folder, self.warnings)
         else:
             self._all = [self._local(conditions, settings, folder)]
-        self._alive = list(self._all)
+        self._alive, self._cold = list(self._all), list(self._all)
         self.width = sum(each.width for each in self._all)
         self.runners = sum(each.runners for each in self._all)
 
@@ -85,6 +85,13 @@ class Workers:
 
         with ThreadPoolExecutor(self.width) as pool:
             return list(pool.map(bound, items))
+
+    def warm_up(self, case: Case) -> None:
+        """Once for a run, as its kernels mostly come from one library."""
+        with self._lock:
+            cold, self._cold = self._cold, []
+        for host in cold:
+            host.warm_up(case)
 
     def compiler(self) -> AbstractContextManager[Worker]:
         return self._host().compiler()
