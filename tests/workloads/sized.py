@@ -1,6 +1,7 @@
 """Launchers whose tile is right at some sizes only, and launchers whose index tensors follow the tokens."""
 
 import os
+from pathlib import Path
 
 import torch
 import triton
@@ -129,6 +130,34 @@ def tiled_kernel(x_ptr, rows, width, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexp
 
 def tiled(x):
     tiled_kernel[(triton.cdiv(len(x), 4), triton.cdiv(x.shape[1], 4))](x, *x.shape, BLOCK_M=4, BLOCK_N=4)
+
+
+@triton.jit
+def per_head_kernel(x_ptr, scales_ptr, out_ptr, heads, width, BLOCK: tl.constexpr):
+    row, column = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    scales = tl.load(scales_ptr + row % heads * width + column, column < width)
+    x = tl.load(x_ptr + row * width + column, column < width)
+    tl.store(out_ptr + row * width + column, x * scales, column < width)
+
+
+def per_head(x, scales, out):
+    tokens, heads, width = x.shape
+    assert scales.shape == (heads, width, 1) and out.shape == x.shape
+    per_head_kernel[(tokens * heads, triton.cdiv(width, 4))](x, scales, out, heads, width, BLOCK=4)
+
+
+@triton.jit
+def fragile_kernel(x_ptr, size, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x_ptr + at, 1.0, at < size)
+
+
+def fragile(x):
+    if os.environ.get("TRITON_INTERPRET") == "1" and len(x) not in (100, 116):
+        with Path(__file__).with_name("crashes").open("a") as crashes:
+            crashes.write("x")
+        os._exit(1)
+    fragile_kernel[(triton.cdiv(len(x), 16),)](x, len(x), BLOCK=16)
 
 
 @triton.jit

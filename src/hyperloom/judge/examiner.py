@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -27,6 +28,8 @@ from hyperloom.runtime.requests import (
 from hyperloom.runtime.wire import Case, Launch
 
 CASES_WITH_OTHER_CALLS = 4
+MOST_CRASHES = 8
+"""Of the original, at other sizes than a case's. Each costs a new process, and a sweep tries dozens."""
 SAY_NOTHING_OF_VALUES = (Failure.DIED, Failure.NO_START, Failure.OUT_OF_MEMORY)
 Question = tuple[Case, Trial]
 INPUTS = {
@@ -56,6 +59,7 @@ class Examiner:
         self.waived: set[str] = set()
         self._surveys: dict[tuple[str, Trial], Surveyed | None] = {}
         self._refusals: dict[tuple[str, Trial], str | None] = {}
+        self._crashes = Counter[str]()
         self._sketches: dict[tuple[str, Trial], tuple[Launch, ...] | None] = {}
 
     @property
@@ -89,10 +93,12 @@ class Examiner:
     def accepted(self, questions: Iterable[Question]) -> list[Question]:
         return [question for question in questions if self.survey(*question)]
 
-    def survey(self, case: Case, trial: Trial) -> Surveyed | None:
-        """None if the original is no reference on these inputs."""
+    def survey(self, case: Case, trial: Trial, may_give_up: bool = False) -> Surveyed | None:
+        """None if the original is no reference on these inputs, or has crashed too often to be asked."""
         key = case.name, trial
         if key not in self._surveys:
+            if may_give_up and self._crashes[case.name] >= MOST_CRASHES:
+                return None
             with self.workers.runner() as worker:
                 if key not in self._surveys:
                     self._surveys[key] = self._survey(worker, case, trial)
@@ -162,6 +168,7 @@ class Examiner:
         except WorkerError as error:
             if error.failure is Failure.NO_START:  # That says nothing of the input.
                 raise
+            self._crashes[case.name] += bool(trial.sizes) and error.is_fatal
             if error.failure is Failure.OUT_OF_MEMORY:
                 self.waived.add(f"The GPU had no room to check {shapes_of(case)} on all unseen inputs.")
             self._refusals[case.name, trial] = str(error)

@@ -22,6 +22,7 @@ PROGRAM = """
     slots(torch.randn(3), torch.tensor([5, 1, 2]), torch.zeros(9))
     Server(200).negate(torch.randn(200))
     prefill(*varlen_call(24))
+    per_head(torch.randn(8, 3, 8), torch.randn(3, 8, 1), torch.zeros(8, 3, 8)), fragile(torch.zeros(100))
 """
 KERNELS = [
     "even",
@@ -37,6 +38,8 @@ KERNELS = [
     "tiled",
     "shared",
     "prefill",
+    "per_head",
+    "fragile",
 ]
 
 
@@ -83,6 +86,19 @@ def test_a_scalar_that_shapes_the_work_is_pinned_and_a_scale_for_each_group_foll
     zeros = sized.torch.zeros
     assert serves(zeros(97), zeros(4), 32) and serves(zeros(96), zeros(3), 32) and verdict.bitwise
     assert not serves(zeros(128), zeros(4), 8) and not serves(zeros(128), zeros(4).half(), 32)
+
+
+def test_a_width_that_equals_the_token_count_does_not_follow_it(recorded, sized):
+    _, _, serves = confirmed(recorded, "per_head", BLOCK=8)
+    zeros = sized.torch.zeros
+    assert serves(zeros(5, 3, 8), zeros(3, 8, 1), zeros(5, 3, 8))
+    assert not serves(zeros(5, 3, 5), zeros(3, 5, 1), zeros(5, 3, 5))
+
+
+def test_an_original_that_keeps_crashing_at_other_sizes_is_pinned(recorded, monkeypatch):
+    monkeypatch.setattr("hyperloom.judge.examiner.MOST_CRASHES", 2)
+    assert confirmed(recorded, "fragile", BLOCK=32)[1] == {}
+    assert (recorded.project.root / "crashes").read_text() == "xx"
 
 
 def test_a_setting_that_the_kernel_is_given_is_pinned(recorded):

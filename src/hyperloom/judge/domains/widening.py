@@ -54,8 +54,8 @@ class _Row:
 class Domains:
     def __init__(self, recorded: Sequence[Question], examiner: Examiner) -> None:
         """`recorded` has each case that can be checked, with inputs on which a broken kernel would show."""
-        self._examiner = examiner
-        self._resizers = {case.name: Resizer(case, trial, examiner) for case, trial in recorded}
+        self._recorded, self._examiner = recorded, examiner
+        self._resizers = {case.name: Resizer(case, trial, examiner, True) for case, trial in recorded}
         cases = [case for case, _ in recorded]
         self._ranges = {name: Ranges(each, cases, examiner) for name, each in self._resizers.items()}
 
@@ -115,13 +115,14 @@ class Domains:
             spans = [span for domain in variant.guard.domains for span in domain.sizes.values()]
             marks = Marks(keys=frozenset(size for span in spans for size in sizes_to_try(span)))
         questions: list[Question] = []
+        resizers = {case.name: Resizer(case, trial, self._examiner, False) for case, trial in self._recorded}
         # Cases that differ only in their token counts would get much the same trials.
-        alike = {(widths_of(each.case), _tokens(each)): each for each in reversed(self._resizers.values())}
-        chosen = [each for each in self._resizers.values() if each in alike.values()]
+        alike = {(widths_of(each.case), _tokens(each)): each for each in reversed(resizers.values())}
+        chosen = [each for each in resizers.values() if each in alike.values()]
         for number, resizer in enumerate(
             chosen if self._examiner.measured else chosen[:CASES_WITH_OTHER_WIDTHS]
         ):
-            tokens = self._ranges[resizer.case.name].variables
+            tokens = resizer.token_variables()
             widths = resizer.width_variables(tokens) if number < CASES_WITH_OTHER_WIDTHS else []
             for variable in (*tokens, *widths):
                 size = variable.recorded
@@ -142,7 +143,7 @@ class Domains:
                 nearest_first = sorted(sizes - {size}, key=lambda each: abs(each - size))
                 questions += [(resizer.case, resizer.trial_at([variable], [each])) for each in nearest_first]
         self._examiner.precompile(questions, overlay)
-        return [(case, trial) for case, trial in questions if self._resizers[case.name].accepted(trial)]
+        return [(case, trial) for case, trial in questions if resizers[case.name].accepted(trial)]
 
     def _fits(
         self, resizer: Resizer, variable: Variable, size: int, most_programs: int = MOST_INTERPRETED_PROGRAMS

@@ -23,9 +23,9 @@ T = TypeVar("T")
 class WorkerError(Exception):
     """The request raised, crashed or hung."""
 
-    def __init__(self, message: str, failure: Failure = Failure.DIED) -> None:
+    def __init__(self, message: str, failure: Failure = Failure.DIED, is_fatal: bool = False) -> None:
         super().__init__(message)
-        self.failure = failure
+        self.failure, self.is_fatal = failure, is_fatal or failure is Failure.DIED
 
 
 class TooSlowError(WorkerError):
@@ -44,7 +44,7 @@ class Worker(abc.ABC):
         if "error" in reply:
             if is_disk_full(reply["error"]):
                 raise StoppedError(f"a worker's disk is full ({reply['error']})")
-            raise WorkerError(reply["error"], Failure(reply["failure"]))
+            raise WorkerError(reply["error"], Failure(reply["failure"]), bool(reply.get("fatal")))
         self.last_duration_s = reply["duration_s"]
         return wire.build(answer, reply["answer"])
 
