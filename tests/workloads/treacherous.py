@@ -217,6 +217,24 @@ def through_many_layers(x):
     layered_kernel[(triton.cdiv(len(x), block),)](x, *x.stride(), len(x), block)
 
 
+def by_a_replaced_parameter(x, block=4):
+    shapes = (8, 1) if len(x) < 32 else (16, 1)
+    block, _ = shapes
+    fill_kernel[(triton.cdiv(len(x), block),)](x, len(x), block)
+
+
+@triton.jit
+def in_turns_kernel(x_ptr, size, BLOCK: tl.constexpr, PARTS: tl.constexpr):
+    x_ptr += tl.program_id(0) * BLOCK
+    for left in range(size - tl.program_id(0) * BLOCK, 0, -(BLOCK * PARTS)):
+        tl.store(x_ptr + tl.arange(0, BLOCK), 1.0, tl.arange(0, BLOCK) < left)
+        x_ptr += BLOCK * PARTS
+
+
+def in_turns(x):
+    in_turns_kernel[(3,)](x, len(x), BLOCK=16, PARTS=3)
+
+
 def geometry(size):
     block = min(size, 16)
     return block, triton.cdiv(size, block)

@@ -26,6 +26,7 @@ PROGRAM = """
         launcher(torch.randn(64))
     for launcher in (by_default, by_options, through_many_layers, in_two_passes):
         launcher(torch.randn(64))
+    by_a_replaced_parameter(torch.randn(64)), in_turns(torch.randn(64))
 """
 KERNELS = (
     "optional_kernel",
@@ -35,6 +36,7 @@ KERNELS = (
     "row_sums_kernel",
     "helped_kernel",
     "layered_kernel",
+    "in_turns_kernel",
 )
 
 
@@ -75,6 +77,8 @@ def test_a_tile_is_fixed_if_it_must_cover_its_data_or_no_guard_can_tell_where_it
         "with_an_early_return",
         "by_default",
         "by_options",
+        "by_a_replaced_parameter",
+        "in_turns",
         "through_many_layers",
         "in_two_passes",
     ],

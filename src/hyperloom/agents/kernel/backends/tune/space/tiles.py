@@ -109,10 +109,15 @@ def _is_given(site: LaunchSite, value: ast.expr, through_calls: bool = False) ->
         parts = (node.body, node.orelse) if isinstance(node, ast.IfExp) else ast.iter_child_nodes(node)
         return any(map(is_given, parts))
 
-    for node in (node for step in site.steps[:-1] for part in step.parts for node in ast.walk(part)):
-        if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
-            for target, assigned in _assigned(node, node.value):
-                callers |= names_in(target, ast.Store) if is_given(assigned) else set()
+    for step in site.steps[:-1]:
+        for node in (node for part in step.parts for node in ast.walk(part)):
+            if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
+                pairs = _assigned(node, node.value)
+                given = [names_in(target, ast.Store) for target, assigned in pairs if is_given(assigned)]
+                # Outside any branch, it replaces what the caller passed.
+                if node is step.statement and not isinstance(node, ast.AugAssign):
+                    callers -= names_in(node, ast.Store) - names_in(node.value)
+                callers.update(*given)
     return is_given(value)
 
 

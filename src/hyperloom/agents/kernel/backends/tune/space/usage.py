@@ -78,10 +78,7 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
     for node in nodes:
         if called(node) in SHAPING_CALLS:
             shaping |= names_in(node)
-        steps = division(node)
-        if isinstance(node, ast.Call) and called(node) in STEPPING_CALLS and len(node.args) == 3:
-            steps = node.args[1], node.args[2]
-        if steps:
+        if steps := _size_and_step(node):
             tiling |= {(size, step) for size in names_in(steps[0]) for step in names_in(steps[1])}
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
             for one, other in ((node.left, node.right), (node.right, node.left)):
@@ -110,12 +107,26 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
         frozenset(shaping),
         frozenset(tiling),
         frozenset(masked),
-        frozenset(() if is_persistent else scaling),
+        frozenset(() if is_persistent else scaling - _taking_turns(nodes)),
         frozenset(laid_out),
         frozenset(handed_on),
         may_loop=any(isinstance(node, ast.For | ast.While) for node in reached),
         has_product=any(called(node) in ("dot", "dot_scaled") for node in reached),
     )
+
+
+def _size_and_step(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
+    if isinstance(node, ast.Call) and called(node) in STEPPING_CALLS and len(node.args) == 3:
+        start, stop, step = node.args
+        return start if isinstance(step, ast.UnaryOp) else stop, step
+    return division(node)
+
+
+def _taking_turns(nodes: list[ast.AST]) -> set[str]:
+    """The factors of a loop's step such as `BLOCK_K * SPLIT_K`, where any number of programs covers all."""
+    headers = (part for node in nodes if isinstance(node, ast.For) for part in ast.walk(node.iter))
+    steps = (names_in(pair[1]) for part in headers if (pair := _size_and_step(part)))
+    return {name for names in steps if len(names) > 1 for name in names}
 
 
 def _is_masked(tile: str, kernel: Function, nodes: list[ast.AST]) -> bool:
