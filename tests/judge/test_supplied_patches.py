@@ -204,6 +204,14 @@ def test_an_early_return_may_not_skip_a_line_that_no_call_runs(confirm, added):
     assert verdict.decision == "inconclusive" and "skips `x = -x`" in verdict.detail, verdict.detail
 
 
+@pytest.mark.parametrize(("name", "after"), [("add", ""), ("faster", "add = faster\n")])
+def test_a_second_definition_may_not_hide_a_line_that_no_call_runs(confirm, name, after):
+    shipped = "(state, x, len(x), BLOCK=16)\n"
+    second = f"def {name}(state, x, mode='add', rate=1.0):\n    x = (rate * x).contiguous()\n    {LAUNCH}\n"
+    verdict = confirm("add", (shipped, shipped + second + after))
+    assert verdict.decision == "inconclusive" and "skips `x = -x`" in verdict.detail, verdict.detail
+
+
 @pytest.mark.parametrize(
     ("edits", "decision", "reason"),
     [

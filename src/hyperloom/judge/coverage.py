@@ -6,6 +6,7 @@ import difflib
 import itertools
 import re
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +14,11 @@ from pathlib import Path
 from hyperloom.judge.domains.patterns import call_of, sizes_of
 from hyperloom.judge.examiner import Answer
 from hyperloom.judge.json_changes import ChangedEntry, changed_entries, numbers_in
-from hyperloom.parsing.launch_site import Function, blocks_of, is_device_code, parse
+from hyperloom.parsing.launch_site import Function, blocks_of, is_device_code, names_in, parse
 from hyperloom.patches.diff import Patched, overlay_of
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards.python_table import look_up
+from hyperloom.runtime.loading.syntax import bound_by
 from hyperloom.runtime.requests import MARK, Cover, Covered, Overlay
 from hyperloom.runtime.wire import Target
 
@@ -109,7 +111,7 @@ def _cross_off(
 
 
 def _changed(before: str, after: str, target: Target) -> tuple[list[Line], list[Line], list[Line]]:
-    """The lines that are added, those that are removed, and those that stay behind a new early exit."""
+    """The lines that are added, those that are removed, and those that a new exit or definition hides."""
     old, new = _functions(before), _functions(after)
     shipped = {line.code for lines in old.values() for line in lines if line.is_device_code}
     copied = {line.code for name in new.keys() - old for line in new[name] if line.is_device_code}
@@ -130,6 +132,10 @@ def _changed(before: str, after: str, target: Target) -> tuple[list[Line], list[
                 removed += was
                 added += now
                 passed_over.update(_behind_new_jumps(was, now))
+    for hidden in _bindings(after) - _bindings(before):
+        repeated = {line.code for line in added}
+        for name in (name for name in old if hidden in (name, name.partition(".")[0])):
+            skipped += [line for line in old[name] if line.code not in repeated]
     # Without a `raise`, a call that failed before may now succeed, which harms none that worked.
     removed, skipped = (
         [line for line in lost if not isinstance(line.node, ast.Raise)] for lost in (removed, skipped)
@@ -155,20 +161,39 @@ def _is_look_up(name: str, lines: Sequence[Line], target: Target) -> bool:
 
 
 def _functions(text: str) -> dict[str, list[Line]]:
-    def within(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, list[Line]]]:
+    found: dict[str, list[Line]] = {}
+    for prefix, node in _outside_functions(text):
+        if isinstance(node, Function):
+            found.setdefault(prefix + node.name, []).extend(_lines(node.body, (), is_device_code(node)))
+    return found
+
+
+def _bindings(text: str) -> Counter[str]:
+    """How often each name of the file, or of one of its classes, is defined or assigned."""
+    found = Counter[str]()
+    for prefix, node in _outside_functions(text):
+        if isinstance(node, Function | ast.ClassDef):
+            found[prefix + node.name] += 1
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            found.update(prefix + bound_by(alias) for alias in node.names)
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            found.update(prefix + name for name in names_in(node, ast.Store))
+    return found
+
+
+def _outside_functions(text: str) -> list[tuple[str, ast.stmt]]:
+    """Each statement with the classes around it, as in `Outer.Inner.`."""
+
+    def within(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, ast.stmt]]:
         for node in body:
-            if isinstance(node, Function):
-                yield prefix + node.name, list(_lines(node.body, (), is_device_code(node)))
-            else:
+            yield prefix, node
+            if not isinstance(node, Function):
                 inner = prefix + f"{node.name}." if isinstance(node, ast.ClassDef) else prefix
                 yield from within([child for _, block in blocks_of(node) for child in block], inner)
 
     with contextlib.suppress(SyntaxError):  # The judge has reported that.
-        found: dict[str, list[Line]] = {}
-        for name, lines in within(parse(text).body, ""):
-            found.setdefault(name, []).extend(lines)
-        return found
-    return {}
+        return list(within(parse(text).body, ""))
+    return []
 
 
 def _lines(
