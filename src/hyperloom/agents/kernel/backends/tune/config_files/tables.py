@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
+from hyperloom.patches.diff import newline_of
 
 ConfigEntry = dict[str, Any]
 ConfigTable = dict[str, ConfigEntry]
@@ -130,9 +131,7 @@ def parsed(text: str) -> ConfigTable:
 def written(table: ConfigTable, like: str) -> str:
     """In the layout of the text `like`, so that a diff shows only what has changed."""
     indent = re.search(r'\n([ \t]+)"', like)
-    text = json.dumps(table, indent=indent[1] if indent else 4).replace(
-        "\n", "\r\n" if "\r\n" in like else "\n"
-    )
+    text = json.dumps(table, indent=indent[1] if indent else 4).replace("\n", newline_of(like))
     return like[: like.index("{")] + text + like[like.rindex("}") + 1 :]
 
 

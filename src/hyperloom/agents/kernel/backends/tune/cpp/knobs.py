@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
 from hyperloom.parsing.cpp_lexing import WORD, closing, code_of
 from hyperloom.parsing.cpp_outline import CppFunction, functions_in, with_aliases
+from hyperloom.patches.diff import newline_of
 
 SIZE_NAME = re.compile(r"block|thread|vec|unroll|tile|warps|waves|per_?[a-z]|items|elems", re.IGNORECASE)
 FIXED_NAME = re.compile(
@@ -138,9 +139,8 @@ def _inside(kernel: CppFunction, path: str, code: str) -> Iterator[Setting]:
         # A loop with a bare pragma is unrolled in full, which keeps its arrays in registers.
         if not loop["pragma"] or re.search(r"\d", loop["pragma"]):
             knob = Knob(f"unroll@{_line(code, loop.end())}", (0, 1, 2, 4, 8, 16), first=4)
-            newline = "\r\n" if "\r\n" in code else "\n"
             place = path, loop.start(), loop.start("indent")
-            yield Setting(knob, 0, place, "#pragma unroll {}" + newline, keeps_results=True)
+            yield Setting(knob, 0, place, "#pragma unroll {}" + newline_of(code), keeps_results=True)
 
 
 def _sized(name: str, value: int, place: TextSpan, least: int) -> Setting:

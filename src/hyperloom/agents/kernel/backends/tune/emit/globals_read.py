@@ -17,7 +17,7 @@ from hyperloom.agents.kernel.backends.tune.emit.pins import (
     reads_values,
 )
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import Function, LaunchSite, names_in
+from hyperloom.parsing.launch_site import Function, LaunchSite, is_device_code, names_in
 from hyperloom.patches.guards.python_table import literal
 from hyperloom.runtime.requests import SettingsRead
 from hyperloom.runtime.wire import Case, Scalar
@@ -39,7 +39,9 @@ def settings_read_by(
         return None
     if any(_is_unpinned(node, case) for node in deciding):
         return None
-    helpers = {node.name: node for node in module.body if isinstance(node, Function) and not _is_kernel(node)}
+    helpers = {
+        node.name: node for node in module.body if isinstance(node, Function) and not is_device_code(node)
+    }
     reached = [site.function]
     for function in reached:
         reached += [
@@ -67,10 +69,6 @@ def _is_unpinned(node: ast.AST, case: Case) -> bool:
         )
         return any(isinstance(side, ast.Name) and side.id in case.site.tensors for side in sides)
     return isinstance(node, ast.Attribute) and node.attr in UNPINNED
-
-
-def _is_kernel(function: Function) -> bool:
-    return any("jit" in ast.unparse(decorator) for decorator in function.decorator_list)
 
 
 def _settings_in(function: Function, module: ast.Module) -> Iterator[ast.expr]:

@@ -82,7 +82,7 @@ class _Walk:
         for statement in block:
             match statement:
                 case ast.If(test=test, body=[ast.Return()], orelse=[]) if self._is_wide(test, wide):
-                    self._leave(statement, test, wide, edit)
+                    self._leave(statement, test, edit)
                 case ast.If(test=head) | ast.For(iter=head) if self._is_wide(head, wide):
                     raise DeclinedError("its programs take different paths")
                 case ast.If():
@@ -141,7 +141,7 @@ class _Walk:
                 raise DeclinedError("an `elif` changes the shape of a value")
             self._editor.insert_above(statement.lineno, lines)
 
-    def _leave(self, statement: ast.stmt, test: ast.expr, wide: set[str], edit: bool) -> None:
+    def _leave(self, statement: ast.stmt, test: ast.expr, edit: bool) -> None:
         reads_memory = any(called(node) == "load" for node in ast.walk(test))
         if statement not in self._kernel.body or not isinstance(test, ast.Compare) or reads_memory:
             raise DeclinedError("it returns in a way that no mask can stand for")
