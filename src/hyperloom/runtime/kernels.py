@@ -57,21 +57,21 @@ def is_at_top_level(function: Any) -> bool:
 @functools.cache
 def definition_of(function: Any) -> Definition:
     code = _templates.get(function, function).__code__
-    below = next((at for at, line in enumerate(_lines(code)) if line.lstrip().startswith("def ")), 0)
+    below = next((at for at, line in enumerate(_lines_from(code)) if line.lstrip().startswith("def ")), 0)
     return Definition(code.co_name, os.path.realpath(code.co_filename), code.co_firstlineno + below)
 
 
 @functools.lru_cache(maxsize=1024)
 def text_of(function: Any) -> str:
     """Without its decorators."""
-    text = "".join(_lines(function.__code__))
+    lines = _lines_from(function.__code__)
+    text = "".join(inspect.getblock(lines) if lines else ())
     return text[text.find("def ") :]
 
 
-def _lines(code: Any) -> list[str]:
+def _lines_from(code: Any) -> list[str]:
     """As Triton read them. `inspect` would look for the file again, which may have been a temporary one."""
-    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
-    return list(inspect.getblock(lines)) if lines else []
+    return linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
 
 
 @functools.lru_cache(maxsize=256)
