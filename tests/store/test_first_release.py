@@ -96,9 +96,10 @@ def test_a_stored_winner_that_turns_out_wrong_is_forgotten(recorded, database):
 
 def test_its_recorded_calls_open_as_they_are_recorded_now(recorded, tmp_path):
     def without_blobs(case):
-        """And without the size of a view's pool, which that release did not note."""
+        """Nor what that release did not note: a view's pool, and how many arguments go by position."""
         storages = tuple(dataclasses.replace(each, blob=None, whole_size=0) for each in case.storages)
-        return dataclasses.replace(case, storages=storages)
+        launch = dataclasses.replace(case.launch, positional=0)
+        return dataclasses.replace(case, storages=storages, launch=launch)
 
     root, run = recorded.project.root, RunFolder.create(tmp_path)
     text = (STORED / "cases-1.json").read_text().replace("/project", str(root))
