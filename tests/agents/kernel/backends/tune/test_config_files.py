@@ -311,7 +311,9 @@ def test_a_real_block_fp8_gemm_reads_its_new_file(project, source, file, launche
         load({str(root / file)!r}, {launcher!r})(a, b, torch.rand(70, 3), torch.rand(2, 3), {arguments})
     """
     with contextlib.closing(project.record(program, kernel)) as recorded:
-        proposal = propose(recorded, recorded.cases(kernel), f"GROUP_SIZE_M={group},", roots=(root,))
+        # Scripted timings check nothing, and the scales allow only this tile along K.
+        winner = f"BLOCK_SIZE_K=128, GROUP_SIZE_M={group},"
+        proposal = propose(recorded, recorded.cases(kernel), winner, roots=(root,))
         name, table = only_file(proposal.finalist)
         assert "N=256" in name and any(each["GROUP_SIZE_M"] == group for each in table.values())
         assert confirm(recorded, proposal.finalist, recorded.cases(kernel)).checked
