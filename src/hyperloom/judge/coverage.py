@@ -132,8 +132,8 @@ def _changed(before: str, after: str, target: Target) -> tuple[list[Line], list[
                 removed += was
                 added += now
                 passed_over.update(_behind_new_jumps(was, now))
+    repeated = {line.code for line in added}
     for hidden in _bindings(after) - _bindings(before):
-        repeated = {line.code for line in added}
         for name in (name for name in old if hidden in (name, name.partition(".")[0])):
             skipped += [line for line in old[name] if line.code not in repeated]
     # Without a `raise`, a call that failed before may now succeed, which harms none that worked.

@@ -120,21 +120,20 @@ def closure_of(function: Any) -> dict[str, Any]:
     return found
 
 
-def layers_of(outer: Any, jit: Any, above: tuple[Any, ...] = ()) -> list[tuple[Any, str]] | None:
+def layers_of(outer: Any, jit: Any) -> list[tuple[Any, str]] | None:
     """The wrappers from `outer` down to `jit`, each with the attribute that holds the next.
 
     None if it is no wrapper of it. One is an object that takes a grid, as a kernel does.
     """
-    if outer is jit:
-        return []
-    if (
-        any(outer is each for each in above)
-        or is_jit(outer)
-        or isinstance(outer, dict | torch.nn.Module)
-        or not hasattr(type(outer), "__getitem__")
-    ):
-        return None
-    for name, inner in getattr(outer, "__dict__", {}).items():
-        if (below := layers_of(inner, jit, (*above, outer))) is not None:
-            return [(outer, name), *below]
+    # Each object is seen once, since a launch's callers may hold any tangle of objects.
+    pending, seen = [(outer, list[tuple[Any, str]]())], set[int]()
+    while pending:
+        layer, above = pending.pop()
+        if layer is jit:
+            return above
+        takes_a_grid = hasattr(type(layer), "__getitem__") and not isinstance(layer, dict | torch.nn.Module)
+        if takes_a_grid and not is_jit(layer) and id(layer) not in seen:
+            seen.add(id(layer))
+            held = reversed(getattr(layer, "__dict__", {}).items())
+            pending += [(inner, [*above, (layer, name)]) for name, inner in held]
     return None
