@@ -179,6 +179,18 @@ def norm_of_a_slice(q, weight):
     return rms_norm(q, weight)
 
 
+@form(
+    lambda s: {
+        "image": s.by_head(),
+        "text": s.random(s.batch, 7, s.heads, s.head),
+        "gain": s.random(s.head),
+    },
+    sums=True,
+)
+def norm_then_join(image, text, gain):
+    return torch.cat([rms_norm(each.transpose(1, 2), gain) for each in (image, text)], 2)
+
+
 @form(lambda s: {"x": s.states()})
 def fp8_by_token(x):
     scale = x.abs().amax(-1, keepdim=True).float().clamp(min=1e-12) / 448

@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 
 from hyperloom.agents.kernel.backends.fuse.generate import generate, tiles
+from hyperloom.runtime.fusion.graph import UnfusableError, UnknownSumError, with_sums
+from hyperloom.runtime.fusion.guesses import have_own_factors
 from hyperloom.runtime.fusion.tracing import trace
 
 PRIMES = {"batch": 17, "tokens": 19}
@@ -20,7 +22,13 @@ _NUMBERS = itertools.count()
 
 def graph_of(chain, inputs):
     """The inputs have the sizes in `PRIMES`."""
-    return trace(lambda: chain(**inputs), inputs, PRIMES)
+    sums = {}
+    while have_own_factors(list(with_sums(PRIMES, sums).values()), 210):
+        try:
+            return trace(lambda: chain(**inputs), inputs, PRIMES, sums)
+        except UnknownSumError as error:
+            sums[f"total_{len(sums)}"] = error.terms
+    raise UnfusableError("these primes do not tell its sums apart")
 
 
 class Fused:

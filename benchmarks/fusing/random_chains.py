@@ -47,6 +47,12 @@ VIEWS = (
 JOINS = (
     *("torch.cat([{a}, {b}], -1)", "torch.stack([{a}, {b}], -1).flatten(-2)", "torch.stack([{a}] * 3, -1)"),
     "torch.cat([-{a}.chunk(2, -1)[1], {a}.chunk(2, -1)[0]], -1)",
+    *(
+        "torch.cat([{a}, {b}], {axis})",
+        "torch.stack([{a}, {b}], {axis})",
+        "torch.cat([{a}, {a}[..., :0]], -1)",
+    ),
+    "torch.cat([{a}.new_ones(*{a}.shape[:{axis}], 4, *{a}.shape[{axis} + 1:]), {a}], {axis})",
 )
 WRITES = (
     *("{a}.add_({b})", "{a}.mul_(0.5)", "{a}.copy_({b})", "{a}[..., {bit}::{few}].neg_()"),

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import textwrap
 from types import SimpleNamespace
 
 import pytest
@@ -175,6 +176,67 @@ def test_small_calls_stay_with_the_shipped_operators_if_those_launch_sooner(proj
     [kernel] = optimise(Request(command=program), settings, Silent())[0].dispatched
     assert kernel.decision == "keep" and 3 < kernel.speedup < 3.4, kernel.detail
     assert kernel.domain[0].sizes["tokens"].low in (15, 16)
+
+
+JOINING = """
+import torch
+
+
+def joined(text, image, positions):
+    both = torch.cat([text.relu(), image * 2], dim=1)
+    return both * positions[:, None] + 1
+
+
+def past_the_first(first, others, table):
+    return torch.cat([first, others * table + 1], dim=-2)
+
+
+def cut(both, text, table):
+    image = both[:, : -text.shape[1]] * table[:, None] + 1
+    return torch.cat([image, both[:, both.shape[1] - text.shape[1] :]], dim=1)
+
+
+def partly(turned, rest, table):
+    return torch.cat([turned * table + 1, rest], dim=-1)
+
+
+def results(batch, words, patches):
+    torch.manual_seed(0)
+    text, image = torch.randn(batch, words, 2, 32), torch.randn(batch, patches, 2, 32)
+    by_head, table = torch.randn(batch, 1 + patches, 2, 32).transpose(1, 2), torch.randn(patches, 32)
+    turned = image.transpose(1, 2)
+    calls = {
+        joined: (text, image, torch.randn(words + patches, 32)),
+        past_the_first: (by_head[:, :, :1], by_head[:, :, 1:], table),
+        cut: (torch.cat([image, text], dim=1), text, table),
+        partly: (turned, turned[..., 32:], table),
+    }
+    return [function(*arguments) for function, arguments in calls.items()]
+"""
+
+
+def test_sequences_are_joined_at_lengths_that_were_never_recorded(project):
+    project.write("joining.py", JOINING)
+    program = project.program("import joining\nfor _ in range(3):\n    joining.results(3, 12, 20)")
+    _, folder = project.run("--validate", 0, "--", *program)
+    project.write("shipped.py", JOINING)
+    assert project.hyperloom("apply", "--unmeasured", folder).returncode == 0
+    user = USER.partition("from eager")[0] + textwrap.dedent("""
+        pretend_torch(target_named("MI355X"))
+        pretend_triton(target_named("MI355X"))
+        import joining, shipped
+
+        served = []
+        for name in [each for each in vars(joining) if each.startswith("_fused")]:
+            def noting(*arguments, fused=getattr(joining, name)):
+                served.append(fused(*arguments))
+                return served[-1]
+            setattr(joining, name, noting)
+        for sizes in [(2, 5, 37), (1, 9, 9), (5, 1, 2)]:
+            torch.testing.assert_close(joining.results(*sizes), shipped.results(*sizes), rtol=0, atol=0)
+        print(sum(each is not None for each in served))
+    """)
+    assert int(project.python(project.write("user.py", user))) == 12
 
 
 def test_a_workload_with_nothing_to_do_is_told_what_would_help(project):

@@ -155,6 +155,26 @@ FOUND = {
         """,
         "doubled = x * 2\nx = doubled.tanh() + y\nreturn x",
     ),
+    "from the views before a tensor that it fills": (
+        """
+        x = self.linear(x)
+        even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)
+        out = torch.empty_like(x)
+        out[..., 0::2] = even * 2 - odd
+        out[..., 1::2] = even + odd * 2
+        return self.other(out)
+        """,
+        "even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)\nout = torch.empty_like(x)\n"
+        "out[..., 0::2] = even * 2 - odd\nout[..., 1::2] = even + odd * 2\nreturn out",
+    ),
+    "with a cat of which one part is empty": (
+        """
+        turned, rest = x[:, :8], x[:, 8:]
+        x = torch.cat([turned * y + 1, rest], -1)
+        return self.other(x)
+        """,
+        "x = torch.cat([turned * y + 1, rest], -1)\nreturn x",
+    ),
     "over several lines": (
         """
         return self.linear(
@@ -178,8 +198,8 @@ def test_a_chain_is_found(tmp_path, body, expected, newline):
 
 
 def test_the_operator_that_ends_a_chain_is_named(tmp_path):
-    [found] = chains_in(write(tmp_path, "x = (x * 2 + y).tanh()\nreturn torch.cat([x, y])"))
-    assert found.ended_by == ("aten::cat along another axis than the last",)
+    [found] = chains_in(write(tmp_path, "x = (x * 2 + y).tanh()\nreturn x.sum(0)"))
+    assert found.ended_by == ("aten::sum over another axis than the last",)
 
 
 TRAPS = [

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from hyperloom.records.base import Record
+from hyperloom.runtime.fusion.graph import with_sums
 from hyperloom.runtime.wire import Chain, Scalar, Target
 
 PIN = "if "
@@ -76,12 +77,17 @@ class Domain(Record):
     """By the callee's parameters, in their order."""
     sizes: dict[str, SizeRange] = {}
     """The variables of the patterns. Each is the length of some tensor's axis."""
+    sums: dict[str, tuple[Size, ...]] = {}
+    """More variables, each of which follows from those before it."""
     products: tuple[Size, ...] = ()
-    """Of several variables, each `within` a range of its own."""
+    """Of several variables or of a sum, each `within` a range of its own."""
+
+    def with_sums(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        return with_sums(sizes, self.sums)
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         return all(sizes[name] in span.values for name, span in self.sizes.items()) and all(
-            each.within and each.at(sizes) in each.within.values for each in self.products
+            each.within and each.at(self.with_sums(sizes)) in each.within.values for each in self.products
         )
 
 

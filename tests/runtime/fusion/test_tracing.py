@@ -10,7 +10,7 @@ OUTSIDE = torch.ones(8)
 
 def traced(chain, batch=5, tokens=7):
     x = torch.ones(batch, tokens, 8, dtype=torch.bfloat16)
-    return trace(lambda: chain(x), {"x": x}, {"batch": batch, "tokens": tokens})
+    return trace(lambda: chain(x), {"x": x}, {"batch": batch, "tokens": tokens}, {})
 
 
 def gated(x):
@@ -59,7 +59,6 @@ def paired(x):
         (lambda x: x.cumsum(-1), "aten::cumsum"),
         (lambda x: x.sum(0), "over another axis than the last"),
         (lambda x: x.transpose(1, 2).sum(-1), "reduces an axis whose length is free"),
-        (lambda x: torch.cat([x, x], 1), "along another axis than the last"),
         (lambda x: x[:, 1:] + 1, "aten::slice depends on the length of a free axis"),
         (lambda x: x[:, -1] + 1, "aten::select depends on the length of a free axis"),
         (lambda x: x.squeeze() + 1, "aten::squeeze depends on the length of a free axis"),
@@ -82,5 +81,5 @@ def test_what_a_graph_cannot_hold_is_refused_with_its_reason(chain, reason):
 def test_a_write_to_an_input_is_refused_before_it_happens():
     x = torch.ones(7, 8)
     with pytest.raises(UnfusableError, match="writes to its input x"):
-        trace(lambda: x[:, :4].zero_(), {"x": x}, PRIMES)
+        trace(lambda: x[:, :4].zero_(), {"x": x}, PRIMES, {})
     assert x.all()

@@ -1,5 +1,6 @@
 """Tests the ranges that a fused chain's guard claims, and narrows those that fail."""
 
+import bisect
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -57,8 +58,9 @@ def bounded(domain: Domain, bounds: Sequence[Bound]) -> Domain:
     """Without the sizes at which the chain's Python takes another way than it was seen to."""
     ranges: dict[tuple[str, ...], SizeRange] = {(name,): span for name, span in domain.sizes.items()}
     ranges |= {each.variables: each.within for each in domain.products if each.within}
+    highest = domain.with_sums({name: span.high for name, span in domain.sizes.items()})
     for bound in bounds:
-        widest = SizeRange(low=1, high=math.prod(domain.sizes[name].high for name in bound.variables))
+        widest = SizeRange(low=1, high=math.prod(highest[name] for name in bound.variables))
         span = ranges.get(bound.variables, widest)
         ranges[bound.variables] = SizeRange(low=max(span.low, bound.low), high=min(span.high, bound.high))
     sizes = {name: ranges.pop((name,)) for name in domain.sizes}
@@ -100,7 +102,7 @@ def _trials_of(domain: Domain, case: Case, sighted: Trial, marks: Marks) -> Iter
             own = [each for (other, _), each in slots.items() if other == place]
             unit = {name: 1 for each in own if each.or_one and place in ones for name in each.variables}
             if any(each.variables for each in own):
-                sizes.append(Resize(place, axis, size.at({**point, **unit})))
+                sizes.append(Resize(place, axis, size.at(domain.with_sums(point) | unit)))
         yield point, Trial(sighted.kind, sighted.number, sizes=tuple(sizes), spread="untouched")
 
 
@@ -124,6 +126,7 @@ def values_in(domain: Domain, case: Case) -> dict[str, int] | None:
         for (place, axis), size in wanted.items()
         if axis is not None and axis < ranks[place] and size.variables and not size.or_one
     }
+    values = {name: values[name] for name in domain.sizes}
     for (place, axis), size in wanted.items():
         ones = {
             name: 1
@@ -132,7 +135,7 @@ def values_in(domain: Domain, case: Case) -> dict[str, int] | None:
             for name in each.variables
         }
         is_unused = axis is not None and axis >= ranks[place] and actual[place, axis - ranks[place]] == 1
-        if not is_unused and actual[place, axis] != size.at(values | ones):
+        if not is_unused and actual[place, axis] != size.at(domain.with_sums(values) | ones):
             return None
     return values
 
@@ -170,12 +173,18 @@ def _points(
 
 def _span_of(domain: Domain, point: Point, name: str) -> tuple[int, int]:
     """Of one variable, while the others stay as they are."""
-    low, high = domain.sizes[name].low, domain.sizes[name].high
-    for product in domain.products:
-        if product.within and name in product.variables:
-            rest = product.at({**point, name: 1})
-            low, high = max(low, math.ceil(product.within.low / rest)), min(high, product.within.high // rest)
-    return low, high
+    sizes = domain.sizes[name].values
+
+    def side(size: int) -> int:
+        """Of the span: -1 below it, and 1 above."""
+        values = domain.with_sums({**point, name: size})
+        found = [(each.at(values), each.within) for each in domain.products if each.within]
+        if any(value > span.high for value, span in found):
+            return 1
+        return -1 if any(value < span.low for value, span in found) else 0
+
+    first, past = bisect.bisect_left(sizes, 0, key=side), bisect.bisect_right(sizes, 0, key=side)
+    return sizes.start + first, sizes.start + past - 1
 
 
 def _raised(domain: Domain, point: Point, fixed: str) -> Point:

@@ -49,6 +49,7 @@ def _row(domain: Domain) -> str:
         if leaf.shape and (not domain.products or any(size.variables for size in leaf.shape))
     ]
     ranges = [f"{name} from {span}" for name, span in domain.sizes.items()]
+    ranges += [f"{name} = {' + '.join(map(str, terms))}" for name, terms in domain.sums.items()]
     ranges += [f"{' * '.join(each.variables)} from {each.within}" for each in domain.products]
     shown = ", ".join([*tensors[:MOST_TENSORS], *(["..."] if tensors[MOST_TENSORS:] else [])])
     return (

@@ -229,7 +229,7 @@ def _dense_strides(shape: Sequence[Size]) -> tuple[Size, ...]:
 
 
 def _is_dense(shape: Sequence[Size], strides: Sequence[Size]) -> bool:
-    return all(
+    return Size(factor=0) in shape or all(
         size == Size() or a == b for size, a, b in zip(shape, strides, _dense_strides(shape), strict=True)
     )
 

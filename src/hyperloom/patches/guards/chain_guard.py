@@ -123,7 +123,9 @@ class _Test:
     def __init__(self, row: GuardRow) -> None:
         self._domain = domain = row.domain
         self._globals = {name: row.config[PIN + name] for name in row.pins}
-        self._names = {name: unused_name(name, set(domain.arguments)) for name in (*domain.sizes, "device")}
+        self._names: dict[str, str] = {}
+        for name in (*domain.sizes, *domain.sums, "device"):
+            self._names[name] = unused_name(name, {*domain.arguments, *self._names.values()})
 
     def text(self, name: str) -> str:
         domain, names = self._domain, self._names
@@ -159,6 +161,10 @@ class _Test:
             *_all_of("if not (", structure, "):"),
             "            return False",
             *(f"        {names[each]} = {text}.shape[{axis}]" for each, (text, _, axis) in sources.items()),
+            *(
+                f"        {names[each]} = {' + '.join(map(self._size, terms))}"
+                for each, terms in domain.sums.items()
+            ),
             f"        {names['device']} = {first}.device",
             *_all_of("return (", values, ")"),
             "    except (AttributeError, ImportError):",

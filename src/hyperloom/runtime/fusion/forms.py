@@ -5,25 +5,22 @@ sets of primes give one graph, those axes become a variable. This is a guess, wh
 """
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from hyperloom.runtime.fusion.graph import BATCH, ONE, ZERO, Graph, Size, UnfusableError
+from hyperloom.runtime.fusion.graph import BATCH, Graph, UnknownSumError, with_sums
+from hyperloom.runtime.fusion.guesses import Guess, Slot
 from hyperloom.runtime.fusion.names import Leaf, leaves_in, tensor_names
 from hyperloom.runtime.fusion.steering import Steering
 from hyperloom.runtime.fusion.tracing import trace
-from hyperloom.runtime.requests import Bound, ChainForm, FreeSize
+from hyperloom.runtime.requests import Bound, ChainForm
 from hyperloom.runtime.values import with_leaves
 from hyperloom.runtime.wire import Chain
 
-PRIMES = (7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)
 LENGTHS = ("tokens", "rows", "length")
-Slot = tuple[int, int | None]
-"""A leaf's place, and an axis. An integer has none."""
 
 
 def form_of(
@@ -33,22 +30,20 @@ def form_of(
     leaves = list(leaves_in(chain.parameters, arguments))
     tensors = [place for place, leaf in enumerate(leaves) if isinstance(leaf.value, torch.Tensor)]
     experiment = _Experiment(leaves, tensor_names(chain, leaves, tensors), arguments, call)
-    graph, variables = experiment.traced({}, ()), dict[Slot, str]()
-    steps, names = _steps(graph), iter(LENGTHS)
-    tables = experiment.tables() if may_broadcast else []
+    guess = Guess(leaves, tensors)
+    graph = experiment.traced(guess, 0)
+    steps, tables = _steps(graph), experiment.tables() if may_broadcast else []
     for is_batch, options in experiment.hypotheses(tables):
-        name = BATCH if is_batch else next(names, None)
-        for slots in options if name else ():
-            wider = dict.fromkeys(slots, name or "") | variables
-            if name in wider.values() and (found := experiment.holding(wider, steps)):
-                graph, variables = found, wider
-                break
+        name = BATCH if is_batch else next((each for each in LENGTHS if each not in guess.recorded), "")
+        wider = ({**dict.fromkeys(slots, name), **guess.variables} for slots in options if name)
+        guesses = (Guess(leaves, tensors, each) for each in wider if name in each.values())
+        found = (experiment.holding(each, steps) for plain in guesses for each in experiment.forms(plain))
+        graph, guess = next(filter(None, found), (graph, guess))
     inputs = {name: place for place, name in experiment.names.items()}
     broadcast: dict[str, tuple[int, ...]] = {
-        experiment.names[place]: (0,) for place, _ in tables if variables.get((place, 0)) == BATCH
+        experiment.names[place]: (0,) for place, _ in tables if guess.variables.get((place, 0)) == BATCH
     }
-    sizes = tuple(experiment.free_sizes(variables))
-    return ChainForm(graph, inputs, sizes, broadcast, experiment.bounds(variables))
+    return ChainForm(graph, inputs, guess.sizes, broadcast, experiment.bounds(guess))
 
 
 @dataclass(frozen=True)
@@ -82,7 +77,11 @@ class _Experiment:
         likely = {(place, axis) for place, each in given.items() for axis in _likely_lengths(each)}
         batch = first[max(first, key=lambda slot: given[slot[0]].numel())] if first else None
         likely -= {slot for slot in likely if slot[1] == 0 and axes[slot] == batch}
-        for length in sorted({axes[slot] for slot in likely}, reverse=True):
+        # A single token's heads look like a length, but the largest tensor tells them apart.
+        largest = max(given, key=lambda place: given[place].numel(), default=None)
+        heads = {size for (place, axis), size in axes.items() if place == largest and axis}
+        heads -= {axes[slot] for slot in likely if slot[0] == largest}
+        for length in sorted({axes[slot] for slot in likely} - heads, reverse=True):
             equal: list[Slot] = [slot for slot, size in axes.items() if size == length]
             groups: list[list[Slot]] = [
                 [each for each in equal if each in likely],
@@ -93,75 +92,68 @@ class _Experiment:
             last: list[Slot] = [
                 (place, each.ndim - 1) for place, each in given.items() if each.shape[-1:] == (length,)
             ]
-            yield False, self._with_integers([*groups, equal + last], length)
+            masks = [slot for slot in last if given[slot[0]].dtype == torch.bool]
+            yield False, self._with_integers([groups[0] + masks, *groups, equal + last], length)
         if batch:
             equal = [slot for slot, size in axes.items() if size == batch and slot[1] == 0]
             usual: list[Slot] = [each for each in equal if each in first]
             yield True, self._with_integers([equal + tables, usual + tables, equal, usual], batch)
 
-    @property
-    def primes(self) -> list[int]:
-        numbers = [number for each in self.leaves for number in _numbers(each.value) if number]
-        return [prime for prime in PRIMES if all(number % prime for number in numbers)]
+    def forms(self, guess: Guess) -> list[Guess]:
+        """If a longer sequence comes with the free ones, the chain may cut it into those."""
+        longest = max(
+            (each.shape[axis] for each in self.given.values() for axis in _likely_lengths(each)), default=0
+        )
+        whole = guess.with_whole(longest)
+        return [guess] if whole is guess else [guess, whole]
 
-    def holding(self, variables: Mapping[Slot, str], steps: Any) -> Graph | None:
+    def holding(self, guess: Guess, steps: Any) -> tuple[Graph, Guess] | None:
+        """The guess comes back with the sums that it needs."""
         try:
-            graph, again = (self.traced(variables, self.primes[start::2]) for start in (0, 1))
+            while True:
+                try:
+                    graph, again = (self.traced(guess, turn) for turn in (0, 1))
+                    return (graph, guess) if graph == again and _steps(graph) == steps else None
+                except UnknownSumError as error:
+                    guess = guess.with_sum(error.terms)
         except torch.OutOfMemoryError:
             raise
         except Exception:  # The chain itself may refuse such sizes, in any way.
             return None
-        return graph if graph == again and _steps(graph) == steps else None
 
-    def bounds(self, variables: Mapping[Slot, str]) -> tuple[Bound, ...]:
-        recorded: dict[str, int] = {}
-        for (place, axis), name in variables.items():  # An axis that is broadcast has the length 1.
-            recorded[name] = max(recorded.get(name, 1), _numbers(self.leaves[place].value)[axis or 0])
-        values, made = self._at(variables, self.primes[::2])
-        steering = Steering(values, recorded)
-        for place in (place for place, axis in variables if axis is None):
+    def bounds(self, guess: Guess) -> tuple[Bound, ...]:
+        primes = guess.primes(0)
+        made, steering = self._at(guess, primes), Steering(primes, guess.sums, guess.recorded)
+        for place in (each.leaf for each in guess.sizes if each.axis is None):
             made[place] = steering.marked(made[place])
         try:
             with torch.no_grad(), steering.watching():
                 self.call(with_leaves(self.arguments, iter(made)))
         except Exception:  # The recorded call's way may not suit the primes.
-            steering.pin(tuple(recorded))
+            steering.pin(tuple(guess.recorded))
         return tuple(dict.fromkeys(steering.bounds))
 
-    def traced(self, variables: Mapping[Slot, str], primes: Sequence[int]) -> Graph:
-        values, made = self._at(variables, primes)
+    def traced(self, guess: Guess, turn: int) -> Graph:
+        primes = guess.primes(turn)
+        made = self._at(guess, primes)
         arguments = with_leaves(self.arguments, iter(made))
         inputs = {name: made[place] for place, name in self.names.items()}
-        return trace(lambda: self.call(arguments), inputs, values)
+        return trace(lambda: self.call(arguments), inputs, primes, guess.sums)
 
-    def _at(self, variables: Mapping[Slot, str], primes: Sequence[int]) -> tuple[dict[str, int], list[Any]]:
-        """The value of each variable, and the leaves at those sizes."""
-        names = list(dict.fromkeys(variables.values()))
-        values = dict(zip(names, primes[: len(names)], strict=True))
-        sizes = {(each.leaf, each.axis): each.size.at(values) for each in self.free_sizes(variables)}
+    def _at(self, guess: Guess, primes: Mapping[str, int]) -> list[Any]:
+        """The leaves, at those sizes."""
+        values = with_sums(primes, guess.sums)
+        sizes = {(each.leaf, each.axis): each.size.at(values) for each in guess.sizes}
         made = []
         for place, leaf in enumerate(self.leaves):
             value: Any = sizes.get((place, None), leaf.value)
             if place in self.names:
-                layout = [sizes.get((place, axis), size) for axis, size in enumerate(_numbers(value))]
+                layout = [sizes.get((place, axis), size) for axis, size in enumerate(guess.numbers(place))]
                 shape, strides = layout[: value.ndim], layout[value.ndim :]
                 value = value.new_empty_strided(shape, strides)
                 value.untyped_storage().fill_(0)
             made.append(value)
-        return values, made
-
-    def free_sizes(self, variables: Mapping[Slot, str]) -> Iterator[FreeSize]:
-        for place in dict.fromkeys(place for place, _ in variables):
-            if place not in self.names:
-                yield FreeSize(place, None, Size(1, (variables[place, None],)))
-                continue
-            tensor = self.leaves[place].value
-            shape = [
-                Size(1, (variables[place, axis],)) if (place, axis) in variables else Size(size)
-                for axis, size in enumerate(tensor.shape)
-            ]
-            for axis, size in enumerate((*shape, *_strides(tensor, shape))):
-                yield FreeSize(place, axis, size)
+        return made
 
     def _with_integers(self, groups: Sequence[list[Slot]], size: int) -> list[list[Slot]]:
         """A length may be passed as a number too."""
@@ -188,36 +180,12 @@ def _likely_lengths(tensor: Any) -> set[int]:
     return {max(axes, key=tensor.stride), max(axes, key=tensor.size)} if axes else set()
 
 
-def _strides(tensor: Any, shape: Sequence[Size]) -> list[Size]:
-    """Those inside the innermost free axis stay. From there on, the axes must be dense."""
-    strides, reach, recorded_reach = [ZERO] * tensor.ndim, ONE, 1
-    axes = [
-        axis
-        for axis, size in enumerate(shape)
-        if size != ONE and (tensor.stride(axis) or tensor.shape[axis] == 1)
-    ]
-    for axis in sorted(axes, key=lambda axis: tensor.stride(axis) if tensor.shape[axis] > 1 else math.inf):
-        stride = tensor.stride(axis)
-        if not reach.variables:
-            strides[axis] = Size(max(stride, recorded_reach) if tensor.shape[axis] == 1 else stride)
-        elif stride == recorded_reach or tensor.shape[axis] == 1:
-            strides[axis] = reach
-        else:
-            raise UnfusableError("a free axis is a part of a longer one")
-        reach, recorded_reach = strides[axis] * shape[axis], stride * tensor.shape[axis]
-    return strides
-
-
-def _numbers(value: Any) -> list[int]:
-    if isinstance(value, torch.Tensor):
-        return [*value.shape, *value.stride()]
-    return [value] if type(value) is int else []
-
-
 def _steps(graph: Graph) -> list[Any]:
-    """A layout with an axis of length 1 may need one copy less."""
+    """A layout with an axis of length 1 may need one copy less, and a `cat` of free lengths is a `join`."""
     return [
-        (node.operator, node.dtype, [each.constant for each in node.operands])
+        node.dtype
+        if node.operator in ("cat", "join")
+        else (node.operator, node.dtype, [each.constant for each in node.operands])
         for node in graph.nodes
         if node.operator != "copy" or not node.operands[0].view
     ]

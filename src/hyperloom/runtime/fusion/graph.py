@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from hyperloom.runtime.wire import Scalar
 
@@ -42,6 +43,23 @@ class Size:
 
 
 ZERO, ONE = Size(0), Size(1)
+Sums = Mapping[str, tuple[Size, ...]]
+"""Variables that are not free, each with its terms: the length of a text and an image together, say."""
+
+
+class UnknownSumError(UnfusableError):
+    """A length is the sum of these terms, and no variable stands for it yet."""
+
+    def __init__(self, terms: tuple[Size, ...]) -> None:
+        super().__init__("it joins tensors along an axis whose length is free")
+        self.terms = terms
+
+
+def with_sums(values: Mapping[str, int], sums: Mapping[str, Iterable[Any]]) -> dict[str, int]:
+    found = dict(values)
+    for name, terms in sums.items():
+        found[name] = sum(term.at(found) for term in terms)
+    return found
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -86,6 +104,7 @@ class Node:
     - a pointwise operator of ATen, with its arguments in the schema's order;
     - `sum`, `mean`, `amax` or `amin`, over the last axis, which is kept with length 1;
     - `cat`, along the last axis;
+    - `join`, along the axis that its last operand names. The others are copies that nothing else reads;
     - `overwrite`, whose operands are the old rows, the new columns, and their start and step.
     """
 
@@ -127,3 +146,23 @@ class Graph:
     """The inputs, then the operators as they ran. The result may not need them all."""
     result: Result
     labels: tuple[Label, ...] = ()
+    sums: dict[str, tuple[Size, ...]] = field(default_factory=dict)
+
+    def parts(self, number: int) -> list[int]:
+        """The nodes that are stored to make this one: those of a `join`, or else itself."""
+        node = self.nodes[number]
+        return (
+            [each.view.node for each in node.operands if each.view] if node.operator == "join" else [number]
+        )
+
+    def home(self, number: int) -> View:
+        """Where a node is stored: inside its `join`, if it is a part of one."""
+        node = self.nodes[number]
+        for place, whole in enumerate(self.nodes):
+            if number in (parts := self.parts(place)) and place != number:
+                axis = int(whole.operands[-1].constant or 0)
+                before = (self.nodes[each].shape[axis] for each in parts[: parts.index(number)])
+                return View(
+                    place, node.shape, whole.strides, total(each * whole.strides[axis] for each in before)
+                )
+        return View(number, node.shape, node.strides)

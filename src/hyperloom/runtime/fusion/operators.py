@@ -82,6 +82,8 @@ def obstacle(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | Non
     values = (*args, *(kwargs or {}).values(), result)
     if rule.kind == "join":
         values = (*joined(rule.bind(args, kwargs or {})), result)
+    if rule.name in ("slice", "split_with_sizes"):  # An empty part is what a `cat` may skip.
+        values = values[:-1]
     takes_complex = rule.kind == "view" or is_complex_product(rule, values)
     reason = _of_values(values, DTYPES | {torch.complex64} if takes_complex else DTYPES)
     if not reason and rule.kind in _CHECKS:
@@ -92,8 +94,8 @@ def obstacle(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | Non
 
 
 def joined(arguments: dict[str, Any]) -> list[Any]:
-    """torch skips a tensor of shape (0,), which is how a cache starts."""
-    return [each for each in arguments["tensors"] if each.shape != (0,)]
+    """Without the empty ones: a new cache, or the columns past a rotation that takes them all."""
+    return [each for each in arguments["tensors"] if each.numel()]
 
 
 def is_complex_product(rule: Rule, values: Sequence[Any]) -> bool:
@@ -172,9 +174,6 @@ def _of_copy(rule: Rule, arguments: dict[str, Any], result: Any) -> str | None:
 
 
 def _of_join(rule: Rule, arguments: dict[str, Any], result: Any) -> str | None:
-    is_a_copy = rule.name == "cat" and len(joined(arguments)) == 1
-    if arguments["dim"] not in (-1, result.ndim - 1) and not is_a_copy:
-        return "along another axis than the last"
     return "of more than 8 tensors" if len(arguments["tensors"]) > 8 else None
 
 

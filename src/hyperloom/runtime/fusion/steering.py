@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from hyperloom.runtime.fusion.graph import Size
+from hyperloom.runtime.fusion.graph import Size, Sums
 from hyperloom.runtime.fusion.purity import is_watched
 from hyperloom.runtime.fusion.tensors import Tensors
 from hyperloom.runtime.requests import Bound
@@ -27,9 +27,10 @@ CONVERSIONS = "float hash int neg"
 
 
 class Steering(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, primes: Mapping[str, int], recorded: Mapping[str, int]) -> None:
+    def __init__(self, primes: Mapping[str, int], sums: Sums, recorded: Mapping[str, int]) -> None:
         super().__init__()
-        self._size_of, self._recorded = Tensors(primes).size, recorded
+        sizes = Tensors(primes, sums)
+        self._size_of, self._terms, self._recorded = sizes.size, sizes.terms, recorded
         self.bounds: list[Bound] = []
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -70,11 +71,19 @@ class Steering(TorchFunctionMode):  # type: ignore[misc]
         other = next((self._size_of(each.real) for each in others if isinstance(each, _Length)), None)
         if name in COMPARISONS.split():
             return self._compared(getattr(operator, name), size, other or others[0])
-        is_whole = name in ("floordiv", "mod") and others[0] > 0 and size.over(other or Size(others[0]))
-        if is_whole or (name in ("mul", "rmul") and result > 0):
+        if self._is_a_size(name, size, other or Size(others[0] if others else -1), result):
             return self.marked(result)
         self.pin(size.variables + (other.variables if other else ()))
         return result
+
+    def _is_a_size(self, name: str, size: Size, other: Size, result: Any) -> bool:
+        """Whether the result's factors say what it is at any other length."""
+        if name in ("floordiv", "mod"):
+            return other.factor > 0 and size.over(other) is not None
+        products, sums = [size * other], [size, other]
+        terms = {"mul": products, "rmul": products, "neg": products, "add": sums, "radd": sums}
+        terms["sub"] = [size, other * Size(-1)]
+        return name in terms and self._terms(*terms[name]) == self._terms(self._size_of(result))
 
     def _compared(self, test: Callable[[Any, Any], bool], size: Size, other: Size | float) -> bool:
         """Answers as for the recorded call."""

@@ -1,7 +1,7 @@
 """The real tensors of one trace, as symbolic views of the nodes that last wrote their storages."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,17 +13,20 @@ from hyperloom.runtime.fusion.graph import (
     Node,
     Operand,
     Size,
+    Sums,
     UnfusableError,
+    UnknownSumError,
     View,
     total,
+    with_sums,
 )
 from hyperloom.runtime.fusion.operators import written_columns
 from hyperloom.runtime.wire import dtype_name
 
 
 class Tensors:
-    def __init__(self, primes: Mapping[str, int]) -> None:
-        self.primes = primes
+    def __init__(self, primes: Mapping[str, int], sums: Sums) -> None:
+        self.primes, self._sums = with_sums(primes, sums), sums
         self.nodes: list[Node] = []
         self.labels: dict[View, Label] = {}
         self._writers: dict[int, int] = {}
@@ -38,6 +41,16 @@ class Tensors:
                 number //= prime
                 variables.append(name)
         return Size(number, tuple(variables))
+
+    def terms(self, *sizes: Size) -> tuple[Size, ...]:
+        """Of their sum, with each variable that stands for a sum written out."""
+        for name, terms in reversed(list(self._sums.items())):
+            rests = [(each, each.over(Size(1, (name,)))) for each in sizes]
+            sizes = (
+                *(each for each, rest in rests if not rest),
+                *(rest * term for _, rest in rests if rest for term in terms),
+            )
+        return total(sizes)
 
     def knows(self, tensor: Any) -> bool:
         return tensor.layout == torch.strided and _storage(tensor) in self._writers
@@ -64,6 +77,15 @@ class Tensors:
         self._writers[_storage(tensor)] = len(self.nodes)
         self.nodes.append(node)
         self._tensors.append(_real(tensor))
+
+    def join(self, whole: Any, parts: Sequence[Any], axis: int) -> None:
+        terms = total(self.size(part.shape[axis]) for part in parts)
+        if len(terms) > 1 and terms not in self._sums.values():
+            raise UnknownSumError(terms)
+        copies = [torch.empty_like(whole.narrow(axis, 0, part.shape[axis])) for part in parts]
+        for copy, part in zip(copies, parts, strict=True):
+            self.define(copy, "copy", [self.operand(part)])
+        self.define(whole, "join", map(self.operand, [*copies, axis]))
 
     def may_share(self, source: Any, copy: Any) -> None:
         """`contiguous` and `reshape` made this copy. Where a free axis has length 1, they may make none."""

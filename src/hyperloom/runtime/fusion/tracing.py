@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from hyperloom.runtime.frames import RUNTIME_FOLDER, TORCH_FOLDER
 from hyperloom.runtime.fusion import complex_product, reductions
-from hyperloom.runtime.fusion.graph import Graph, Operand, Result, UnfusableError
+from hyperloom.runtime.fusion.graph import Graph, Operand, Result, Sums, UnfusableError
 from hyperloom.runtime.fusion.operators import (
     COMPARISONS,
     FP8,
@@ -32,9 +32,9 @@ HOST_READS = {"tolist", "numpy", "__array__", "data_ptr", "__dlpack__"}
 _EXPANSIONS = (reductions.__file__, complex_product.__file__)
 
 
-def trace(call: Callable[[], Any], inputs: Mapping[str, Any], primes: Mapping[str, int]) -> Graph:
-    """`inputs` are the tensors that the call may read. `primes` has the value of each variable."""
-    tensors = Tensors(primes)
+def trace(call: Callable[[], Any], inputs: Mapping[str, Any], primes: Mapping[str, int], sums: Sums) -> Graph:
+    """`inputs` are the tensors that the call may read. `primes` has the value of each free variable."""
+    tensors = Tensors(primes, sums)
     for name, tensor in inputs.items():
         if tensors.knows(tensor):
             raise UnfusableError(f"{name} shares its memory with another input")
@@ -43,7 +43,7 @@ def trace(call: Callable[[], Any], inputs: Mapping[str, Any], primes: Mapping[st
     with torch.no_grad(), _NoHostReads(), _Tracer(tensors), _naming_last_values(tensors):
         returned = call()
     result = _result(returned, tensors)
-    return Graph(tuple(tensors.nodes), result, tuple(tensors.labels.values()))
+    return Graph(tuple(tensors.nodes), result, tuple(tensors.labels.values()), dict(sums))
 
 
 @contextlib.contextmanager
@@ -117,6 +117,8 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
             self._expand(rule.name, arguments, result)
         elif rule.name == "repeat":
             self._repeat(arguments["self"], arguments["repeats"], result)
+        elif rule.kind == "join":
+            self._join(rule.name, arguments, result)
         elif is_complex_product(rule, args):
             self._multiply(args[0], args[1], result)
         else:
@@ -129,11 +131,6 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         if rule.kind == "pointwise":
             name, values = rule.name, list(arguments.values())
             promoted = _promoted(rule, arguments, result)
-        elif rule.kind == "join":
-            values = [each.unsqueeze(-1) if rule.name == "stack" else each for each in joined(arguments)]
-            name = "copy" if rule.name == "cat" and len(values) == 1 else "cat"
-            if name == "cat" and any(self.tensors.size(each.shape[-1]).variables for each in values):
-                raise UnfusableError("it joins tensors along an axis whose length is free")
         elif rule.kind == "empty":
             name = "empty"
             if result.numel() * result.element_size() != result.untyped_storage().nbytes():
@@ -149,6 +146,16 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
             values.append(_saturates(result.dtype))
         operands = [self.tensors.operand(each) for each in values]
         (self.tensors.write if rule.is_in_place else self.tensors.define)(result, name, operands, promoted)
+
+    def _join(self, name: str, arguments: dict[str, Any], result: Any) -> None:
+        axis = arguments["dim"] % result.ndim
+        parts = [each.unsqueeze(axis) if name == "stack" else each for each in joined(arguments)]
+        if len(parts) == 1:
+            self.tensors.define(result, "copy", [self.tensors.operand(parts[0])])
+        elif axis < result.ndim - 1 or any(self.tensors.size(each.shape[-1]).variables for each in parts):
+            self.tensors.join(result, parts, axis)
+        else:
+            self.tensors.define(result, "cat", map(self.tensors.operand, parts))
 
     def _expand(self, name: str, arguments: dict[str, Any], result: Any) -> None:
         if self.tensors.size(next(iter(arguments.values())).shape[-1]).variables:
@@ -187,6 +194,8 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         elif name == "slice" or "split" in name:
             free = size(source.shape[axis := arguments["dim"]]).variables
             parts = [result] if name == "slice" else result
+            if self._is_cut_at_its_seam(source, parts, axis):
+                return
             is_sound = all(size(each.shape[axis]).variables == free for each in parts)
             bounds = [arguments.get(key) for key in ("start", "end", "split_size")]
             if free and any(each and abs(each) < 2**31 and size(each).variables != free for each in bounds):
@@ -195,6 +204,19 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
             return
         if not is_sound:
             raise UnfusableError(f"aten::{name} depends on the length of a free axis")
+
+    def _is_cut_at_its_seam(self, source: Any, parts: Sequence[Any], axis: int) -> bool:
+        """Whether its length is a sum of two terms, and each part is one of them, at either end."""
+        length = source.shape[axis]
+        terms = self.tensors.terms(self.tensors.size(length))
+
+        def is_a_term(part: Any) -> bool:
+            starts = (0, (length - part.shape[axis]) * source.stride(axis))
+            is_at_an_end = part.storage_offset() - source.storage_offset() in starts
+            is_whole = part.shape[axis] == 1 or part.stride(axis) == source.stride(axis)
+            return is_at_an_end and is_whole and self.tensors.size(part.shape[axis]) in terms
+
+        return len(terms) == 2 and all(map(is_a_term, parts))
 
     def _take_names(self) -> None:
         frames = []

@@ -1,6 +1,7 @@
 """The runs of statements, and the expressions, that can move into a function of their own unchanged."""
 
 import ast
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,8 @@ class Candidate:
     """What keeps the operators beside it out of it."""
     staying: Sequence[ast.stmt] = ()
     """Statements among its own that have nothing to do with those above them. They run before it."""
+    leading: int = 0
+    """How many statements at its start only take views, or allocate a tensor that it then fills."""
 
     @property
     def lines(self) -> range:
@@ -54,8 +57,9 @@ class Candidates:
 
     def _runs(self, block: flow.Block, start: int) -> Iterator[Candidate]:
         reading, holes, bound = self._reading, list[ast.expr](), block.bound[start]
-        run, staying = list[ast.stmt](), list[ast.stmt]()
-        for end, statement in list(enumerate(block.statements))[start : start + LONGEST_RUN]:
+        run, staying = self._leading(block.statements[start : start + LONGEST_RUN]), list[ast.stmt]()
+        leading = len(run)
+        for end, statement in list(enumerate(block.statements))[start + leading : start + LONGEST_RUN]:
             if (own := self._holes_of(statement)) is None:
                 return
             has_work = bool(reading.work([statement], own))
@@ -63,7 +67,7 @@ class Candidates:
                 staying, bound = [*staying, statement], bound | flow.binds(statement)
                 continue
             run, holes = [*run, statement], [*holes, *own]
-            if not reading.work(run[:1], holes) or not self._keeps_its_meaning(run, holes, own):
+            if not reading.work(run[: leading + 1], holes) or not self._keeps_its_meaning(run, holes, own):
                 return
             assigned = dict.fromkeys(_names(run, holes, ast.Store))
             returns = isinstance(statement, ast.Return)
@@ -78,8 +82,18 @@ class Candidates:
                 beside = [*block.statements[max(0, start - 1) : start], *block.statements[end + 1 : end + 2]]
                 ended_by = self._obstacles([*holes, *staying, *beside])
                 yield Candidate(
-                    run, None, holes, inputs, outputs, reading.work(run, holes), ended_by, staying
+                    run, None, holes, inputs, outputs, reading.work(run, holes), ended_by, staying, leading
                 )
+
+    def _leading(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+        """A chain may write to no input, so it has to hold the `empty` of a tensor that it fills."""
+
+        def launches_nothing(statement: ast.stmt) -> bool:
+            uses = self._reading.uses([statement])
+            return bool(uses) and all(each.seen.is_view for each in uses) and self._holes_of(statement) == []
+
+        found = list(itertools.takewhile(launches_nothing, statements))
+        return found if any("empty" in each.seen.operator for each in self._reading.uses(found)) else []
 
     def _may_run_first(self, statement: ast.stmt, run: Sequence[ast.stmt], holes: Sequence[ast.expr]) -> bool:
         if not isinstance(statement, ast.Assign) or any(map(_is_more_than_names, statement.targets)):

@@ -148,11 +148,14 @@ def _constants(module: ast.Module, function: Function) -> set[str]:
 
 
 def _best(options: Sequence[_Found], costs: Costs) -> list[_Found]:
-    """No two share a line. Of two that save the same, the shorter wins."""
+    """No two share a line. Of two that save the same, the shorter wins.
 
-    def merit(each: _Found) -> tuple[float, int, bool]:
+    One that allocates also takes in the views before that, and so reads their tensors whole.
+    """
+
+    def merit(each: _Found) -> tuple[float, int, int, bool]:
         saving = costs.saving(each.candidate.work, function_of(each.place))
-        return saving, -len(each.candidate.lines), not each.candidate.expression
+        return saving, each.candidate.leading, -len(each.candidate.lines), not each.candidate.expression
 
     chosen: list[_Found] = []
     for option in sorted(options, key=merit, reverse=True):

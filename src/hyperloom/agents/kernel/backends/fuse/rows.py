@@ -32,7 +32,7 @@ class Row:
         for each in self.form.sizes:
             for length in leaves(call)[each.leaf].shape[each.axis :][:1] if each.axis is not None else ():
                 found |= {name: max(length.factor, found.get(name, 1)) for name in each.size.variables}
-        return found
+        return graph.with_sums(found, self.form.graph.sums)
 
     @functools.cached_property
     def domain(self) -> Domain:
@@ -47,20 +47,29 @@ class Row:
         }
         call = with_sizes(call_of(self.case, self.is_measured), sizes)
         limits, recorded = self._limits(), self.recorded
-        largest = max(limits, key=len, default=())
+        sums = {
+            name: tuple(Size(factor=each.factor, variables=each.variables) for each in terms)
+            for name, terms in self.form.graph.sums.items()
+        }
+        totals = {names: math.prod(recorded[name] for name in names) for names in limits}
+        largest = max(limits, key=lambda names: (len(names), totals[names]), default=())
         spans = {names: SizeRange(low=1, high=high) for names, high in limits.items()}
         if largest:
-            low = math.ceil(self.least_share * math.prod(recorded[name] for name in largest))
+            low = math.ceil(self.least_share * totals[largest])
             spans[largest] = SizeRange(low=max(1, low), high=limits[largest])
         ranges = {
             name: SizeRange(
                 low=spans[name,].low if (name,) in spans else 1,
                 high=min(high for names, high in limits.items() if name in names),
             )
-            for name in sorted(recorded)
+            for name in sorted(recorded.keys() - sums.keys())
         }
-        products = [Size(variables=names, within=span) for names, span in spans.items() if len(names) > 1]
-        widest = Domain(arguments=by_parameter(self.case, call), sizes=ranges, products=tuple(products))
+        products = tuple(
+            Size(variables=names, within=span)
+            for names, span in spans.items()
+            if len(names) > 1 or names[0] in sums
+        )
+        widest = Domain(arguments=by_parameter(self.case, call), sizes=ranges, sums=sums, products=products)
         return bounded(widest, self.form.bounds)
 
     def _limits(self) -> dict[tuple[str, ...], int]:

@@ -60,7 +60,7 @@ def test_the_last_value_keeps_its_name_too():
 
 def test_the_users_text_stays_text():
     x, name, note = torch.ones(TOKENS, 8), "self.blocks[0]\n{0}):", '"""\n{0} \\'
-    generated = generate(trace(lambda: (x + 1, note), {name: x}, {"a b": TOKENS}), "fused", TILE, {})
+    generated = generate(trace(lambda: (x + 1, note), {name: x}, {"a b": TOKENS}, {}), "fused", TILE, {})
     _, launcher = ast.parse(generated.text).body
     assert generated.parameters == (name,)
     assert [each.arg for each in launcher.args.args] == ["self_blocks_0_0"]

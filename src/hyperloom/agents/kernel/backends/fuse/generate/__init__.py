@@ -52,7 +52,8 @@ def generate(graph: Graph, name: str, tile: Tile, broadcast: Mapping[str, tuple[
     stages = plan(graph)
     if not stages:
         raise UnfusableError("it computes nothing")
-    memory = Memory(graph, name, [root.node for stage in stages for root in stage.roots], broadcast)
+    stored = [graph.home(root.node).node for stage in stages for root in stage.roots]
+    memory = Memory(graph, name, stored, broadcast)
     kernels = write_kernels(stages, tile, memory)
     launcher, parameters = write_launcher(name, kernels, memory, pairs)
     text = "\n\n\n".join([*(each.text for each in kernels), launcher]) + "\n"

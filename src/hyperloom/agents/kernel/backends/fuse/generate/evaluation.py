@@ -88,23 +88,25 @@ class Evaluation:
 
     def _stores(self, root: Root) -> list[Value]:
         self._root, self._width, values = root, root.width, {}
+        node, home = self.graph.nodes[root.node], self.graph.home(root.node)
+        own = View(root.node, node.shape, node.strides)
         for span in self.spans(root.width):
             self._span = span
-            values[span] = self._value(root.node, self._place(root, span))
+            values[span] = self._value(root.node, self._place(root, span, own))
         stores = []
         while values:
             span = next(iter(values))
-            value, address, group = values.pop(span), self._place(root, span), 1
+            value, address, group = values.pop(span), self._place(root, span, home), 1
             odd = range(span.start + 1, span[-1] + 2, 2)
             is_even = span.step == 2 and [step for _, step in address.columns] == [Size(2)]
             if is_even and odd in values and value.has_columns and values[odd].has_columns:
                 value, group = call("tl.interleave", value, values.pop(odd)), 2
-                address = self._place(root, range(span.start, odd[-1] + 1))
+                address = self._place(root, range(span.start, odd[-1] + 1), home)
             self._note_run(address)
-            stores.append(self.program.store(root.node, address, value, group))
+            stores.append(self.program.store(home.node, address, value, group))
         return stores
 
-    def _place(self, root: Root, span: range) -> Index:
+    def _place(self, root: Root, span: range, view: View) -> Index:
         """Rows are counted in the order of memory, and columns along the last axis."""
         node = self.graph.nodes[root.node]
         counted = Index.of([(Digit(ROW, ONE, self.stage.outline.rows), Size(root.width))]) + Index.along(span)
@@ -113,7 +115,7 @@ class Evaluation:
             order.insert(0, order.pop(order.index(max(order))))
         for place, axis in enumerate(order):
             strides[axis] = product(node.shape[each] for each in order[:place])
-        return restride(counted, node.shape, strides, node.strides)
+        return restride(counted, node.shape, strides, view.strides) + Index(offset=view.offset)
 
     def _value(self, number: int, index: Index) -> Value:
         if (number, index) not in self._known:
@@ -134,6 +136,8 @@ class Evaluation:
         node = self.graph.nodes[number]
         if node.operator in folds.REDUCTIONS:
             return self._reduce(number, index)
+        if node.operator == "join":
+            raise StoreError(number)
         if node.operator in JOINS:
             return self._choose(number, index)
         if node.operator == "arange":

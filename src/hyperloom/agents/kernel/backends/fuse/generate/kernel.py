@@ -1,5 +1,6 @@
 """The text of one kernel, and what its launch needs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -35,7 +36,8 @@ class _Part:
     programs: str
 
     def can_run_beside(self, earlier: "_Part") -> bool:
-        reads_it = any(root.node in self.program.pointers for root in earlier.stage.roots)
+        graph = self.program.memory.graph
+        reads_it = any(graph.home(root.node).node in self.program.loaded for root in earlier.stage.roots)
         return not reads_it and self.program.block.warps == earlier.program.block.warps
 
 
@@ -79,22 +81,24 @@ def _kernel(name: str, parts: Sequence[_Part], memory: Memory) -> Kernel:
     decorator = wrapped("@triton.jit(do_not_specialize=[", changing, "])") if changing else "@triton.jit"
     helpers, body = _in_turn(parts, memory) if len(parts) > 1 else ([], parts[0].body)
     text = "\n\n\n".join([*helpers, "\n".join([decorator, wrapped(f"def {name}(", parameters, "):"), *body])])
-    programs = " + ".join(part.programs for part in parts)
+    counts = Counter(part.programs for part in parts)
+    programs = " + ".join(each if times == 1 else f"{each} * {times}" for each, times in counts.items())
     return Kernel(name, text, tuple(pointers), tuple(variables), programs, rows, parts[0].program.block.warps)
 
 
 def _in_turn(parts: Sequence[_Part], memory: Memory) -> tuple[list[str], list[str]]:
     """A function for each part, and the lines that give each its share of the programs."""
     helpers, lines = [], [f"{INDENT}program = {PROGRAM_ID}"]
-    counts = [part.programs for part in parts]
+    ends = [memory.claim(f"end_{number}") for number in range(1, len(parts))]
+    for place, end in enumerate(ends):
+        lines.append(f"{INDENT}{end} = {' + '.join([*ends[:place][-1:], parts[place].programs])}")
     for place, part in enumerate(parts):
         name, parameters = memory.function_name(part.stage.roots[-1].node), _parameters(part.program)
         head = wrapped(f"def {name}(", ["program", *parameters], "):")
         helpers.append("\n".join(["@triton.jit", head, *part.body]).replace(PROGRAM_ID, "program"))
-        test = f"{'elif' if place else 'if'} program < {' + '.join(counts[: place + 1])}"
-        lines.append(f"{INDENT}{'else' if part is parts[-1] else test}:")
-        own = " - ".join(["program", *counts[:place]])
-        lines.append(wrapped(f"{2 * INDENT}{name}(", [own, *parameters], ")"))
+        test = "else" if part is parts[-1] else f"{'elif' if place else 'if'} program < {ends[place]}"
+        own = " - ".join(["program", *ends[:place][-1:]])
+        lines += [f"{INDENT}{test}:", wrapped(f"{2 * INDENT}{name}(", [own, *parameters], ")")]
     return helpers, lines
 
 

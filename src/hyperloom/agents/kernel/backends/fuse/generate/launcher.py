@@ -125,7 +125,11 @@ class _Launcher:
     def sizes(self) -> list[str]:
         """Reads the variables that the rest has used."""
         memory, lines = self.memory, []
-        missing = self.variables - memory.strides.keys()
+        sums: list[str] = []
+        for each, terms in reversed(memory.graph.sums.items()):
+            if each in self.variables:
+                sums.insert(0, f"{memory.variables[each]} = {' + '.join(map(self._size, terms))}")
+        missing = self.variables - memory.strides.keys() - memory.graph.sums.keys()
         for number in self._by_use():
             names = []
             for axis, size in enumerate(self.nodes[number].shape):
@@ -140,7 +144,7 @@ class _Launcher:
                 lines.append(f"{names[found[0]]} = {self._tensor(number)}.shape[{found[0]}]")
             elif found:
                 lines.append(f"{', '.join(names)} = {self._tensor(number)}.shape")
-        lines += [f"{memory.variables[name]} = {self._derived(name)}" for name in sorted(missing)]
+        lines += [f"{memory.variables[name]} = {self._derived(name)}" for name in sorted(missing)] + sums
         for key, (number, axis) in memory.strides.items():
             if key in self.variables:
                 tensor = self._tensor(number)
@@ -183,6 +187,8 @@ def _check_broadcasts(memory: Memory) -> None:
     for number, node in enumerate(nodes):
         sources = [each.view.node for each in node.operands if each.view]
         firm = {name for each in sources for name in _variables(nodes[each]) - loose[each]}
+        if node.operator == "join" and any(loose[each] for each in sources):
+            raise UnfusableError("it joins a tensor that may be broadcast")
         axes = memory.broadcast.get(number, ())
         own = {name for axis in axes for name in node.shape[axis].variables}
         loose.append(own.union(*(loose[each] for each in sources)) - firm)

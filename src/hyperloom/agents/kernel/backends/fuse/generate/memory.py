@@ -19,7 +19,7 @@ class Memory:
         self.broadcast = {number: broadcast.get(graph.nodes[number].name, ()) for number in self.inputs}
         self.tensors = {number: self.claim(graph.nodes[number].name) for number in self.inputs}
         sizes = [size for node in graph.nodes for size in node.shape + node.strides]
-        variables = sorted({name for size in sizes for name in size.variables})
+        variables = sorted({name for size in sizes for name in size.variables}.union(graph.sums))
         self.variables = {
             name: self.claim(f"n_{name}" if plain_name(name) in LAUNCH_OPTIONS else name)
             for name in variables
@@ -43,10 +43,14 @@ class Memory:
         return self._pointers[node]
 
     def kernel_name(self, root: int, kernels: int) -> str:
-        return self._own_name(f"{self.tensors[root]}_kernel" if kernels > 1 else "kernel")
+        return self._own_name(
+            f"{self.tensors[self.graph.home(root).node]}_kernel" if kernels > 1 else "kernel"
+        )
 
     def function_name(self, root: int) -> str:
-        return self._own_name(self.tensors[root])
+        home = self.graph.home(root).node
+        part = "" if home == root else f"_part_{self.graph.parts(home).index(root) + 1}"
+        return self._own_name(self.tensors[home] + part)
 
     def _own_name(self, ending: str) -> str:
         """The launcher's own underscores keep it apart from another's kernels."""

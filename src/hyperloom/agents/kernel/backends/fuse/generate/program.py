@@ -21,10 +21,12 @@ class Program:
     def __init__(self, outline: Outline, block: Block, memory: Memory) -> None:
         self.outline, self.block, self.memory = outline, block, memory
         self.pointers: dict[int, str] = {}
+        self.loaded: set[int] = set()
         self.variables: set[str] = set()
         self.run = outline.run if block.rows > 1 and outline.run != outline.rows else None
 
     def load(self, node: int, address: Index, group: int = 1) -> Value:
+        self.loaded.add(node)
         value = self._access("tl.load", node, address, group, [])
         value.dtype, value.role = self.memory.graph.nodes[node].dtype, "load"
         value.word = self.memory.graph.nodes[node].name or self.memory.tensors.get(node, "")

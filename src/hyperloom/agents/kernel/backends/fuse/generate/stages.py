@@ -35,14 +35,15 @@ NARROWEST_PART, MOST_PARTS = 512, 3
 
 def plan(graph: Graph) -> list[Stage]:
     returned = {view.node for view in graph.result.views}
-    roots = {number for number in returned if graph.nodes[number].operator not in ("input", "empty")}
+    computed = (number for number in returned if graph.nodes[number].operator not in ("input", "empty"))
+    roots = {part for number in computed for part in graph.parts(number)}
     while True:
         try:
             return _group(graph, sorted(roots))
         except StoreError as wish:
-            if wish.node in roots:
+            if roots.issuperset(graph.parts(wish.node)):
                 raise UnfusableError(f"no kernel can index its {graph.nodes[wish.node].operator}") from None
-            roots.add(wish.node)
+            roots.update(graph.parts(wish.node))
 
 
 def _group(graph: Graph, roots: Sequence[int]) -> list[Stage]:
@@ -50,7 +51,9 @@ def _group(graph: Graph, roots: Sequence[int]) -> list[Stage]:
     for place, number in enumerate(roots):
         stage = _joined(graph, stages[-1], number, stages[-1].outline.rows) if stages else None
         if not stage:
-            alone = _alone(graph, number, frozenset(roots[:place]))
+            done = set(roots[:place])
+            stored = frozenset(each for each in range(number) if done.issuperset(graph.parts(each)))
+            alone = _alone(graph, number, stored)
             stage = _joined(graph, stages[-1], number, alone.outline.rows) if stages else None
             if not stage:
                 stages.append(alone)

@@ -1,0 +1,42 @@
+"""Which sizes of a recorded call are found to be free."""
+
+import pytest
+import torch
+
+from hyperloom.runtime.fusion.forms import form_of
+from hyperloom.runtime.fusion.graph import Size
+from hyperloom.runtime.wire import Chain
+
+CHAIN = Chain("_chain", "", "", 1, 1, "", ("x", "y"), "")
+TOKENS = Size(1, ("tokens",))
+
+
+def form(chain, *arguments):
+    return form_of(CHAIN, arguments, lambda given: chain(*given), False)
+
+
+@pytest.mark.parametrize("first", [1, 5, 77, 333])
+@pytest.mark.parametrize("others", [196, 256, 1001, 1369, 4096])
+def test_the_rest_of_a_sequence_has_a_free_length_whatever_its_factors(first, others):
+    whole = torch.ones(2, first + others, 4)
+    found = form(lambda x, y: x * y, whole[:, first:], torch.ones(others, 4))
+    assert found.graph.sums == {"total": (Size(first), TOKENS)}
+    assert found.graph.nodes[0].strides == (Size(4, ("total",)), Size(4), Size(1))
+
+
+@pytest.mark.parametrize(
+    ("cut", "is_free"),
+    [("x[:, 10:]", True), ("x[:, :-10]", True), ("x.split((10, len(y)), 1)[1]", True), ("x[:, 4:-6]", False)],
+)
+def test_a_sequence_may_be_cut_only_where_its_parts_meet(cut, is_free):
+    found = form(eval(f"lambda x, y: {cut} * y"), torch.ones(2, 46, 4), torch.ones(36, 4))
+    assert (found.graph.result.view.shape[1] == TOKENS) == is_free
+    assert not found.bounds
+
+
+def test_a_mask_grows_with_its_tokens_and_may_be_padded():
+    def chain(x, y):
+        return -x, torch.cat([y, torch.ones(len(y), 4, dtype=torch.bool)], dim=1)[:, None, None, :]
+
+    found = form(chain, torch.ones(2, 10, 8), torch.ones(2, 10, dtype=torch.bool))
+    assert found.graph.sums == {"total": (Size(4), TOKENS)}
