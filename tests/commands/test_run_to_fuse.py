@@ -239,6 +239,29 @@ def test_sequences_are_joined_at_lengths_that_were_never_recorded(project):
     assert int(project.python(project.write("user.py", user))) == 12
 
 
+def test_a_joined_length_decides_which_calls_are_too_small(project, monkeypatch):
+    project.write("joining.py", JOINING)
+    program = project.program("""
+        import joining
+        for _ in range(3):
+            joining.joined(torch.randn(2, 12, 2, 8), torch.randn(2, 20, 2, 8), torch.randn(32, 8))
+    """)
+    gpu = ScriptedGpu(
+        lambda launch: 30 if launch.grid else 120, host_us=lambda launch: 30 if launch.grid else 15
+    )
+    gpu.install(monkeypatch)
+    monkeypatch.setitem(rows.MOST_ELEMENTS, True, 1 << 12)
+    monkeypatch.chdir(project.root)
+    settings = Settings(cache_dir=None, patience_s=120, validation_pairs=0)
+    [kernel] = optimise(Request(command=program), settings, Silent())[0].dispatched
+    assert kernel.decision == "keep", kernel.detail
+    served = [
+        kernel.domain[0].holds({"batch": 1, "rows": words, "tokens": patches})
+        for words, patches in [(7, 7), (1, 16), (16, 1), (128, 128), (128, 129)]
+    ]
+    assert served == [False, True, True, True, False]
+
+
 def test_a_workload_with_nothing_to_do_is_told_what_would_help(project):
     program = project.program("""
         model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh())
