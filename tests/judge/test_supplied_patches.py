@@ -212,6 +212,50 @@ def test_a_second_definition_may_not_hide_a_line_that_no_call_runs(confirm, name
     assert verdict.decision == "inconclusive" and "skips `x = -x`" in verdict.detail, verdict.detail
 
 
+HELPED = """
+    import triton, triton.language as tl
+    from signs import signed
+
+    @triton.jit
+    def shift_kernel(x_ptr, step, FORM: tl.constexpr):
+        x = tl.load(x_ptr + tl.program_id(0))
+        if FORM == "squared":
+            x = x * x
+        tl.store(x_ptr + tl.program_id(0), x + step)
+
+    def doubled(step):
+        return 2 * step
+
+    def shift(x, step, form="plain"):
+        shift_kernel[(len(x),)](x, signed(doubled(step), x.dtype), form)
+"""
+SIGNS = "def signed(step, dtype):\n    if not dtype.is_signed:\n        step = abs(step)\n    return step\n"
+PLAIN = """@triton.jit
+def plain(x_ptr, step, FORM: tl.constexpr):
+    tl.store(x_ptr + tl.program_id(0), tl.load(x_ptr + tl.program_id(0)) + step)
+
+def doubled"""
+
+
+def test_a_function_that_is_no_longer_called_may_have_no_line_that_never_ran(project):
+    project.write("helped.py", HELPED)
+    project.write("signs.py", SIGNS)
+    with project.record("from helped import shift\nshift(torch.randn(8), 1.5)", "shift_kernel") as recorded:
+        session = recorded.judge("shift_kernel")
+
+        def verdict(*edits):
+            variant = project.variant(*edits, file="helped.py")
+            return session.confirm(variant.model_copy(update={"backend": "given"}))
+
+        reordered = "x + step", "step + x"
+        assert verdict("signed(doubled(step)", "signed(2 * step", *reordered).decision == "unmeasured"
+        assert (
+            "skips `step = abs(step)`"
+            in verdict("signed(doubled(step), x.dtype)", "doubled(step)", *reordered).detail
+        )
+        assert "skips `x = x * x`" in verdict("def doubled", PLAIN, "shift_kernel[", "plain[").detail
+
+
 @pytest.mark.parametrize(
     ("edits", "decision", "reason"),
     [

@@ -64,6 +64,8 @@ class Confirmer:
         variant, unrun = proof.variant, self._tools.prover.unrun(proof)
         if unrun and not variant.is_supplied:  # `verify` asks the patch's other kernels too.
             raise UnprovedError(f"it {unrun[0]}, which no call runs")
+        if dropped := self._tools.prover.dropped(proof):
+            raise UnprovedError(f"it {dropped[0]}, which no call runs")
         if variant.guard:
             remarks = describe_guard(variant.guard)
         else:

@@ -165,6 +165,20 @@ class Prover:
                 lambda marked: () if is_copy else self._forced(variant, marked),
             )
 
+    def dropped(self, proof: Proof) -> list[str]:
+        """Of someone's own patch. What a backend writes gets a guard, behind which the helpers stay."""
+        variant = proof.variant
+        if not variant.is_supplied or variant.guard:
+            return []
+        files = apply_diff(variant.diff, variant.root)
+        with self._workers.runner() as worker:
+            return coverage.dropped(
+                files,
+                texts_before(files, variant.base, variant.root),
+                proof.answers,
+                lambda request: worker.ask(request, Covered, self._limit_s()),
+            )
+
     def _is_for_a_chooser(self, variant: Variant) -> bool:
         return bool(self._cases[0].callee.picker) and is_only_tables(variant.diff)
 

@@ -291,6 +291,8 @@ class Covered:
     lines: dict[str, tuple[int, ...]]
     marks: tuple[int, ...]
     """What the overlay passed to `MARK`."""
+    entered: dict[str, tuple[str, ...]]
+    """The names of the functions that ran, in any file."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import json
 import sys
 from collections import defaultdict
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import triton
@@ -50,20 +50,23 @@ class Coverage:
 
     def of(self, runner: CaseRunner, log: LaunchLog, request: Cover, on_gpu: bool) -> Covered:
         overlay = request.overlay
-        paths = {
-            str(shadow_of(Path(path), overlay[path], self._scratch)) if path in overlay else path: path
-            for path in request.paths
-        }
+        shadows = {str(shadow_of(Path(path), text, self._scratch)): path for path, text in overlay.items()}
         lines: dict[str, set[int]] = defaultdict(set)
+        entered: dict[str, set[str]] = defaultdict(set)
+
+        def enter(code: CodeType) -> str:
+            path = shadows.get(code.co_filename, code.co_filename)
+            entered[path].add(code.co_name)
+            return path
 
         def on_line(frame: FrameType, event: str, _: Any) -> Any:
-            lines[frame.f_code.co_filename].add(frame.f_lineno)
+            lines[enter(frame.f_code)].add(frame.f_lineno)
             return on_line
 
         reference = runner.reference(request.trial)
         shipped = frozenset(reference.first.work.autotuners.met)
         self._marks.clear()
-        sys.settrace(lambda frame, event, _: on_line if frame.f_code.co_filename in paths else None)
+        sys.settrace(lambda frame, event, _: on_line if enter(frame.f_code) in request.paths else None)
         try:
             with contextlib.closing(Autotuners(runner.case, on_gpu, shipped, request.config)) as autotuners:
                 function = runner.load(overlay, request.copy)
@@ -74,7 +77,11 @@ class Coverage:
             visited = json.loads((self._folder / compiled.hash).read_text())
             for function in functions:
                 defined = definition_of(function)
-                lines[function.__code__.co_filename].update(
+                lines[enter(function.__code__)].update(
                     defined.line + line - 1 for name, line in visited if name == defined.function
                 )
-        return Covered({path: tuple(sorted(lines[file])) for file, path in paths.items()}, tuple(self._marks))
+        return Covered(
+            {path: tuple(sorted(lines[path])) for path in request.paths},
+            tuple(self._marks),
+            {path: tuple(names) for path, names in entered.items()},
+        )
