@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
@@ -24,3 +24,20 @@ def quickly() -> Iterator[None]:
             yield
         finally:
             gc.freeze()
+
+
+class FullCollections:
+    """From now on there is one only when much more memory is held, of which some may be garbage.
+
+    A worker keeps the code of every variant. Searching that again would take a fifth of each load.
+    """
+
+    def __init__(self, held_bytes: Callable[[], int]) -> None:
+        self._held_bytes, self._least = held_bytes, held_bytes()
+        gc.set_threshold(*gc.get_threshold()[:2], 1 << 30)
+
+    def if_grown_by(self, size: int) -> None:
+        if self._held_bytes() > self._least + size:
+            gc.collect()
+            self._least = self._held_bytes()
+        self._least = min(self._least, self._held_bytes())

@@ -16,6 +16,7 @@ from hyperloom.runtime import requests, wire
 from hyperloom.runtime.choices import Choices
 from hyperloom.runtime.cpu.pretend import pretend_torch, pretend_triton
 from hyperloom.runtime.launches import watch
+from hyperloom.runtime.loading.garbage import FullCollections
 from hyperloom.runtime.native.builds import StaleError, build
 from hyperloom.runtime.native.device_code import compile_device_code
 from hyperloom.runtime.requests import Failure
@@ -48,6 +49,7 @@ class Server:
         sys.path[:], sys.argv[:] = setup.host.path, setup.host.argv
         if setup.mode == "gpu":
             self._flusher = Flusher(setup.target.cache)
+            self._collections = FullCollections(torch.cuda.memory_allocated)
             triton.runtime.driver.active.get_current_target()
         else:
             pretend_torch(setup.target)
@@ -176,6 +178,7 @@ class Server:
     def release_memory(self) -> None:
         """Another run may have the GPU next, and the pools of dead graphs are never used again."""
         if self._setup.mode == "gpu":
+            self._collections.if_grown_by(self._room // 4)
             unused = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
             if unused > self._room // 4:
                 torch.cuda.empty_cache()
