@@ -34,6 +34,21 @@ def test_a_sequence_may_be_cut_only_where_its_parts_meet(cut, is_free):
     assert not found.bounds
 
 
+@pytest.mark.parametrize(
+    "cut",
+    [
+        "torch.cat([x, y], 1)[:, x.shape[1] : 900]",
+        "torch.cat([x, y], 1)[:, -900 : x.shape[1]]",
+        "torch.cat([x, y], 1)[:, x.shape[1] : 8 * y.shape[1]]",
+        "torch.cat([x[:, :1], y], 1)[:, ::900]",
+        "torch.cat([y.new_ones(2, 150, 4), y], 1).split(150, 1)[1]",
+    ],
+)
+def test_a_cut_that_is_at_the_seam_only_for_short_parts_frees_no_sum(cut):
+    chain = eval(f"lambda x, y: {cut} * 2")
+    assert not form(chain, torch.ones(2, 10, 4), torch.ones(2, 36, 4)).graph.sums
+
+
 def test_a_mask_grows_with_its_tokens_and_may_be_padded():
     def chain(x, y):
         return -x, torch.cat([y, torch.ones(len(y), 4, dtype=torch.bool)], dim=1)[:, None, None, :]

@@ -194,27 +194,32 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         elif name == "slice" or "split" in name:
             free = size(source.shape[axis := arguments["dim"]]).variables
             parts = [result] if name == "slice" else result
-            if self._is_cut_at_its_seam(source, parts, axis):
+            if self._is_cut_at_its_seam(arguments, parts):
                 return
             is_sound = all(size(each.shape[axis]).variables == free for each in parts)
-            bounds = [arguments.get(key) for key in ("start", "end", "split_size")]
-            if free and any(each and abs(each) < 2**31 and size(each).variables != free for each in bounds):
+            if free and any(size(each).variables != free for each in _bounds(arguments)):
                 is_sound = False
         else:
             return
         if not is_sound:
             raise UnfusableError(f"aten::{name} depends on the length of a free axis")
 
-    def _is_cut_at_its_seam(self, source: Any, parts: Sequence[Any], axis: int) -> bool:
+    def _is_cut_at_its_seam(self, arguments: dict[str, Any], parts: Sequence[Any]) -> bool:
         """Whether its length is a sum of two terms, and each part is one of them, at either end."""
+        source, axis, size = arguments["self"], arguments["dim"], self.tensors.size
         length = source.shape[axis]
-        terms = self.tensors.terms(self.tensors.size(length))
+        terms = self.tensors.terms(size(length))
+        # Any other bound may lie past the end at the primes, and before it at other sizes.
+        if arguments.get("step", 1) != 1 or not {*map(size, _bounds(arguments))} <= {*terms, size(length)}:
+            return False
+        # A rest that can outgrow the size of a piece would be cut again.
+        if "split_size" in arguments and not all(map(size(arguments["split_size"]).over, terms)):
+            return False
 
         def is_a_term(part: Any) -> bool:
             starts = (0, (length - part.shape[axis]) * source.stride(axis))
             is_at_an_end = part.storage_offset() - source.storage_offset() in starts
-            is_whole = part.shape[axis] == 1 or part.stride(axis) == source.stride(axis)
-            return is_at_an_end and is_whole and self.tensors.size(part.shape[axis]) in terms
+            return is_at_an_end and size(part.shape[axis]) in terms
 
         return len(terms) == 2 and all(map(is_a_term, parts))
 
@@ -229,6 +234,12 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         for frame in reversed(frames):
             is_ours = frame.f_code.co_filename in _EXPANSIONS
             _name_all(self.tensors, frame.f_locals, ("x", "source", "each") if is_ours else ())
+
+
+def _bounds(arguments: dict[str, Any]) -> list[int]:
+    """Of a slice or a split, as distances from an end. No length reaches 2**31."""
+    given = (abs(arguments.get(key) or 0) for key in ("start", "end", "split_size"))
+    return [each for each in given if 0 < each < 2**31]
 
 
 def _promoted(rule: Rule, arguments: dict[str, Any], result: Any) -> Any:
