@@ -12,6 +12,7 @@ from hyperloom.patches.diff import overlay_with
 from hyperloom.patches.guards.guarding import kernels_of, with_rows
 from hyperloom.records.domain import Domain, GuardRow, Pattern, Size, SizeRange
 from hyperloom.records.judging import Variant
+from hyperloom.runtime.fusion.graph import BATCH
 from hyperloom.runtime.requests import Bound, Resize, Trial
 from hyperloom.runtime.wire import Case
 
@@ -167,6 +168,11 @@ def _points(
         least = {each: own.low for each, own in domain.sizes.items()}
         points += [least | {name: size} for size in (*_span_of(domain, least, name), *written)]
         points += [{**recorded, name: size} for size in _span_of(domain, recorded, name)]
+    # A limit on a sum or a product may lie beyond what any one variable reaches.
+    largest = {name: span.low for name, span in domain.sizes.items()}
+    for name in sorted(largest, key=lambda name: name == BATCH):
+        largest[name] = _span_of(domain, largest, name)[1]
+    points.append(largest)
     distinct = {tuple(sorted(point.items())): point for point in points if domain.holds(point)}
     return list(distinct.values())
 
