@@ -23,7 +23,7 @@ from hyperloom.runtime.requests import Bound
 MEASURES = (torch.Tensor.size, torch.Tensor.numel, torch.Tensor.nelement, torch.Tensor.stride, torch.numel)
 COMPARISONS = "eq ge gt le lt ne"
 ARITHMETIC = "add and divmod floordiv lshift mod mul or pow rshift sub truediv xor"
-CONVERSIONS = "float hash int neg"
+CONVERSIONS = "abs float hash int invert neg pos round"
 
 
 class Steering(TorchFunctionMode):  # type: ignore[misc]
