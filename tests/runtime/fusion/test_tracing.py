@@ -65,6 +65,8 @@ def paired(x):
         (lambda x: x.double(), "on float64"),
         (lambda x: x * OUTSIDE, "not among its inputs"),
         (lambda x: x * len(x.tolist()), "on the host"),
+        (lambda x: x * torch.ones(8, requires_grad=True), "needs a gradient"),
+        (lambda x: (-x).requires_grad_(), "needs a gradient"),
         (lambda x: x.to("meta"), "to another device"),
         (lambda x: (-x, torch.ones(3, device="meta")), "on both cpu and meta"),
         (lambda x: x.transpose(0, 1).contiguous().neg_(), "a copy at some sizes, and a view at others"),

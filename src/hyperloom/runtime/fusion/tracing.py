@@ -82,7 +82,10 @@ class _NoHostReads(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(function, "__name__", "") in HOST_READS:
             raise UnfusableError(f"it reads a tensor on the host, with {function.__name__}")
-        return function(*args, **(kwargs or {}))
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and result.requires_grad:  # No operator is told of that.
+            raise UnfusableError("it makes a tensor that needs a gradient")
+        return result
 
 
 class _Tracer(TorchDispatchMode):  # type: ignore[misc]
