@@ -262,6 +262,17 @@ def test_a_joined_length_decides_which_calls_are_too_small(project, monkeypatch)
     assert served == [False, True, True, True, False]
 
 
+def test_an_axis_that_only_an_empty_tensor_has_is_no_obstacle(project):
+    project.write("padding.py", "def padded(x, extra):\n    return (x * 2 + 1).relu() + extra.shape[2]\n")
+    program = project.program("""
+        import padding
+        for _ in range(3):
+            padding.padded(torch.randn(2, 12, 8), torch.randn(2, 20, 0))
+    """)
+    [kernel] = project.run("--validate", 0, "--", *program)[0].values()
+    assert kernel["decision"] == "unmeasured", kernel["detail"]
+
+
 def test_a_workload_with_nothing_to_do_is_told_what_would_help(project):
     program = project.program("""
         model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh())

@@ -77,7 +77,9 @@ class Row:
         recorded, limits = self.recorded, dict[tuple[str, ...], int]()
         for node in self.form.graph.nodes:
             spans = [size * stride for size, stride in zip(node.shape, node.strides, strict=True)]
-            for size in (each for each in (graph.product(node.shape), *spans) if each.variables):
+            # An empty tensor may be the only one with some variable.
+            count = graph.product(size for size in node.shape if size.factor)
+            for size in (each for each in (count, *spans) if each.variables):
                 most = max(MOST_ELEMENTS[self.is_measured], ROOM_TO_GROW * size.at(recorded))
                 limit = min(most, LARGEST_OFFSET) // size.factor
                 limits[size.variables] = min(limit, limits.get(size.variables, limit))
