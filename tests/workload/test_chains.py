@@ -167,6 +167,24 @@ FOUND = {
         "even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)\nout = torch.empty_like(x)\n"
         "out[..., 0::2] = even * 2 - odd\nout[..., 1::2] = even + odd * 2\nreturn out",
     ),
+    "without a tensor that it does not fill": (
+        """
+        out = torch.empty_like(x)
+        x = (x * 2 + y).tanh()
+        return torch.cumsum(x, 0, out=out)
+        """,
+        "x = (x * 2 + y).tanh()\nreturn x",
+    ),
+    "without a tensor whose rest is filled later": (
+        """
+        out = torch.empty_like(x)
+        out[:, :4] = (x[:, :4] * 2 + y[:, 4:]).tanh()
+        torch.manual_seed(0)
+        out[:, 4:] = self.linear(x)[:, 4:]
+        return out
+        """,
+        "return (x[:, :4] * 2 + y[:, 4:]).tanh()",
+    ),
     "with a cat of which one part is empty": (
         """
         turned, rest = x[:, :8], x[:, 8:]

@@ -78,6 +78,7 @@ class Candidates:
                 and inputs is not None
                 and (returns or outputs)
                 and not reading.is_one_call(run, holes)
+                and (not leading or self._fills(run, leading, block.statements[end + 1 :]))
             ):
                 beside = [*block.statements[max(0, start - 1) : start], *block.statements[end + 1 : end + 2]]
                 ended_by = self._obstacles([*holes, *staying, *beside])
@@ -94,6 +95,14 @@ class Candidates:
 
         found = list(itertools.takewhile(launches_nothing, statements))
         return found if any("empty" in each.seen.operator for each in self._reading.uses(found)) else []
+
+    def _fills(self, run: Sequence[ast.stmt], leading: int, later: Sequence[ast.stmt]) -> bool:
+        """Whether it writes in place, and leaves no part of what it allocates to the statements after it."""
+        parts = [
+            each for each in self._reading.written_in_place(later, ()) if isinstance(each, ast.Subscript)
+        ]
+        left = set(_names(parts, (), ast.Load)).intersection(_names(run[:leading], (), ast.Store))
+        return not left and any(each.seen.is_in_place for each in self._reading.work(run))
 
     def _may_run_first(self, statement: ast.stmt, run: Sequence[ast.stmt], holes: Sequence[ast.expr]) -> bool:
         if not isinstance(statement, ast.Assign) or any(map(_is_more_than_names, statement.targets)):
