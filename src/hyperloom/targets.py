@@ -8,6 +8,7 @@ from hyperloom.runtime.wire import Target
 
 KIB, MIB = 1 << 10, 1 << 20
 LEAST_SHARED_MEMORY = 64 * KIB
+LARGEST_MI300X_BYTES = 200 << 30
 TARGETS = (
     Target("MI355X", "hip", "gfx950", 256, 160 * KIB, 256 * MIB, 64),
     Target("MI350X", "hip", "gfx950", 256, 160 * KIB, 256 * MIB, 64),
@@ -61,13 +62,25 @@ PEAKS = {
 }
 
 
+def known_target(
+    name: str, arch: str | None, compute_units: int | None, memory_bytes: int | None = None
+) -> Target | None:
+    """The GPU whose data sheet holds for this one. PCIe cards and partitions share only the name of one."""
+    words = set(re.findall(r"\w+", name.upper()))
+    alike = [target for target in TARGETS if compute_units in (None, target.compute_units)]
+    if named := next((target for target in alike if target.name in words), None):
+        return None if words & {"NVL", "PCIE"} else named
+    # ROCm often gives no name, or a vague one.
+    alike = [target for target in alike if target.backend == "hip" and target.arch == arch]
+    if not alike or not compute_units:
+        return None
+    # Of two that are alike, the faster is listed first, and its floors hold for both.
+    return alike[-1] if 0 < (memory_bytes or 0) < LARGEST_MI300X_BYTES else alike[0]
+
+
 def peaks_of(target: Target) -> Peaks | None:
-    """None for other GPUs, and for the PCIe cards and partitions that share a name with one of these."""
-    words = set(re.findall(r"\w+", target.name.upper()))
-    for known in TARGETS:
-        if known.name in words and known.compute_units == target.compute_units and "NVL" not in words:
-            return PEAKS[known.name]
-    return None
+    known = known_target(target.name, target.arch, target.compute_units)
+    return PEAKS[known.name] if known else None
 
 
 def target_named(name: str) -> Target:

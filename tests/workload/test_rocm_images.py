@@ -26,7 +26,8 @@ from hyperloom.workload.process import observe
         ("AMD Instinct MI350X", "MI355X", "MI350X"),
         ("AMD Radeon Graphics", "MI355X", "MI355X"),
         ("", "MI350X", "MI350X"),
-        ("", None, None),
+        ("", None, "MI355X"),
+        ("AMD Radeon Graphics", None, "MI355X"),
     ],
 )
 def test_torch_2_9_tells_no_shared_memory_and_the_driver_perhaps_no_name(monkeypatch, name, option, peaks):
@@ -37,7 +38,7 @@ def test_torch_2_9_tells_no_shared_memory_and_the_driver_perhaps_no_name(monkeyp
         monkeypatch.setattr(torch.cuda, query, lambda *_, answer=answer: answer)
     target, is_measured = choose_target(option, machine.describe(None).gpu)
     assert is_measured and target.name and target.shared_memory == 160 << 10
-    assert peaks_of(target) == PEAKS.get(peaks)
+    assert peaks_of(target) == PEAKS[peaks]
 
 
 def test_a_child_inherits_no_profiler_registration_and_gets_room_for_its_events(project):

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from hyperloom.records.triage import Device
 from hyperloom.runtime.wire import Target
-from hyperloom.targets import PEAKS, TARGETS
+from hyperloom.targets import PEAKS, known_target
 
 NEAR_FLOOR = 0.7
 """The fraction of a data sheet's rate from which little is left to gain."""
-_LARGEST_MI300X_BYTES = 200 << 30
 
 
 @dataclass(frozen=True)
@@ -37,15 +36,6 @@ def bits_of(dtype: str | None) -> int | None:
 
 
 def target_for(device: Device | None) -> Target | None:
-    """The known GPU whose data sheet holds for this one. ROCm often gives no name, or a vague one."""
     if not device:
         return None
-    words = set(re.findall(r"\w+", device.name.upper()))
-    alike = [target for target in TARGETS if device.compute_units in (None, target.compute_units)]
-    if named := next((target for target in alike if target.name in words), None):
-        return None if words & {"NVL", "PCIE"} else named
-    alike = [target for target in alike if target.backend == "hip" and target.arch == device.arch]
-    if not alike or not device.compute_units:
-        return None
-    # Of two that differ only in memory, the faster is listed first.
-    return alike[-1] if 0 < (device.memory_bytes or 0) < _LARGEST_MI300X_BYTES else alike[0]
+    return known_target(device.name, device.arch, device.compute_units, device.memory_bytes)
