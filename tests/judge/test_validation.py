@@ -7,6 +7,8 @@ from programs import workload_of
 
 from hyperloom.errors import StoppedError
 from hyperloom.judge.validation import Candidate, Validator
+from hyperloom.patches.gemm_tables import Table
+from hyperloom.records.judging import Variant
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
 
@@ -54,10 +56,13 @@ def test_a_slower_workload_loses_its_patch(project):
     assert validated.validation.gain.estimate == pytest.approx(0.5)
 
 
-def test_rows_that_slow_the_workload_do_not_take_the_other_patches_with_them(project):
-    row = candidate(project, "row")
-    row = row.model_copy(update={"variant": row.variant.model_copy(update={"backend": "gemm"})})
-    command = python("import row; print('took', 10 - patched + 10 * row.patched)")
+@pytest.mark.parametrize("backend", ["gemm", "given"])
+def test_rows_that_slow_the_workload_do_not_take_the_other_patches_with_them(project, backend):
+    key = "GemmTunableOp_Half_TN,tn_80_64_32_ld_32_32_80"
+    diff = Table({"PT_VERSION": "2.13.0"}, {key: "Gemm_Right_1"}).diff_of_row(key)
+    variant = Variant(backend=backend, summary="a row", diff=diff, root=project.root)
+    row = Candidate(variant=variant, kernels=("row",), share=0.5, saved=0.1)
+    command = python("print('took', 10 - patched + 10 * ('PYTORCH_TUNABLEOP_ENABLED' in os.environ))")
     validated = validate(project, command, candidate(project), row)
     assert {name: each.decision for name, each in validated.dropped.items()} == {"row": "slower"}
     assert validated.validation.patched == (9, 9)

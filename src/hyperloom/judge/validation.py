@@ -8,6 +8,7 @@ from hyperloom.judge import engine_figures, outputs, steady_state
 from hyperloom.judge.statistics import mean_interval
 from hyperloom.judge.workload_runs import ACCURACY, UNPROFILED, WORKLOAD, FaultError, Outcome, Role, Runner
 from hyperloom.patches.folder import Patch
+from hyperloom.patches.gemm_tables import is_row
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Decision, Interval, SteadyState, Validation, Variant, Verdict
 from hyperloom.settings import Settings
@@ -65,7 +66,7 @@ class Validator:
             self._original(WORKLOAD)
             kept, first = self._working_set(kept)
             validation = self._measure(kept, first) if first else Validation(accurate=self._accurate)
-            edits = [each for each in kept if each.variant.backend != "gemm"]
+            edits = [each for each in kept if not any(map(is_row, each.files))]
             # Every GEMM pays the host for a look-up of its row, which no kernel's time shows.
             if edits and edits != kept and edits[0].kernels[0] in self._dropped:
                 for name in (name for each in edits for name in each.kernels):
