@@ -14,7 +14,7 @@ from hyperloom.text import printable
 
 def profile(
     command: running.Command = None,
-    model: running.Model = None,
+    model: running.Preset = None,
     kernel: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: the hottest Triton kernel.")
     ] = None,

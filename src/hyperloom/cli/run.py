@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def run(
     context: typer.Context,
     command: running.Command = None,
-    model: running.Model = None,
+    model: own.Model = None,
     framework: own.FrameworkOption = None,
     tp: own.Tp = None,
     dummy_weights: own.DummyWeights = False,

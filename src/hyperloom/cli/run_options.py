@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+from hyperloom.cli.running import PRESETS
+
+Model = Annotated[str | None, typer.Option(metavar="NAME", help=f"{PRESETS}; with --framework, a model.")]
 FrameworkOption = Annotated[
     str | None,
     typer.Option(

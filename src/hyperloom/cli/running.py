@@ -23,10 +23,8 @@ Command = Annotated[
     list[str] | None,
     typer.Argument(metavar="[-- COMMAND...]", help="Any PyTorch program. It is run several times."),
 ]
-Model = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="A preset, demo or MiniMax-M3-MXFP8; with --framework, a model."),
-]
+PRESETS = "A preset, demo or MiniMax-M3-MXFP8"
+Preset = Annotated[str | None, typer.Option(metavar="NAME", help=f"{PRESETS}.")]
 TargetOption = Annotated[
     str | None, typer.Option(metavar="GPU", help="Default: the GPU here, or else MI355X.")
 ]

@@ -13,7 +13,7 @@ def verify(
         str, typer.Argument(metavar="PATCH|RUN", help="A unified diff, an MoE or TunableOp table, or a run.")
     ],
     command: running.Command = None,
-    model: running.Model = None,
+    model: running.Preset = None,
     target: running.TargetOption = None,
     python: running.Python = None,
     noise_floor: running.NoiseFloor = None,
