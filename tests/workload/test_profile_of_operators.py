@@ -13,7 +13,7 @@ from hyperloom.agents.kernel.plan.ranking import plan_of
 from hyperloom.agents.kernel.plan.steps import Commands
 from hyperloom.agents.kernel.plan.tables.aiter import Aiter
 from hyperloom.agents.kernel.sources import triage
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records
 from hyperloom.runtime.findings import Activity, Findings
 from hyperloom.runtime.probe.operator_log import CLOCK_SLACK_NS, OperatorLog
 from hyperloom.runtime.wire import Host
@@ -50,7 +50,7 @@ def test_a_live_profile_times_each_product_by_its_shape(tmp_path, monkeypatch):
     launched = Counter(log.use_at(start + 1, GEMM) for start in log._starts)
     activities = tuple(Activity(GEMM, calls, 10.0 * calls, None, (), use) for use, calls in launched.items())
     findings = Findings(Host("", "", (), ()), activities=activities, operators=log.operators())
-    sent = wire.loads(Findings, wire.dumps(findings))
+    sent = json_records.loads(Findings, json_records.dumps(findings))
     monkeypatch.setattr(profile, "observe", lambda *_: process.Observed(processes=(sent,), warnings=()))
     settings = Settings(cache_dir=None, target="H100")
     found = profile.profile_workload(

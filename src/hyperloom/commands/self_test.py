@@ -15,7 +15,7 @@ from hyperloom.judge.session import Session
 from hyperloom.patches.diff import make_diff, read_text
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Decision, Variant
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records
 from hyperloom.runtime.wire import SelfCheck
 from hyperloom.settings import Settings
 from hyperloom.store.run_folder import RunFolder
@@ -76,7 +76,9 @@ def _on_the_gpu(python: str, workload: Workload) -> Iterator[SelfCheck]:
                 fault = f"status {done.returncode}: {last}"
         except subprocess.TimeoutExpired as error:
             output, fault = error.stdout or b"", f"no end after {LIMIT_S} s"
-    yield from (wire.loads(SelfCheck, line) for line in output.splitlines() if line.startswith(b'{"name"'))
+    yield from (
+        json_records.loads(SelfCheck, line) for line in output.splitlines() if line.startswith(b'{"name"')
+    )
     if fault:
         yield SelfCheck("The remaining checks of the GPU run", False, fault)
 

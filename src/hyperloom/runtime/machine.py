@@ -6,7 +6,7 @@ import importlib.util
 import os
 import sys
 
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 
 
 def describe(package: str | None) -> wire.Machine:
@@ -40,10 +40,10 @@ if __name__ == "__main__":
     gc.disable()
     sys.dont_write_bytecode = False  # uv installs none, and each later process would compile torch anew.
     machine = describe(next(iter(sys.argv[1:]), None))
-    print("\n" + wire.dumps(machine), flush=True)
+    print("\n" + json_records.dumps(machine), flush=True)
     if machine.gpu:  # The last answer counts, so a check that crashes costs only itself.
         from hyperloom.runtime.self_checks import misses_graph_kernels
 
         checked = dataclasses.replace(machine, misses_graph_kernels=misses_graph_kernels())
-        print("\n" + wire.dumps(checked), flush=True)
+        print("\n" + json_records.dumps(checked), flush=True)
     os._exit(0)  # Taking torch apart would take another second.

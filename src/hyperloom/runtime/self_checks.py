@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 from hyperloom.runtime.activity import start_profiler, stop_profiler
 from hyperloom.runtime.worker.timing import Action, ActivityTimer, Flusher, GraphTimer
 
@@ -126,4 +126,4 @@ if __name__ == "__main__":
             passed, found = check()
         except Exception as error:
             passed, found = False, f"{type(error).__name__}: {error}".splitlines()[0]
-        print("\n" + wire.dumps(wire.SelfCheck(name, passed, found)), flush=True)
+        print("\n" + json_records.dumps(wire.SelfCheck(name, passed, found)), flush=True)

@@ -1,14 +1,10 @@
 """Records that cross between Hyperloom and the workload's Python, which may lack pydantic."""
 
-import dataclasses
-import functools
 import json
 import math
 import re
-import types
-import typing
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 Scalar = bool | int | float | str | None
 CalleeKind = Literal["triton", "launch", "native", "python", "chain", "gemm"]
@@ -28,7 +24,6 @@ ATTRIBUTES, SAVED_TENSORS = "__attributes__", "saved_tensors"
 OBJECT = "__object__"
 """An object that is stored whole is a dict of its class, under this key, and then its attributes."""
 PAGE_BYTES = 1 << 12
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -371,36 +366,6 @@ class Case:
     @property
     def size(self) -> int:
         return sum(storage.size for storage in self.storages)
-
-
-def dumps(record: Any) -> str:
-    return json.dumps(record, default=dataclasses.asdict)
-
-
-def loads(kind: type[T], text: str | bytes) -> T:
-    return build(kind, json.loads(text))
-
-
-def build(kind: type[T], value: Any) -> T:
-    return typing.cast(T, _build(kind, value))
-
-
-_hints = functools.cache(typing.get_type_hints)
-
-
-def _build(kind: Any, value: Any) -> Any:
-    origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if value is None:
-        return None
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return kind(**{name: _build(_hints(kind)[name], item) for name, item in value.items()})
-    if origin is tuple:
-        return tuple(_build(inner[0], item) for item in value)
-    if origin is dict:
-        return {key: _build(inner[1], item) for key, item in value.items()}
-    if origin in (types.UnionType, typing.Union):
-        return _build(inner[0], value)
-    return value
 
 
 def dtype_name(dtype: Any) -> str:

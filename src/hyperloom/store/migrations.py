@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 
 
 def with_callees(stored: Any) -> Any:
@@ -14,7 +14,10 @@ def with_callees(stored: Any) -> Any:
         return stored
     if not stored.keys() >= {"level", "site", "launch", "storages"}:
         return {key: with_callees(value) for key, value in stored.items()}
-    site, launch = wire.build(wire.Site, stored["site"]), wire.build(wire.Launch, stored["launch"])
+    site, launch = (
+        json_records.build(wire.Site, stored["site"]),
+        json_records.build(wire.Launch, stored["launch"]),
+    )
     kinds: dict[str, wire.CalleeKind] = {
         "launcher": "triton" if launch.grid else "python",
         "launch": "launch",

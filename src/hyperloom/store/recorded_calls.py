@@ -8,7 +8,7 @@ from pathlib import Path
 from hyperloom.errors import InputError
 from hyperloom.records.base import Record
 from hyperloom.records.judging import Recording
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 from hyperloom.store.migrations import with_callees
 from hyperloom.store.run_folder import CASES, HELD_BACK, RunFolder
 
@@ -25,7 +25,7 @@ def store_calls(
     shown = {**dict(recording), "host": host, "sources": sources}
     held_back = {"held_back": shown.pop("held_back")}
     for name, fields in ((CASES, shown), (HELD_BACK, held_back)):
-        run.write(f"{folder}/{name}", wire.dumps({"schema_version": FORMAT, **fields}))
+        run.write(f"{folder}/{name}", json_records.dumps({"schema_version": FORMAT, **fields}))
 
 
 def recorded_sources(run: RunFolder, folder: str) -> dict[Path, str | None]:
@@ -53,7 +53,7 @@ def open_calls(run: RunFolder, kernel: str) -> tuple[str, wire.Host, Recording]:
         if fields["schema_version"] > FORMAT:
             raise InputError(f"{run.path} was written by a newer Hyperloom; upgrade to open it")
         fields = with_callees(fields)
-        host, recording = wire.build(wire.Host, fields["host"]), Recording.model_validate(fields)
+        host, recording = json_records.build(wire.Host, fields["host"]), Recording.model_validate(fields)
         if not host or not recording.cases:
             raise ValueError
     if fields["schema_version"] > 1:  # Format 1 has them among the cases.

@@ -13,7 +13,7 @@ from hyperloom.errors import InputError, StoppedError, is_disk_full
 from hyperloom.keys import keys_in
 from hyperloom.patches.folder import Group, write_folder
 from hyperloom.records.base import Record
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 from hyperloom.runtime.findings import SWEEP, Findings, Plan, Sweep
 from hyperloom.runtime.loading.overlay import LOG_VARIABLE
 from hyperloom.runtime.probe import endings, exits, marks
@@ -113,12 +113,14 @@ def _write_plan(plan: Plan, folder: Path, patched: Sequence[Group], settings: Se
     )
     choices = str(folder.with_name("autotuned.txt"))
     plan = dataclasses.replace(plan, shadows=shadows, commands=commands, choices=choices)
-    (folder / "plan.json").write_text(wire.dumps(plan))
+    (folder / "plan.json").write_text(json_records.dumps(plan))
     (folder / PATCH_LOG).touch()
 
 
 def _observed(folder: Path, patched: Sequence[Group], faults: Sequence[str]) -> Observed:
-    processes = [wire.loads(Findings, file.read_bytes()) for file in sorted(folder.glob("*.findings"))]
+    processes = [
+        json_records.loads(Findings, file.read_bytes()) for file in sorted(folder.glob("*.findings"))
+    ]
     loaded = set(os.fsdecode((folder / PATCH_LOG).read_bytes()).split("\n")) - {""}
     ours, swept = {path for group in patched for path in group.texts}, folder / SWEEP
     warnings = [warning for process in processes for warning in process.warnings]
@@ -137,7 +139,7 @@ def _observed(folder: Path, patched: Sequence[Group], faults: Sequence[str]) -> 
         overlaid=frozenset(loaded & ours),
         faults=tuple(faults),
         was_reached=endings.was_reached(folder),
-        sweep=wire.loads(Sweep, swept.read_bytes()) if swept.exists() else None,
+        sweep=json_records.loads(Sweep, swept.read_bytes()) if swept.exists() else None,
     )
 
 

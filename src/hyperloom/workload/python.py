@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hyperloom import runtime
 from hyperloom.errors import InputError
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 
 BOOT = Path(runtime.__file__).parent / "boot"
 OLDEST_TRITON = (3, 4)
@@ -62,7 +62,7 @@ def describe(python: str, package: str | None) -> wire.Machine:
             f"{python} cannot run kernels ({cause}); install torch, Triton and numpy there, "
             "or name the workload's interpreter with --python"
         )
-    machine = wire.loads(wire.Machine, answer)
+    machine = json_records.loads(wire.Machine, answer)
     if tuple(map(int, re.findall(r"\d+", machine.triton)[:2])) < OLDEST_TRITON:
         raise InputError(
             f"{python} has Triton {machine.triton}, and Hyperloom needs 3.4 or newer; take a newer image, "

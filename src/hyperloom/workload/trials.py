@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 from hyperloom.runtime.findings import StarterTrial, StarterTrials
 from hyperloom.settings import Settings
 from hyperloom.workload.python import environment
@@ -25,7 +25,7 @@ def faults_of(
     distinct = tuple(dict.fromkeys(trials))
     with tempfile.TemporaryDirectory(prefix="hyperloom-") as name:
         folder = Path(name)
-        (folder / "trials.json").write_text(wire.dumps(StarterTrials(target, distinct, LIMIT_S)))
+        (folder / "trials.json").write_text(json_records.dumps(StarterTrials(target, distinct, LIMIT_S)))
         command = [settings.python or sys.executable, "-m", "hyperloom.runtime.cpu.trials", name]
         with contextlib.closing(
             Supervised(command, environment(gpu=False), logs / "starters.log")

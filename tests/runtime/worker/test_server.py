@@ -4,7 +4,7 @@ import weakref
 
 import torch
 
-from hyperloom.runtime import requests, wire
+from hyperloom.runtime import json_records, requests, wire
 from hyperloom.runtime.worker import server
 from hyperloom.targets import target_named
 
@@ -31,7 +31,7 @@ def test_a_request_that_fails_has_released_its_memory_when_the_answer_comes(monk
     setup = requests.Setup("gpu", target_named("H100"), wire.Host("", "", (), ()), "", "", "", True)
     ours, theirs = socket.socketpair()
     with ours:
-        ours.sendall(f"{wire.dumps(setup)}\n{wire.dumps(['AskRoom', {}])}\n".encode())
+        ours.sendall(f"{json_records.dumps(setup)}\n{json_records.dumps(['AskRoom', {}])}\n".encode())
         ours.shutdown(socket.SHUT_WR)
         server.main(theirs.detach())
         _, reply = map(json.loads, ours.recv(4096).splitlines())

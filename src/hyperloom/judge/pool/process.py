@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from hyperloom.errors import StoppedError, is_disk_full
 from hyperloom.keys import without_secrets
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 from hyperloom.runtime.requests import Failure, Preload, Setup
 from hyperloom.workload.logs import last_output
 from hyperloom.workload.python import environment, only_gpu
@@ -40,13 +40,13 @@ class Worker(abc.ABC):
     last_duration_s = 0.0
 
     def ask(self, request: object, answer: type[T], limit_s: float) -> T:
-        reply = json.loads(self.exchange(wire.dumps([type(request).__name__, request]), limit_s))
+        reply = json.loads(self.exchange(json_records.dumps([type(request).__name__, request]), limit_s))
         if "error" in reply:
             if is_disk_full(reply["error"]):
                 raise StoppedError(f"a worker's disk is full ({reply['error']})")
             raise WorkerError(reply["error"], Failure(reply["failure"]), bool(reply.get("fatal")))
         self.last_duration_s = reply["duration_s"]
-        return wire.build(answer, reply["answer"])
+        return json_records.build(answer, reply["answer"])
 
     def preload(self, case: wire.Case) -> None:
         with contextlib.suppress(WorkerError):  # The first real request meets it again.
@@ -107,7 +107,7 @@ class LocalWorker(Worker):
         if self._is_set_up:
             return
         try:
-            self._send(wire.dumps(self._setup), START_LIMIT_S)
+            self._send(json_records.dumps(self._setup), START_LIMIT_S)
             self._is_set_up = True
         except WorkerError as error:
             cause = " ".join(last_output(self._log)[-1:]) or error

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records
 from hyperloom.runtime.cpu.pretend import pretend_torch, pretend_triton
 from hyperloom.runtime.findings import StarterTrial, StarterTrials
 from hyperloom.runtime.launches import Call, Watcher, watch
@@ -65,7 +65,7 @@ def answer(trial: StarterTrial, file: Path, limit_s: int) -> NoReturn:
 
 
 def main(folder: Path) -> None:
-    asked = wire.loads(StarterTrials, (folder / "trials.json").read_text())
+    asked = json_records.loads(StarterTrials, (folder / "trials.json").read_text())
     pretend_torch(asked.target)
     pretend_triton(asked.target)
     for number, trial in enumerate(asked.trials):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records
 from hyperloom.runtime.findings import SWEEP, Batch, Plan, Sweep, Tokens
 from hyperloom.runtime.loading.syntax import parse_text
 from hyperloom.runtime.probe import marks
@@ -46,7 +46,7 @@ def is_steady(rounds: Sequence[Sequence[float]]) -> bool:
 
 def plan() -> Plan | None:
     folder = marks.folder()
-    return wire.loads(Plan, (folder / "plan.json").read_text()) if folder else None
+    return json_records.loads(Plan, (folder / "plan.json").read_text()) if folder else None
 
 
 def skips_own_batches() -> bool:
@@ -114,4 +114,4 @@ def _report(sweep: Sweep) -> None:
         median = statistics.median(seconds)
         print(f"Hyperloom: {batch}: {median * 1000:.1f} ms, {batch.tokens / median:.0f} tokens/s")
     if folder := marks.folder():
-        (folder / SWEEP).write_text(wire.dumps(sweep))
+        (folder / SWEEP).write_text(json_records.dumps(sweep))

@@ -3,14 +3,14 @@
 import sys
 from pathlib import Path
 
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 from hyperloom.runtime.native.mirror import Mirror
 from hyperloom.runtime.native.routes import ROUTES
 
 
 def main(folder: Path, search_path: list[str]) -> None:
     sys.path[:] = search_path
-    library = wire.loads(wire.Library, (folder / "library.json").read_text())
+    library = json_records.loads(wire.Library, (folder / "library.json").read_text())
     built = ROUTES[library.route].build(library, Mirror(folder))
     if not built.is_file():
         sys.exit(f"error: the build left no {built}")

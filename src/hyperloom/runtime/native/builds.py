@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 from hyperloom.runtime.native.includes import graph_of
 from hyperloom.runtime.native.mirror import STAMP, Mirror, stamp_of
 
@@ -94,7 +94,7 @@ def run_compiler(command: Sequence[str], mirror: Mirror, log: Path, variables: M
 
 def _run_route(library: wire.Library, mirror: Mirror, log: Path) -> Path:
     """In a process of its own: frameworks remember what they have built, and load it."""
-    (mirror.folder / "library.json").write_text(wire.dumps(library))
+    (mirror.folder / "library.json").write_text(json_records.dumps(library))
     variables = {**os.environ, **library.variables, "HYPERLOOM_PROBE": None}
     command = [sys.executable, "-m", "hyperloom.runtime.native.builder", str(mirror.folder), *sys.path]
     run_compiler(
@@ -118,4 +118,4 @@ def _locked(folders: Sequence[Path]) -> Iterator[Path]:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(wire.dumps(value).encode()).hexdigest()[:16]
+    return hashlib.sha256(json_records.dumps(value).encode()).hexdigest()[:16]

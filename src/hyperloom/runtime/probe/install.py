@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 from hyperloom.runtime.files import write_whole
 from hyperloom.runtime.findings import Findings, Plan
 from hyperloom.runtime.loading.garbage import quickly
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 def install(plan_file: Path) -> None:
-    plan = wire.loads(Plan, plan_file.read_text())
+    plan = json_records.loads(Plan, plan_file.read_text())
     _mark_as_reached(plan_file)
     Endings(plan_file.parent)
     sees_launches = plan.task != "run" or plan.execution != "gpu" or plan.counts_launches
@@ -178,4 +178,4 @@ class Probe:
             findings = recorder.add_to(findings)
         if self.models:
             findings = self.models.add_to(findings, self.activity)
-        write_whole(self.folder / f"{os.getpid()}.findings", wire.dumps(findings).encode())
+        write_whole(self.folder / f"{os.getpid()}.findings", json_records.dumps(findings).encode())

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import triton
 
-from hyperloom.runtime import requests, wire
+from hyperloom.runtime import json_records, requests, wire
 from hyperloom.runtime.choices import Choices
 from hyperloom.runtime.cpu.pretend import pretend_torch, pretend_triton
 from hyperloom.runtime.launches import watch
@@ -241,15 +241,15 @@ def main(channel_fd: int) -> None:
     with open(channel_fd, "rb") as reader, open(channel_fd, "wb", closefd=False) as writer:
 
         def send(**fields: Any) -> None:
-            writer.write(wire.dumps(fields).encode() + b"\n")
+            writer.write(json_records.dumps(fields).encode() + b"\n")
             writer.flush()
 
-        worker = Server(wire.loads(requests.Setup, reader.readline()))
+        worker = Server(json_records.loads(requests.Setup, reader.readline()))
         send(answer=None)
         for line in reader:
             kind, body = json.loads(line)
             try:
-                answer = worker.answer(wire.build(getattr(requests, kind), body))
+                answer = worker.answer(json_records.build(getattr(requests, kind), body))
                 worker.release_memory()
                 send(answer=answer)
                 continue

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records
 from hyperloom.runtime.requests import Compile, Setup
 from hyperloom.runtime.worker.server import Server
 
@@ -14,9 +14,9 @@ CALLS = 3
 
 def main(order: Path) -> None:
     setup, call = order.read_text().splitlines()
-    worker = Server(wire.loads(Setup, setup))
+    worker = Server(json_records.loads(Setup, setup))
     for _ in range(CALLS):
-        worker.answer(wire.loads(Compile, call))
+        worker.answer(json_records.loads(Compile, call))
     torch.cuda.synchronize()
 
 

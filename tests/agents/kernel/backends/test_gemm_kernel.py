@@ -14,10 +14,11 @@ from hyperloom.workload.python import environment
 
 START = """
 import importlib, json, sys, torch, triton
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records, wire
 from hyperloom.runtime.cpu.pretend import pretend_torch, pretend_triton
 
-target, count, (m, n, k) = wire.loads(wire.Target, sys.argv[1]), int(sys.argv[2]), map(int, sys.argv[3:])
+target = json_records.loads(wire.Target, sys.argv[1])
+count, (m, n, k) = int(sys.argv[2]), map(int, sys.argv[3:])
 pretend_torch(target)
 pretend_triton(target)
 modules = [importlib.import_module(f"tile_{number}") for number in range(count)]

@@ -14,7 +14,7 @@ from hyperloom.agents.kernel.backends.programs.protocols import PROFILING, TIMIN
 from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
 from hyperloom.keys import secrets_of
 from hyperloom.records.base import Record
-from hyperloom.runtime import wire
+from hyperloom.runtime import json_records
 from hyperloom.runtime.requests import Compile, Trial
 from hyperloom.workload.python import environment
 
@@ -72,9 +72,8 @@ def _launching(bundle: Bundle, draft: Draft, scratch: Path) -> DriverReply:
         bundle.workers.setup, mode="gpu" if on_gpu else "interpret", scratch=str(scratch)
     )
     order = scratch / f"{secrets.token_hex(4)}.json"
-    order.write_text(
-        f"{wire.dumps(setup)}\n{wire.dumps(Compile(case, bundle.overlay(draft.texts), Trial()))}"
-    )
+    request = Compile(case, bundle.overlay(draft.texts), Trial())
+    order.write_text(f"{json_records.dumps(setup)}\n{json_records.dumps(request)}")
     variables = environment(gpu=on_gpu, interpret=not on_gpu)
     return DriverReply(
         command=(
