@@ -256,6 +256,19 @@ def test_a_function_that_is_no_longer_called_may_have_no_line_that_never_ran(pro
         assert "skips `x = x * x`" in verdict("def doubled", PLAIN, "shift_kernel[", "plain[").detail
 
 
+@pytest.mark.parametrize("helper", ["signed", "checked"])
+def test_a_function_that_loses_one_of_its_calls_may_have_no_line_that_never_ran(project, helper):
+    text = HELPED.replace(
+        "signed(doubled(step), x.dtype)", "signed(step, x.dtype) + signed(-3 * step, x.dtype)"
+    )
+    project.write("helped.py", text.replace("signed", helper))
+    project.write("signs.py", f"{SIGNS}def checked(step, dtype):\n    return signed(step, dtype)\n")
+    with project.record("from helped import shift\nshift(torch.randn(8), 1.5)", "shift_kernel") as recorded:
+        edits = f"+ {helper}(-3 * step, x.dtype)", "- 3 * step", "x + step", "step + x"
+        variant = project.variant(*edits, file="helped.py").model_copy(update={"backend": "given"})
+        assert "skips `step = abs(step)`" in recorded.judge("shift_kernel").confirm(variant).detail
+
+
 @pytest.mark.parametrize(
     ("edits", "decision", "reason"),
     [

@@ -6,7 +6,7 @@ import difflib
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hyperloom.parsing.launch_site import Function, blocks_of, is_device_code, names_in, parse
@@ -65,8 +65,11 @@ def changed_lines(before: str, after: str, target: Target) -> tuple[list[Line], 
 
 def mentions(text: str) -> Counter[str]:
     """Inside functions, where the calls are."""
-    functions = (node for _, node in _outside_functions(text) if isinstance(node, Function))
-    nodes = (each for function in functions for each in ast.walk(function))
+    return mentions_in(node for _, node in _outside_functions(text) if isinstance(node, Function))
+
+
+def mentions_in(statements: Iterable[ast.stmt]) -> Counter[str]:
+    nodes = (each for statement in statements for each in ast.walk(statement))
     return Counter(
         name for each in nodes if (name := getattr(each, "id", None) or getattr(each, "attr", None))
     )

@@ -12,6 +12,7 @@ from hyperloom.judge.changed_lines import (
     lines_by_function,
     lines_of_new_functions,
     mentions,
+    mentions_in,
 )
 from hyperloom.judge.domains.patterns import call_of, sizes_of
 from hyperloom.judge.examiner import Answer
@@ -20,6 +21,7 @@ from hyperloom.patches.diff import Patched, overlay_of, read_text
 from hyperloom.patches.editor import Editor
 from hyperloom.runtime.loading.loader import import_root
 from hyperloom.runtime.requests import MARK, Cover, Covered, Overlay
+from hyperloom.runtime.walks import reached_from
 from hyperloom.runtime.wire import Target
 
 MOST_CALLS = 64
@@ -68,30 +70,46 @@ def dropped(
     answers: Sequence[Answer],
     ask: Callable[[Cover], Covered],
 ) -> list[str]:
-    """A patch may stop calling a function of its package only if each line of that function ran before."""
+    """A patch may drop a call to a function of its package only if each line behind that call ran before."""
     edited = [file for file in files if file.path.suffix == ".py" and file.path in before]
     fewer = {name for file in edited for name in mentions(before[file.path]) - mentions(file.text)}
     if not fewer:
         return []
     earlier = {str(path): text for path, text in before.items()}
-    gone = _entered(earlier, answers, ask)
-    gone -= _entered({**earlier, **overlay_of(files)}, answers, ask)
-    if fewer.isdisjoint(name for _, name in gone):  # A guard may have sent every call another way.
-        return []
     packages = [_package_of(file.path) for file in edited]
+    called = {
+        (path, name): _lines_of(name, earlier.get(path) or read_text(Path(path)))
+        for path, name in _entered(earlier, answers, ask)
+        if path.endswith(".py") and _package_of(Path(path)) in packages
+    }
+
+    def callees(caller: tuple[str, str] | None) -> list[tuple[str, str]]:
+        names = mentions_in(line.node for line in called[caller]) if caller else fewer
+        return [(path, name) for path, name in called if name in names]
+
+    if not (gone := set(filter(None, reached_from(None, callees)))):
+        return []
+    # Some are reached by no name, such as through a table.
+    gone |= called.keys() - _entered({**earlier, **overlay_of(files)}, answers, ask)
     kept = {line.code for file in edited for line in lines_of_new_functions(before[file.path], file.text)}
     lost: dict[str, list[Line]] = defaultdict(list)
     for path, name in sorted(gone):
-        if path.endswith(".py") and _package_of(Path(path)) in packages:
-            functions = lines_by_function(earlier.get(path) or read_text(Path(path)))
-            lines = (line for each in functions if each.split(".")[-1] == name for line in functions[each])
-            lost[path] += [
-                line for line in lines if line.code not in kept and not isinstance(line.node, ast.Raise)
-            ]
+        lost[path] += [
+            line
+            for line in called[path, name]
+            if line.code not in kept and not isinstance(line.node, ast.Raise)
+        ]
     _cross_off(lost, {}, earlier, answers, ask)
+    return [f"drops a call, and so skips {_place(path, lines[0].node)}" for path, lines in _runs(lost)]
+
+
+def _lines_of(name: str, text: str) -> list[Line]:
+    """Of each function or method with that name."""
     return [
-        f"no longer calls a function, and so skips {_place(path, lines[0].node)}"
-        for path, lines in _runs(lost)
+        line
+        for each, lines in lines_by_function(text).items()
+        if each.split(".")[-1] == name
+        for line in lines
     ]
 
 
