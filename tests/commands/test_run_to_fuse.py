@@ -13,6 +13,7 @@ from hyperloom.agents.kernel.backends.fuse import rows
 from hyperloom.commands.run import optimise
 from hyperloom.orchestrator.progress import Silent
 from hyperloom.orchestrator.request import Request
+from hyperloom.records.domain import Domain
 from hyperloom.settings import Settings
 
 PROGRAM = """
@@ -260,6 +261,39 @@ def test_a_joined_length_decides_which_calls_are_too_small(project, monkeypatch)
         for words, patches in [(7, 7), (1, 16), (16, 1), (128, 128), (128, 129)]
     ]
     assert served == [False, True, True, True, False]
+
+
+TABLES = """
+import torch
+
+
+def apart(q, cos, sin):
+    return (q * cos[:, None] + sin[:, None]).relu()
+
+
+def paired(q, cos, sin):
+    return (q * torch.stack([cos, sin], dim=-1)[:, None, :, :, 0] + 1).relu()
+
+
+def filled(q, cos, sin):
+    return (q * cos[:, None] + sin[:, None]).relu(), torch.ones_like(cos)
+"""
+
+
+def test_a_table_may_be_broadcast_only_if_the_shipped_code_agrees(project):
+    project.write("tables.py", TABLES)
+    program = project.program("""
+        import tables
+        for function, batch in [(tables.apart, 1), (tables.paired, 1), (tables.filled, 2)] * 3:
+            function(torch.randn(2, 4, 12, 64), torch.randn(batch, 12, 64), torch.randn(batch, 12, 64))
+    """)
+    kernels, _ = project.run("--validate", 0, "--", *program)
+    batches = {"apart": ("batch", True), "paired": ("1", False), "filled": ("batch", False)}
+    for function, expected in batches.items():
+        domain = Domain.model_validate(*named(kernels, function)["domain"])
+        first = domain.arguments["cos"].shape[0]
+        assert (str(first), first.or_one) == expected
+        assert domain.sizes["batch"].high > 2 and domain.sizes["tokens"].high > 12
 
 
 def test_an_axis_that_only_an_empty_tensor_has_is_no_obstacle(project):

@@ -2,10 +2,10 @@
 
 import bisect
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from hyperloom.judge.domains.marks import Marks, marks_in_python
-from hyperloom.judge.domains.patterns import exact_domain, leaves_of_domain, sizes_in
+from hyperloom.judge.domains.patterns import exact_domain, leaves_of_domain, sizes_in, with_sizes
 from hyperloom.judge.examiner import Answer, Examiner, Question
 from hyperloom.judge.refusals import UnprovedError
 from hyperloom.patches.diff import overlay_with
@@ -27,6 +27,11 @@ def prove(variant: Variant, recorded: Sequence[Question], examiner: Examiner) ->
     assert variant.guard
     cases = {case.name: (case, trial) for case, trial in recorded}
     rows, marks = list(variant.guard.rows), _marks_of(variant)
+    # No narrower range keeps out a tensor that is broadcast, so that is settled first.
+    for place, row in enumerate(variant.guard.rows):
+        question = next((cases[name] for name in row.cases if name in cases), None)
+        if question and not _may_broadcast(variant, row, question, examiner):
+            rows[place] = row.model_copy(update={"domain": _broadcast_as_recorded(row.domain, question[0])})
     # A row is first cut back to its nearest failure, and then to the recorded call.
     for may_narrow in (True, False, False):
         tried = with_rows(variant, rows)
@@ -76,6 +81,7 @@ def questions(variant: Variant, recorded: Sequence[Question]) -> list[Question]:
     for domain in variant.guard.domains:
         if question := next((each for each in recorded if serves(domain, each[0])), None):
             found += [(question[0], trial) for _, trial in _trials_of(domain, *question, marks)]
+            found += [(question[0], trial) for trial in _broadcasts_of(domain, *question)]
     return found
 
 
@@ -89,22 +95,65 @@ def _marks_of(variant: Variant) -> Marks:
 
 def _trials_of(domain: Domain, case: Case, sighted: Trial, marks: Marks) -> Iterator[tuple[Point, Trial]]:
     recorded = values_in(domain, case) or {}
-    slots = sizes_in(domain)
     # A size is compared as it is, or as a number of rows or elements.
     shapes = [leaf.shape for leaf in leaves_of_domain(domain) if any(size.variables for size in leaf.shape)]
     factors = {math.prod(size.factor for size in shape[:end]) for shape in shapes for end in (0, -1, None)}
     written = marks.sizes(sorted(factors))[:MOST_MARKS]
-    loose = {place for (place, _), size in slots.items() if size.or_one}
+    loose = _loose(domain)
     for number, point in enumerate(_points(domain, recorded, _thresholds(domain, case), written)):
         # A tensor that may be broadcast is so in every third trial.
-        ones = loose if number % 3 == 1 else set()
-        sizes = []
-        for (place, axis), size in slots.items():
-            own = [each for (other, _), each in slots.items() if other == place]
-            unit = {name: 1 for each in own if each.or_one and place in ones for name in each.variables}
-            if any(each.variables for each in own):
-                sizes.append(Resize(place, axis, size.at(domain.with_sums(point) | unit)))
-        yield point, Trial(sighted.kind, sighted.number, sizes=tuple(sizes), spread="untouched")
+        yield point, _trial_at(domain, sighted, point, loose if number % 3 == 1 else ())
+
+
+def _trial_at(domain: Domain, sighted: Trial, point: Point, ones: Collection[int]) -> Trial:
+    """The leaves in `ones` are broadcast."""
+    slots, sizes = sizes_in(domain), []
+    for (place, axis), size in slots.items():
+        own = [each for (other, _), each in slots.items() if other == place]
+        unit = {name: 1 for each in own if each.or_one and place in ones for name in each.variables}
+        if any(each.variables for each in own):
+            sizes.append(Resize(place, axis, size.at(domain.with_sums(point) | unit)))
+    return Trial(sighted.kind, sighted.number, sizes=tuple(sizes), spread="untouched")
+
+
+def _loose(domain: Domain) -> tuple[int, ...]:
+    """The leaves that may be broadcast over the batch."""
+    return tuple(place for (place, _), size in sizes_in(domain).items() if size.or_one)
+
+
+def _broadcasts_of(domain: Domain, case: Case, sighted: Trial) -> list[Trial]:
+    """With none of them broadcast, each alone, and all. A batch of 1 would not tell these apart."""
+    recorded, loose = values_in(domain, case), _loose(domain)
+    if not recorded or not loose:
+        return []
+    points = ({**recorded, BATCH: max(2, recorded[BATCH])}, *_points(domain, recorded, (), ()))
+    point = next((each for each in points if each[BATCH] > 1 and domain.holds(each)), None)
+    choices = dict.fromkeys([(), *((place,) for place in loose), loose])
+    return [_trial_at(domain, sighted, point, ones) for ones in choices if point]
+
+
+def _may_broadcast(variant: Variant, row: GuardRow, question: Question, examiner: Examiner) -> bool:
+    """The row is tried alone, or an earlier one might take its trials."""
+    overlay, trials = overlay_with(with_rows(variant, [row])), _broadcasts_of(row.domain, *question)
+    answers = (examiner.try_out(overlay, (question[0], trial), False) for trial in trials)
+    return all(answer and answer.checked.change == "code" for answer in answers)
+
+
+def _broadcast_as_recorded(domain: Domain, case: Case) -> Domain:
+    """A tensor that was recorded with a batch of 1 keeps that, and any other has the whole batch."""
+    wanted, actual = sizes_in(domain), sizes_in(exact_domain(case, False))
+    ones = {
+        place for (place, axis), size in wanted.items() if size.or_one and actual[place, axis].factor == 1
+    }
+    sizes = {
+        (place, axis): Size(
+            factor=size.factor,
+            variables=tuple(name for name in size.variables if name != BATCH or place not in ones),
+        )
+        for (place, axis), size in wanted.items()
+    }
+    call = with_sizes(Pattern(kind="sequence", items=tuple(domain.arguments.values())), sizes)
+    return domain.model_copy(update={"arguments": dict(zip(domain.arguments, call.items, strict=True))})
 
 
 def serves(domain: Domain, case: Case) -> bool:
