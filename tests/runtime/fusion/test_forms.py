@@ -55,3 +55,16 @@ def test_a_mask_grows_with_its_tokens_and_may_be_padded():
 
     found = form(chain, torch.ones(2, 10, 8), torch.ones(2, 10, dtype=torch.bool))
     assert found.graph.sums == {"total": (Size(4), TOKENS)}
+
+
+@pytest.mark.parametrize(
+    ("results", "is_free"),
+    [
+        ("x[:, 1:].flatten(0, 1), -y", False),
+        ("(z := -x), z[:, 1:].contiguous()", False),
+        ("(-x)[:, 1:].contiguous()", True),
+    ],
+)
+def test_a_batch_of_one_stays_if_a_larger_one_would_copy_what_its_caller_shares(results, is_free):
+    found = form(eval(f"lambda x, y: ({results})"), torch.ones(1, 10, 4), torch.ones(4))
+    assert bool(found.graph.nodes[0].shape[0].variables) == is_free

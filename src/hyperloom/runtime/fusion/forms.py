@@ -32,12 +32,12 @@ def form_of(
     experiment = _Experiment(leaves, tensor_names(chain, leaves, tensors), arguments, call)
     guess = Guess(leaves, tensors)
     graph = experiment.traced(guess, 0)
-    steps, tables = _steps(graph), experiment.tables() if may_broadcast else []
+    own, tables = _outline(graph), experiment.tables() if may_broadcast else []
     for is_batch, options in experiment.hypotheses(tables):
         name = BATCH if is_batch else next((each for each in LENGTHS if each not in guess.recorded), "")
         wider = ({**dict.fromkeys(slots, name), **guess.variables} for slots in options if name)
         guesses = (Guess(leaves, tensors, each) for each in wider if name in each.values())
-        found = (experiment.holding(each, steps) for plain in guesses for each in experiment.forms(plain))
+        found = (experiment.holding(each, own) for plain in guesses for each in experiment.forms(plain))
         graph, guess = next(filter(None, found), (graph, guess))
     inputs = {name: place for place, name in experiment.names.items()}
     broadcast: dict[str, tuple[int, ...]] = {
@@ -107,13 +107,13 @@ class _Experiment:
         whole = guess.with_whole(longest)
         return [guess] if whole is guess else [guess, whole]
 
-    def holding(self, guess: Guess, steps: Any) -> tuple[Graph, Guess] | None:
+    def holding(self, guess: Guess, outline: Any) -> tuple[Graph, Guess] | None:
         """The guess comes back with the sums that it needs."""
         try:
             while True:
                 try:
                     graph, again = (self.traced(guess, turn) for turn in (0, 1))
-                    return (graph, guess) if graph == again and _steps(graph) == steps else None
+                    return (graph, guess) if graph == again and _outline(graph) == outline else None
                 except UnknownSumError as error:
                     guess = guess.with_sum(error.terms)
         except torch.OutOfMemoryError:
@@ -178,6 +178,13 @@ def _likely_lengths(tensor: Any) -> set[int]:
     """Past the batch, the outermost axis in memory and the longest. The others count heads."""
     axes = [axis for axis in range(tensor.ndim > 2, tensor.ndim - 1) if tensor.shape[axis] > 1]
     return {max(axes, key=tensor.stride), max(axes, key=tensor.size)} if axes else set()
+
+
+def _outline(graph: Graph) -> tuple[list[Any], list[int]]:
+    """Its steps, and which results share memory, or share an input's. A later write may rely on that."""
+    seen = [number for number, node in enumerate(graph.nodes) if node.operator == "input"]
+    seen += [view.node for view in graph.result.views]
+    return _steps(graph), [seen.index(each) for each in seen]
 
 
 def _steps(graph: Graph) -> list[Any]:
