@@ -31,6 +31,10 @@ CHAIN = Chain("_chain", "", "", 1, 1, "", ("x", "length"), "")
         ("round(length) > 100", {"tokens": (20, 20)}),
         ("~length < -100", {"tokens": (20, 20)}),
         ("+length > 100", {"tokens": (20, 20)}),
+        ("length.bit_length() == 7", {"tokens": (20, 20)}),
+        ("x.shape[1:].numel() == 800", {"tokens": (20, 20)}),
+        ("x.nbytes > 3200 or torch.numel(x) > 1600", {"batch tokens": (1, 100)}),
+        ("x.stride()[0] > 800 or x.stride(0) > 1600", {"tokens": (1, 100)}),
         ("length % 16", {"tokens": (20, 20)}),
         ("length in {64, 128}", {"tokens": (20, 20)}),
         ("length * 0.5 > 70", {"tokens": (20, 20)}),
@@ -38,7 +42,7 @@ CHAIN = Chain("_chain", "", "", 1, 1, "", ("x", "length"), "")
     ],
 )
 def test_a_question_about_a_size_bounds_it(question, expected):
-    chain = eval(f"lambda x, length: (({question}) and None, x * 2)[1]", {})
+    chain = eval(f"lambda x, length: (({question}) and None, x * 2)[1]", {"torch": torch})
     form = form_of(CHAIN, (torch.ones(2, 20, 8), 20), lambda arguments: chain(*arguments), False)
     domain = bounded(Domain(arguments={}, sizes={"batch": WIDE, "tokens": WIDE}), form.bounds)
     spans = domain.sizes | {" ".join(each.variables): each.within for each in domain.products}

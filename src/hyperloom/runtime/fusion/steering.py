@@ -10,6 +10,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
 from typing import Any
 
 import torch
@@ -20,7 +21,6 @@ from hyperloom.runtime.fusion.purity import is_watched
 from hyperloom.runtime.fusion.tensors import Tensors
 from hyperloom.runtime.requests import Bound
 
-MEASURES = (torch.Tensor.size, torch.Tensor.numel, torch.Tensor.nelement, torch.Tensor.stride, torch.numel)
 COMPARISONS = "eq ge gt le lt ne"
 ARITHMETIC = "add and divmod floordiv lshift mod mul or pow rshift sub truediv xor"
 CONVERSIONS = "abs float hash int invert neg pos round"
@@ -35,23 +35,32 @@ class Steering(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
-        is_measure = isinstance(result, torch.Size) or any(function is each for each in MEASURES)
+        is_measure = isinstance(result, int | torch.Size) or function is torch.Tensor.stride
         return self.marked(result) if is_measure else result
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """`len` would make a plain integer of what a tensor answers."""
-        plain = builtins.len
+        plain, before = builtins.len, sys.getprofile()
 
         def marking(value: Any) -> Any:
             return self.marked(plain(value)) if isinstance(value, torch.Tensor) else plain(value)
 
         builtins.len = marking
+        sys.setprofile(self._on_event)
         try:
             with self:
                 yield
         finally:
+            sys.setprofile(before)
             builtins.len = plain
+
+    def _on_event(self, frame: FrameType, event: str, method: Any) -> None:
+        """A method of C, such as a shape's `numel`, gives an integer that notes nothing."""
+        owner = getattr(method, "__self__", None) if event == "c_call" and is_watched(frame) else None
+        for each in owner if isinstance(owner, torch.Size) else [owner]:
+            if isinstance(each, _Length):
+                self.pin(self._size_of(each.real).variables)
 
     def marked(self, value: Any) -> Any:
         if isinstance(value, tuple):
