@@ -68,3 +68,16 @@ def test_a_mask_grows_with_its_tokens_and_may_be_padded():
 def test_a_batch_of_one_stays_if_a_larger_one_would_copy_what_its_caller_shares(results, is_free):
     found = form(eval(f"lambda x, y: ({results})"), torch.ones(1, 10, 4), torch.ones(4))
     assert bool(found.graph.nodes[0].shape[0].variables) == is_free
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "(x if x.shape[1] > 20 else y) * 2",
+        "torch.cat([x, y] if x.shape[1] % 2 == 0 else [y, x], 1)",
+        "[-x, -y][x.shape[1] % 2]",
+    ],
+)
+def test_a_length_stays_if_the_primes_choose_another_tensor(result):
+    found = form(eval(f"lambda x, y: {result}"), torch.ones(2, 24, 4), torch.ones(2, 24, 4))
+    assert found.graph.nodes[0].shape == (Size(1, ("batch",)), Size(24), Size(4))

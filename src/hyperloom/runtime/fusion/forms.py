@@ -188,11 +188,17 @@ def _outline(graph: Graph) -> tuple[list[Any], list[int]]:
 
 
 def _steps(graph: Graph) -> list[Any]:
-    """A layout with an axis of length 1 may need one copy less, and a `cat` of free lengths is a `join`."""
-    return [
-        node.dtype
-        if node.operator in ("cat", "join")
-        else (node.operator, node.dtype, [each.constant for each in node.operands])
-        for node in graph.nodes
-        if node.operator != "copy" or not node.operands[0].view
-    ]
+    """Each with the steps that it reads, which the judge cannot tell apart where their values are equal.
+
+    A layout with an axis of length 1 may need one copy less, and a `cat` of free lengths is a `join`.
+    """
+    steps, origins = list[Any](), list[int]()
+    for node in graph.nodes:
+        sources = [origins[each.view.node] for each in node.operands if each.view]
+        if node.operator == "copy" and sources:
+            origins.append(sources[0])
+            continue
+        origins.append(len(steps))
+        call = node.operator, [each.constant for each in node.operands]
+        steps.append(("cat" if node.operator in ("cat", "join") else call, node.dtype, sources))
+    return [*steps, [origins[view.node] for view in graph.result.views]]
