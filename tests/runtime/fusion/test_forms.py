@@ -76,8 +76,10 @@ def test_a_batch_of_one_stays_if_a_larger_one_would_copy_what_its_caller_shares(
         "(x if x.shape[1] > 20 else y) * 2",
         "torch.cat([x, y] if x.shape[1] % 2 == 0 else [y, x], 1)",
         "[-x, -y][x.shape[1] % 2]",
+        "(x[..., :2] if x.shape[1] > 20 else x[..., 2:]) * 2",
+        "x.chunk(2, -1)[x.shape[1] % 2] * 2",
     ],
 )
-def test_a_length_stays_if_the_primes_choose_another_tensor(result):
+def test_a_length_stays_if_the_primes_choose_other_elements(result):
     found = form(eval(f"lambda x, y: {result}"), torch.ones(2, 24, 4), torch.ones(2, 24, 4))
     assert found.graph.nodes[0].shape == (Size(1, ("batch",)), Size(24), Size(4))

@@ -31,19 +31,19 @@ def form_of(
     tensors = [place for place, leaf in enumerate(leaves) if isinstance(leaf.value, torch.Tensor)]
     experiment = _Experiment(leaves, tensor_names(chain, leaves, tensors), arguments, call)
     guess = Guess(leaves, tensors)
-    graph = experiment.traced(guess, 0)
+    graph, bounds = experiment.traced(guess, 0), tuple[Bound, ...]()
     own, tables = _outline(graph), experiment.tables() if may_broadcast else []
     for is_batch, options in experiment.hypotheses(tables):
         name = BATCH if is_batch else next((each for each in LENGTHS if each not in guess.recorded), "")
         wider = ({**dict.fromkeys(slots, name), **guess.variables} for slots in options if name)
         guesses = (Guess(leaves, tensors, each) for each in wider if name in each.values())
         found = (experiment.holding(each, own) for plain in guesses for each in experiment.forms(plain))
-        graph, guess = next(filter(None, found), (graph, guess))
+        graph, guess, bounds = next(filter(None, found), (graph, guess, bounds))
     inputs = {name: place for place, name in experiment.names.items()}
     broadcast: dict[str, tuple[int, ...]] = {
         experiment.names[place]: (0,) for place, _ in tables if guess.variables.get((place, 0)) == BATCH
     }
-    return ChainForm(graph, inputs, guess.sizes, broadcast, experiment.bounds(guess))
+    return ChainForm(graph, inputs, guess.sizes, broadcast, bounds)
 
 
 @dataclass(frozen=True)
@@ -107,13 +107,15 @@ class _Experiment:
         whole = guess.with_whole(longest)
         return [guess] if whole is guess else [guess, whole]
 
-    def holding(self, guess: Guess, outline: Any) -> tuple[Graph, Guess] | None:
-        """The guess comes back with the sums that it needs."""
+    def holding(self, guess: Guess, outline: Any) -> tuple[Graph, Guess, tuple[Bound, ...]] | None:
+        """The guess comes back with the sums that it needs, and with its bounds."""
         try:
             while True:
                 try:
                     graph, again = (self.traced(guess, turn) for turn in (0, 1))
-                    return (graph, guess) if graph == again and _outline(graph) == outline else None
+                    is_alike = graph == again and _outline(graph) == outline
+                    bounds = self.bounds(guess, graph) if is_alike else None
+                    return None if bounds is None else (graph, guess, bounds)
                 except UnknownSumError as error:
                     guess = guess.with_sum(error.terms)
         except torch.OutOfMemoryError:
@@ -121,24 +123,27 @@ class _Experiment:
         except Exception:  # The chain itself may refuse such sizes, in any way.
             return None
 
-    def bounds(self, guess: Guess) -> tuple[Bound, ...]:
+    def bounds(self, guess: Guess, graph: Graph) -> tuple[Bound, ...] | None:
+        """None unless the primes' graph is also that of the way which the recorded call took."""
         primes = guess.primes(0)
         made, steering = self._at(guess, primes), Steering(primes, guess.sums, guess.recorded)
         for place in (each.leaf for each in guess.sizes if each.axis is None):
             made[place] = steering.marked(made[place])
-        try:
-            with torch.no_grad(), steering.watching():
-                self.call(with_leaves(self.arguments, iter(made)))
-        except Exception:  # The recorded call's way may not suit the primes.
-            steering.pin(tuple(guess.recorded))
+        steered = self._trace(steering.watching()(self.call), made, primes, guess)
+        if steered != graph or steering.has_lost_track:
+            return None
         return tuple(dict.fromkeys(steering.bounds))
 
     def traced(self, guess: Guess, turn: int) -> Graph:
         primes = guess.primes(turn)
-        made = self._at(guess, primes)
+        return self._trace(self.call, self._at(guess, primes), primes, guess)
+
+    def _trace(
+        self, call: Callable[[Any], Any], made: list[Any], primes: Mapping[str, int], guess: Guess
+    ) -> Graph:
         arguments = with_leaves(self.arguments, iter(made))
         inputs = {name: made[place] for place, name in self.names.items()}
-        return trace(lambda: self.call(arguments), inputs, primes, guess.sums)
+        return trace(lambda: call(arguments), inputs, primes, guess.sums)
 
     def _at(self, guess: Guess, primes: Mapping[str, int]) -> list[Any]:
         """The leaves, at those sizes."""

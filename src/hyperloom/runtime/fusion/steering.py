@@ -17,11 +17,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from hyperloom.runtime.fusion.graph import Size, Sums
+from hyperloom.runtime.fusion.operators import COMPARISONS
 from hyperloom.runtime.fusion.purity import is_watched
 from hyperloom.runtime.fusion.tensors import Tensors
 from hyperloom.runtime.requests import Bound
 
-COMPARISONS = "eq ge gt le lt ne"
 ARITHMETIC = "add and divmod floordiv lshift mod mul or pow rshift sub truediv xor"
 CONVERSIONS = "abs float hash int invert neg pos round"
 
@@ -32,6 +32,8 @@ class Steering(TorchFunctionMode):  # type: ignore[misc]
         sizes = Tensors(primes, sums)
         self._size_of, self._terms, self._recorded = sizes.size, sizes.terms, recorded
         self.bounds: list[Bound] = []
+        self.has_lost_track = False
+        """Whether a size became a number of which no bound can tell what it steers."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
@@ -46,21 +48,22 @@ class Steering(TorchFunctionMode):  # type: ignore[misc]
         def marking(value: Any) -> Any:
             return self.marked(plain(value)) if isinstance(value, torch.Tensor) else plain(value)
 
+        def on_event(frame: FrameType, event: Any, method: Any) -> None:
+            # A method of C, such as a shape's `numel`, gives an integer that notes nothing.
+            owner = getattr(method, "__self__", None) if event == "c_call" and is_watched(frame) else None
+            numbers = owner if isinstance(owner, torch.Size) else [owner]
+            self.has_lost_track |= any(isinstance(each, _Length) for each in numbers)
+            if before:
+                before(frame, event, method)
+
         builtins.len = marking
-        sys.setprofile(self._on_event)
+        sys.setprofile(on_event)
         try:
             with self:
                 yield
         finally:
             sys.setprofile(before)
             builtins.len = plain
-
-    def _on_event(self, frame: FrameType, event: str, method: Any) -> None:
-        """A method of C, such as a shape's `numel`, gives an integer that notes nothing."""
-        owner = getattr(method, "__self__", None) if event == "c_call" and is_watched(frame) else None
-        for each in owner if isinstance(owner, torch.Size) else [owner]:
-            if isinstance(each, _Length):
-                self.pin(self._size_of(each.real).variables)
 
     def marked(self, value: Any) -> Any:
         if isinstance(value, tuple):
@@ -71,9 +74,6 @@ class Steering(TorchFunctionMode):  # type: ignore[misc]
         length.steering = self
         return length
 
-    def pin(self, names: tuple[str, ...]) -> None:
-        self.bounds += [Bound((name,), self._recorded[name], self._recorded[name]) for name in names]
-
     def answer(self, name: str, length: int, others: list[Any], result: Any) -> Any:
         """`result` is what the prime gives."""
         size = self._size_of(length)
@@ -82,7 +82,7 @@ class Steering(TorchFunctionMode):  # type: ignore[misc]
             return self._compared(getattr(operator, name), size, other or others[0])
         if self._is_a_size(name, size, other or Size(others[0] if others else -1), result):
             return self.marked(result)
-        self.pin(size.variables + (other.variables if other else ()))
+        self.has_lost_track = True
         return result
 
     def _is_a_size(self, name: str, size: Size, other: Size, result: Any) -> bool:
@@ -98,7 +98,7 @@ class Steering(TorchFunctionMode):  # type: ignore[misc]
         """Answers as for the recorded call."""
         if isinstance(other, Size):
             if other.variables != size.variables:
-                self.pin(size.variables + other.variables)
+                self.has_lost_track = True
             return test(size.at(self._recorded), other.at(self._recorded))
         outcome, recorded = test(size.at(self._recorded), other), size.at(self._recorded) // size.factor
         edge = int(other // size.factor) if math.isfinite(other) else 0
