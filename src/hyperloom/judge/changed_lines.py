@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from hyperloom.parsing.launch_site import Function, blocks_of, is_device_code, names_in, parse
+from hyperloom.parsing.python import Function, blocks_of, is_device_code, names_in, parse
 from hyperloom.patches.guards.python_table import look_up
 from hyperloom.runtime.loading.syntax import bound_by
 from hyperloom.runtime.wire import Target

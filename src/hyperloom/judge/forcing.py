@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from hyperloom.parsing.launch_site import is_device_code
+from hyperloom.parsing.python import is_device_code
 from hyperloom.patches.diff import Patched, overlay_of
 from hyperloom.patches.editor import Editor
 from hyperloom.runtime.loading.syntax import line_range, parse_text

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hyperloom.parsing.cpp_outline import changed_beyond
-from hyperloom.parsing.launch_site import parse
+from hyperloom.parsing.python import parse
 from hyperloom.patches.diff import Patched, apply_diff, read_text, texts_before
 from hyperloom.patches.gemm_tables import is_row
 from hyperloom.patches.importers import importers_of, module_name

@@ -4,7 +4,7 @@ import ast
 import itertools
 from collections.abc import Sequence
 
-from hyperloom.parsing.launch_site import Function, imported_names, parse
+from hyperloom.parsing.python import Function, imported_names, parse
 from hyperloom.patches.diff import lines_of, newline_of
 from hyperloom.runtime.loading.syntax import Import
 

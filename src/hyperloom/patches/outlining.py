@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from hyperloom.parsing.launch_site import parse, unused_name
+from hyperloom.parsing.python import parse, unused_name
 from hyperloom.patches.diff import Edit, diff_of_edits, edited, lines_of, make_diff, newline_of, read_text
 from hyperloom.patches.editor import WIDTH
 from hyperloom.runtime.loading.syntax import first_line_of

@@ -12,7 +12,7 @@ from typing import Any
 
 from hyperloom.judge.json_changes import changed_entries, numbers_in
 from hyperloom.parsing.cpp_lexing import code_of
-from hyperloom.parsing.launch_site import names_in, parse
+from hyperloom.parsing.python import names_in, parse
 from hyperloom.patches.diff import Patched, lines_of
 from hyperloom.records.domain import SizeRange
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hyperloom.parsing.launch_site import Function, function_at, parse
+from hyperloom.parsing.python import Function, function_at, parse
 from hyperloom.patches.diff import PatchError, read_text
 from hyperloom.records.domain import Domain, Pattern, Size
 from hyperloom.runtime.loading.syntax import saved_tensors_of

@@ -7,7 +7,7 @@ import keyword
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
-from hyperloom.parsing.launch_site import unused_name
+from hyperloom.parsing.python import unused_name
 from hyperloom.patches.guards.python_table import literal
 from hyperloom.patches.outlining import ENTRY, wrapped
 from hyperloom.records.domain import PIN, Guard, GuardRow, Pattern, Size

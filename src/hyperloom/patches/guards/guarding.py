@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from hyperloom.parsing.launch_site import parse
+from hyperloom.parsing.python import parse
 from hyperloom.patches.diff import PatchError, apply_diff, diff_of, newline_of, read_text
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards import chain_guard, cpp, python_copy, python_table

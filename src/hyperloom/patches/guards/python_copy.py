@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hyperloom.parsing.launch_site import defaults_of
+from hyperloom.parsing.python import defaults_of
 from hyperloom.patches.diff import Patched, PatchError, lines_of, read_text
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards import python_dispatch

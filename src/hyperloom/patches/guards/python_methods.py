@@ -4,7 +4,7 @@ import ast
 import copy
 from collections.abc import Collection, Iterator
 
-from hyperloom.parsing.launch_site import names_in
+from hyperloom.parsing.python import names_in
 from hyperloom.patches.diff import PatchError, lines_of, newline_of
 from hyperloom.runtime.loading.syntax import (
     first_line_of,

@@ -4,7 +4,7 @@ import ast
 import json
 from collections.abc import Iterable, Iterator
 
-from hyperloom.parsing.launch_site import Function
+from hyperloom.parsing.python import Function
 from hyperloom.patches.editor import WIDTH, Editor
 from hyperloom.records.domain import Guard, GuardRow, Pattern
 from hyperloom.runtime.loading.syntax import first_line_of

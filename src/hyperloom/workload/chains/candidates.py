@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hyperloom.parsing.launch_site import Function, names_in
+from hyperloom.parsing.python import Function, names_in
 from hyperloom.workload.chains import flow
 from hyperloom.workload.chains.reading import CONDITIONAL, Reading, needs_its_class, walk_around
 from hyperloom.workload.chains.uses import Use

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.parsing.launch_site import Function, names_in, names_taken, parse
+from hyperloom.parsing.python import Function, names_in, names_taken, parse
 from hyperloom.patches.diff import read_text
 from hyperloom.records.triage import Fusable, HotKernel
 from hyperloom.runtime.findings import Place

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hyperloom.parsing.launch_site import Function, names_in
+from hyperloom.parsing.python import Function, names_in
 
 SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
 LOOPS = (ast.For, ast.While)

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Collection, Mapping
 
-from hyperloom.parsing.launch_site import unused_name
+from hyperloom.parsing.python import unused_name
 from hyperloom.patches.diff import lines_of
 from hyperloom.patches.editor import WIDTH, Editor
 from hyperloom.runtime.findings import Place

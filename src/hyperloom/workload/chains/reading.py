@@ -8,7 +8,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from hyperloom.parsing.launch_site import Function
+from hyperloom.parsing.python import Function
 from hyperloom.runtime.findings import Place
 from hyperloom.workload.chains.uses import Use
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from hyperloom.agents.kernel.sources.cpp_parser import parse_cpp
 from hyperloom.agents.kernel.sources.definitions import FileContents, KernelDefinition
-from hyperloom.parsing.launch_site import Function
+from hyperloom.parsing.python import Function
 from hyperloom.runtime.loading.syntax import parse_text
 
 _MAY_DEFINE = re.compile(r"(?:@|= ?)[\w.]*jit\b|import[^\n]*\bjit as|flydsl|__global__")

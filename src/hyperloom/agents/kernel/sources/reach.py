@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hyperloom.agents.kernel.sources.index import Match, SourceIndex, shared_length
 from hyperloom.agents.kernel.sources.python_parser import parse_module, statements
 from hyperloom.agents.kernel.sources.scan import read_source
-from hyperloom.parsing.launch_site import Function
+from hyperloom.parsing.python import Function
 from hyperloom.runtime.native.includes import CPP_SUFFIXES
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.M)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.starters.callees import Callee
-from hyperloom.parsing.launch_site import defaults_of
+from hyperloom.parsing.python import defaults_of
 from hyperloom.records.triage import Argument
 from hyperloom.text import counted
 

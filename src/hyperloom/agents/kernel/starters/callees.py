@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.parsing.launch_site import names_in, parse
+from hyperloom.parsing.python import names_in, parse
 from hyperloom.records.triage import Frame, Source
 from hyperloom.runtime.loading.loader import import_root
 

@@ -11,7 +11,8 @@ from places import WORKLOADS
 
 from hyperloom.agents.kernel.backends.tune.rewrites import rewrites_for
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Subject
-from hyperloom.parsing.launch_site import find_launch, function_at
+from hyperloom.parsing.launch_site import find_launch
+from hyperloom.parsing.python import function_at
 from hyperloom.patches.diff import apply_diff
 from hyperloom.targets import target_named
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from hyperloom.agents.kernel.backends.agent.answers import Replacement
 from hyperloom.agents.kernel.backends.task.sources import Texts, span_of
-from hyperloom.parsing.launch_site import Function, names_in, parse
+from hyperloom.parsing.python import Function, names_in, parse
 from hyperloom.patches.diff import PatchError, lines_of, newline_of
 
 

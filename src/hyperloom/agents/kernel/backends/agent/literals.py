@@ -13,7 +13,8 @@ from hyperloom.agents.kernel.backends.tune.search.generations import explore
 from hyperloom.agents.kernel.backends.tune.search.local import Search
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config, Knob, default_options, option_knobs
 from hyperloom.agents.kernel.backends.tune.space.usage import usage_of
-from hyperloom.parsing.launch_site import launches_in, parse
+from hyperloom.parsing.launch_site import launches_in
+from hyperloom.parsing.python import parse
 from hyperloom.patches.diff import lines_of
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards.python_dispatch import last_name

@@ -12,7 +12,7 @@ from hyperloom.judge.baseline import shapes_of
 from hyperloom.judge.domains.chains import serves
 from hyperloom.judge.pool.process import WorkerError
 from hyperloom.judge.session import Session
-from hyperloom.parsing.launch_site import unused_name
+from hyperloom.parsing.python import unused_name
 from hyperloom.patches.diff import patch_root
 from hyperloom.patches.guards import chain_guard
 from hyperloom.patches.outlining import ENTRY, fused_diff, kernels_file

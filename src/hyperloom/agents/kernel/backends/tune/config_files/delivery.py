@@ -17,7 +17,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
 from hyperloom.agents.kernel.backends.tune.search.group import Group
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config, in_use
 from hyperloom.judge.domains.patterns import bucket
-from hyperloom.parsing.launch_site import names_in
+from hyperloom.parsing.python import names_in
 from hyperloom.patches.diff import make_diff, read_text
 from hyperloom.runtime.wire import Case
 

@@ -15,7 +15,8 @@ from hyperloom.agents.kernel.backends.tune.config_files.tables import (
     parsed,
 )
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError
-from hyperloom.parsing.launch_site import LaunchSite, names_in
+from hyperloom.parsing.launch_site import LaunchSite
+from hyperloom.parsing.python import names_in
 from hyperloom.patches.diff import read_text
 from hyperloom.runtime.loading.syntax import nearest_choice
 from hyperloom.runtime.wire import Case, Lookup

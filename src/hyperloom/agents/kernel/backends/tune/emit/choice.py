@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from hyperloom.agents.kernel.backends.tune.emit.globals_read import ReadSettings, settings_read_by
 from hyperloom.agents.kernel.backends.tune.emit.pins import Pin, identity_test, pins_at
 from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
-from hyperloom.parsing.launch_site import LaunchSite, parse
+from hyperloom.parsing.launch_site import LaunchSite
+from hyperloom.parsing.python import parse
 from hyperloom.patches.editor import Editor
 from hyperloom.runtime.wire import Case, Scalar
 

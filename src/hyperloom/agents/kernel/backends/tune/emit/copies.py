@@ -8,14 +8,8 @@ from pathlib import Path
 
 from hyperloom.agents.kernel.backends.tune.rewrites import rewritten
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Rewrite, Subject
-from hyperloom.parsing.launch_site import (
-    Function,
-    LaunchSite,
-    imported_names,
-    names_in,
-    names_taken,
-    parse,
-)
+from hyperloom.parsing.launch_site import LaunchSite
+from hyperloom.parsing.python import Function, imported_names, names_in, names_taken, parse
 from hyperloom.patches.diff import lines_of
 from hyperloom.patches.editor import Editor
 

@@ -23,15 +23,8 @@ from hyperloom.agents.kernel.backends.tune.space.knobs import Config, Knob, in_u
 from hyperloom.agents.kernel.backends.tune.space.tiles import tile_knobs
 from hyperloom.agents.kernel.backends.tune.space.usage import usage_of
 from hyperloom.judge.domains.patterns import exact_domain
-from hyperloom.parsing.launch_site import (
-    LaunchSite,
-    find_launch,
-    launches_in,
-    names_in,
-    names_taken,
-    parse,
-    unused_name,
-)
+from hyperloom.parsing.launch_site import LaunchSite, find_launch, launches_in
+from hyperloom.parsing.python import names_in, names_taken, parse, unused_name
 from hyperloom.patches.diff import lines_of, make_diff, read_text
 from hyperloom.patches.editor import WIDTH, Editor
 from hyperloom.patches.guards.guarding import takes_heuristics

@@ -17,7 +17,8 @@ from hyperloom.agents.kernel.backends.tune.emit.pins import (
     reads_values,
 )
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import Function, LaunchSite, is_device_code, names_in
+from hyperloom.parsing.launch_site import LaunchSite
+from hyperloom.parsing.python import Function, is_device_code, names_in
 from hyperloom.patches.guards.python_table import literal
 from hyperloom.runtime.requests import SettingsRead
 from hyperloom.runtime.wire import Case, Scalar

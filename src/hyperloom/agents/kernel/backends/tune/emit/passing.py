@@ -6,7 +6,8 @@ import json
 from collections.abc import Mapping, Sequence
 
 from hyperloom.agents.kernel.backends.tune.space.knobs import InHelper, Knob
-from hyperloom.parsing.launch_site import LaunchSite, launches_in, names_in, names_taken, same, unused_name
+from hyperloom.parsing.launch_site import LaunchSite, launches_in
+from hyperloom.parsing.python import names_in, names_taken, same, unused_name
 from hyperloom.patches.editor import Editor
 from hyperloom.runtime.loading.syntax import parse_expression
 

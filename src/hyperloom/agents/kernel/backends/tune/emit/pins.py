@@ -12,7 +12,8 @@ from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.emit.hoisting import foreseen
 from hyperloom.agents.kernel.backends.tune.space.knobs import SHAPE_QUERIES, Knob
-from hyperloom.parsing.launch_site import Function, LaunchSite, as_operand, names_in
+from hyperloom.parsing.launch_site import LaunchSite
+from hyperloom.parsing.python import Function, as_operand, names_in
 from hyperloom.records.domain import PIN
 from hyperloom.runtime.wire import Case, Launch, Scalar
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Regrid
-from hyperloom.parsing.launch_site import LaunchSite, as_operand, names_taken, unused_name
+from hyperloom.parsing.launch_site import LaunchSite
+from hyperloom.parsing.python import as_operand, names_taken, unused_name
 from hyperloom.patches.editor import Editor
 from hyperloom.patches.guards.python_table import stem_of
 from hyperloom.runtime.loading.syntax import parse_expression

@@ -15,7 +15,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites import (
     widen,
 )
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError, KernelCopy, Rewrite, Subject
-from hyperloom.parsing.launch_site import names_taken
+from hyperloom.parsing.python import names_taken
 from hyperloom.runtime.loading.syntax import parse_text
 
 # In the order of application. Those that read a program's id as the source meant it come first.

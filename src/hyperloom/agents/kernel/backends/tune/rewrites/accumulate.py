@@ -11,7 +11,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     switch,
 )
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import Function, names_in
+from hyperloom.parsing.python import Function, names_in
 
 ACC_POSITION = {"dot": 2, "dot_scaled": 6}
 PRODUCTS = "products"

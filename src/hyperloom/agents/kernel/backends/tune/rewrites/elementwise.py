@@ -4,7 +4,7 @@ import ast
 
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import Subject, argument, calls_in
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import Function, names_in
+from hyperloom.parsing.python import Function, names_in
 
 ELEMENTWISE = frozenset(
     {"abs", "cast", "cdiv", "ceil", "clamp", "constexpr", "cos", "div_rn", "erf", "exp", "exp2", "fdiv"}

@@ -17,7 +17,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     switch,
 )
 from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
-from hyperloom.parsing.launch_site import Function
+from hyperloom.parsing.python import Function
 
 CACHING = "caching"
 

@@ -17,7 +17,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     times_assigned,
 )
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import Function, same
+from hyperloom.parsing.python import Function, same
 
 Terms = Counter[tuple[str, ...]]
 """A sum of products, with each product's sign."""

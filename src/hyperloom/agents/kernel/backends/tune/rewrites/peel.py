@@ -22,7 +22,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     times_assigned,
 )
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import Function, as_operand, names_in
+from hyperloom.parsing.python import Function, as_operand, names_in
 from hyperloom.runtime.loading.syntax import parse_expression
 from hyperloom.runtime.wire import Scalar
 

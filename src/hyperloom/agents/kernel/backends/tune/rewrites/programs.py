@@ -12,7 +12,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     has_call,
 )
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import names_taken, unused_name
+from hyperloom.parsing.python import names_taken, unused_name
 
 QUERIES = ("program_id", "num_programs")
 WAITING = ("atomic_cas", "atomic_xchg")

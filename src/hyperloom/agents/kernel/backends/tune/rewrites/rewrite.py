@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import Function, LaunchSite, names_taken, parse, unused_name
+from hyperloom.parsing.launch_site import LaunchSite
+from hyperloom.parsing.python import Function, names_taken, parse, unused_name
 from hyperloom.patches.diff import lines_of
 from hyperloom.patches.editor import Editor
 from hyperloom.runtime.wire import Launch, Target

@@ -20,7 +20,8 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
 from hyperloom.agents.kernel.backends.tune.space.epilogue import PRODUCTS, can_split, epilogue_of
 from hyperloom.agents.kernel.backends.tune.space.knobs import SHAPE_QUERIES, Knob
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import Function, LaunchSite, names_in
+from hyperloom.parsing.launch_site import LaunchSite
+from hyperloom.parsing.python import Function, names_in
 
 SPLIT = "SPLIT_K"
 ALLOCATIONS = ("empty", "empty_like", "new_empty", "zeros", "zeros_like", "new_zeros")

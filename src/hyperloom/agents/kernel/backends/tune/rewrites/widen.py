@@ -21,7 +21,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
 )
 from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import names_in
+from hyperloom.parsing.python import names_in
 
 WIDTHS = (2, 4, 8, 16, 32, 64, 128)
 USUAL_TILE, LARGEST_TILE = 1 << 12, 1 << 15

@@ -10,7 +10,7 @@ from hyperloom.agents.kernel.backends.tune.emit.forms import Form
 from hyperloom.agents.kernel.backends.tune.space.epilogue import epilogue_of
 from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
 from hyperloom.judge.domains.patterns import INDICES, widths_of
-from hyperloom.parsing.launch_site import Function, function_at, names_in, parse
+from hyperloom.parsing.python import Function, function_at, names_in, parse
 from hyperloom.patches.diff import read_text
 from hyperloom.records.tuning import ShapeClass, TritonProblem
 from hyperloom.runtime.wire import Case, Launch

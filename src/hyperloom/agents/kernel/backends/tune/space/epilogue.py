@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.launch_site import Function, names_in
+from hyperloom.parsing.python import Function, names_in
 from hyperloom.runtime.wire import Launch, Scalar, Target
 from hyperloom.store.tuning_key import supports_split_k
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperloom.parsing.launch_site import Function, function_at, parse
+from hyperloom.parsing.python import Function, function_at, parse
 from hyperloom.patches.diff import read_text
 from hyperloom.runtime.wire import Definition, Launch
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.space.usage import Usage
-from hyperloom.parsing.launch_site import Function
+from hyperloom.parsing.python import Function
 from hyperloom.runtime.wire import Launch, Target
 
 SHAPE_QUERIES = {"shape", "size", "numel", "stride", "element_size", "dtype", "ndim", "dim"}

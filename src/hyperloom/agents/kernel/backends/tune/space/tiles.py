@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from hyperloom.agents.kernel.backends.tune.space.knobs import MOST_SPLITS, SHAPE_QUERIES, InHelper, Knob
 from hyperloom.agents.kernel.backends.tune.space.usage import Usage, division
-from hyperloom.parsing.launch_site import Function, LaunchSite, defaults_of, names_in, same
+from hyperloom.parsing.launch_site import LaunchSite
+from hyperloom.parsing.python import Function, defaults_of, names_in, same
 from hyperloom.runtime.wire import Launch
 from hyperloom.store.tuning_key import SPLIT_K_KNOB
 

@@ -4,7 +4,8 @@ import ast
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from hyperloom.parsing.launch_site import Function, arguments_of, names_in
+from hyperloom.parsing.launch_site import arguments_of
+from hyperloom.parsing.python import Function, names_in
 
 Test = Callable[[ast.AST], bool]
 SHAPING_CALLS = {"arange", "zeros", "full", "make_block_ptr", "make_tensor_descriptor"}
