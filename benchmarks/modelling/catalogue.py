@@ -111,7 +111,7 @@ class Model:
     def inputs(self, module, size):
         batch, length = size
         if self.is_small:
-            batch, length = 1 + batch % 3, 5 + length % 7
+            batch, length = min(batch, 2 + batch % 2), 5 + length % 7  # A batch of 1 has other layouts.
         torch.manual_seed(1)
         with next(module.parameters()).device:
             return self.draw(module.config, batch, length)
