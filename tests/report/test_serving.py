@@ -1,5 +1,9 @@
+import pytest
+
 from hyperloom.records.domain import Domain, Pattern, Size, SizeRange
+from hyperloom.records.judging import PatchedLaunches
 from hyperloom.records.run import Dispatched
+from hyperloom.records.triage import Source
 from hyperloom.report.serving import served_lines
 
 SLOTS = 'getattr(getattr(self, "slots", None), "gpu", None)'
@@ -30,6 +34,22 @@ def test_fused_patches_that_serve_all_their_calls_share_a_line():
     together, alone = served_lines(kernels)
     assert together.startswith("The 2 fused patches serve about 100%")
     assert alone == "The patch for gate serves about 50% of its calls."
+
+
+@pytest.mark.parametrize(
+    ("patched", "said"),
+    [
+        ({"decode": 0, "moe": 9}, "served none of the engine's launches"),
+        ({"decode": 0, "decode_rewritten": 9}, "serves about 100%"),
+        ({"moe": 9}, "serves about 100%"),  # Compiled code is not launched from Python.
+    ],
+)
+def test_a_patch_that_the_engine_never_ran_is_not_said_to_serve_its_calls(patched, said):
+    source = Source(path="attention.py", line=1, function="decode")
+    kernel = Dispatched.model_construct(name="decode", kind="triton", source=source, domain=(), served=1.0)
+    launches = [PatchedLaunches(kernel=name, patched=count, total=9) for name, count in patched.items()]
+    [line] = served_lines([kernel], launches)
+    assert said in line
 
 
 def test_an_attribute_is_named_as_the_launcher_writes_it():

@@ -6,7 +6,7 @@ from statistics import geometric_mean
 from hyperloom.judge.domains.description import as_written
 from hyperloom.judge.domains.patterns import leaves
 from hyperloom.records.domain import Domain, Size, SizeRange
-from hyperloom.records.judging import BatchResult, GreedyOutputs, Validation
+from hyperloom.records.judging import BatchResult, GreedyOutputs, PatchedLaunches, Validation
 from hyperloom.records.run import Dispatched
 from hyperloom.text import counted
 
@@ -40,7 +40,7 @@ def engine_lines(validation: Validation) -> Iterator[str]:
         yield _greedy(validation.greedy)
 
 
-def served_lines(kernels: Sequence[Dispatched]) -> Iterator[str]:
+def served_lines(kernels: Sequence[Dispatched], launches: Sequence[PatchedLaunches] = ()) -> Iterator[str]:
     """A model has a dozen fused patches, whose ranges are far wider than its calls."""
     guarded = [kernel for kernel in kernels if kernel.served is not None]
     whole = [kernel for kernel in guarded if kernel.kind == "chain" and round(kernel.served or 0, 2) == 1]
@@ -50,7 +50,16 @@ def served_lines(kernels: Sequence[Dispatched]) -> Iterator[str]:
             "The report gives the batch sizes and lengths that each serves."
         )
         guarded = [kernel for kernel in guarded if kernel not in whole]
-    yield from map(_served, guarded)
+    for kernel in guarded:
+        # A copy's name starts with its kernel's.
+        own = [each for each in launches if kernel.source and each.kernel.startswith(kernel.source.function)]
+        if own and not any(each.patched for each in own):
+            yield (
+                f"The patch for {kernel.name} served none of the engine's launches, "
+                "whose arguments differ from the recorded ones. It gains nothing there."
+            )
+        else:
+            yield _served(kernel)
 
 
 def _served(kernel: Dispatched) -> str:

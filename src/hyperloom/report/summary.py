@@ -68,7 +68,7 @@ def headline(run: Run) -> list[str]:
     return [
         result,
         *(_validation(run.validation) if run.validation else ()),
-        *served_lines(dispatched),
+        *served_lines(dispatched, run.validation.launches if run.validation else ()),
         *(
             [f"The agent used {tokens:,} tokens."]
             if (tokens := sum(each.tokens for each in dispatched))
