@@ -33,7 +33,7 @@ LAUNCHER = """
 """
 
 
-def test_an_engines_benchmark_is_the_workload_and_is_recorded_eagerly_on_one_rank(project):
+def test_an_engines_benchmark_is_the_workload_and_is_recorded_with_its_decode_graphs_on_one_rank(project):
     project.write("sglang/__init__.py", "")
     project.write("sglang/benchmark/one_batch.py", BENCHMARK)
     options = ["--framework", "sglang", "--tp", "2", "--dummy-weights", "--budget", "0.001"]
@@ -42,7 +42,7 @@ def test_an_engines_benchmark_is_the_workload_and_is_recorded_eagerly_on_one_ran
     assert validated == [profiled] * 2
     assert profiled[:4] == ["--model-path", "MiniMaxAI/MiniMax-M3-MXFP8", "--tp-size", "2"]
     assert profiled[-4:] == ["--load-format", "dummy", "--batch-size", "8"]
-    assert recorded == [*profiled, "--disable-decode-cuda-graph", "--disable-prefill-cuda-graph"]
+    assert recorded == [*profiled, "--disable-prefill-cuda-graph"]
     [cases] = folder.glob("*/cases.json")
     assert kernels["scale_kernel"]["calls"] == 2 and len(json.loads(cases.read_text())["cases"]) == 1
     assert "The weights are dummies" in (folder / "report.md").read_text()
@@ -90,7 +90,7 @@ def test_the_engines_sources_declare_every_flag_of_their_template(tree, files):
     declared = set(re.findall(r'(?:add_argument\(|(?<="),)\s*"--([\w-]+)"', text))
     declared |= {name.replace("_", "-") for name in re.findall(r"(?m)^    (\w+): A\[", text)}
     version = template.version_in(root / tree.partition("-")[0])
-    words = [*template.arguments, *template.dummy_weights, *version.eager]
+    words = [*template.arguments, *template.dummy_weights, *version.eager, *version.recording]
     assert {word[2:] for word in words if word.startswith("--")} <= declared
     if tree.startswith("sglang"):
         benchmark = (root / f"{version.module.replace('.', '/')}.py").read_text()

@@ -106,11 +106,8 @@ def _prepare(request: Request, settings: Settings) -> tuple[list[registry.Backen
 
 def _workload(request: Request, settings: Settings) -> Workload | None:
     if request.model is None:
-        return (
-            command_workload(request.command, settings, request.cwd, request.eager_flags)
-            if request.command
-            else None
-        )
+        flags = request.eager_flags, request.recording_flags
+        return command_workload(request.command, settings, request.cwd, *flags) if request.command else None
     if request.serving:
         return engine_workload(request.model, request.serving, request.command, settings)
     return preset_workload(request.model, settings)

@@ -39,6 +39,7 @@ def verification(subject: str, workload: Request, settings: Settings) -> tuple[R
             model=None if earlier.command else earlier.workload,
             cwd=earlier.cwd if earlier.cwd and earlier.cwd.is_dir() else None,
             eager_flags=earlier.eager_flags,
+            recording_flags=earlier.recording_flags,
         )
         if earlier.python and Path(earlier.python).exists():
             known["python"] = settings.python or earlier.python

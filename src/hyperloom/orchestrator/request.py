@@ -18,6 +18,7 @@ class Request(Record):
     trace: Path | None = None
     cwd: Path | None = None
     eager_flags: tuple[str, ...] = ()
+    recording_flags: tuple[str, ...] = ()
     given: tuple[Given, ...] = ()
     """Patches to judge. With these, no backend runs."""
 

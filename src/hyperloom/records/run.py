@@ -65,7 +65,9 @@ class Conditions(Record):
     command: tuple[str, ...] = ()
     """With its keys hidden. Empty for a preset, which `workload` names."""
     eager_flags: tuple[str, ...] = ()
-    """What the recording run adds to the command."""
+    """What switches an engine's graphs and its compiler off."""
+    recording_flags: tuple[str, ...] = ()
+    """What the recording run adds to the command, if not those."""
     cwd: Path | None = None
     python: str | None = None
     source_roots: tuple[Path, ...] = ()

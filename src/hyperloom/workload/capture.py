@@ -74,7 +74,7 @@ def capture(
         moved = [Group(with_calls(chains))]
         return observe(workload, command, plan, folder.logs / log, settings, folder.blobs, moved)
 
-    command = (*workload.command, *workload.conditions.eager_flags)
+    command = (*workload.command, *(workload.conditions.recording_flags or workload.conditions.eager_flags))
     chains = [each.chain for each in wanted if each.chain]
     try:
         full = record(command, workload.execution, "capture-chains.log" if chains else "capture.log", chains)

@@ -24,6 +24,7 @@ class Serving(Record):
 class Version(Record):
     module: str
     eager: tuple[str, ...] = ()
+    recording: tuple[str, ...] = ()
 
 
 class Template(Version):
@@ -71,6 +72,6 @@ def engine_workload(model: str, serving: Serving, further: Sequence[str], settin
     version = template.version_in(Path(machine.package))
     program = [SWEEPS + package, version.module] if template.has_sweep else [version.module]
     command = [python, "-m", *program, *arguments, *needed, *dummy, *further]
-    workload = command_workload(command, settings, eager_flags=version.eager, machine=machine)
+    workload = command_workload(command, settings, None, version.eager, version.recording, machine)
     known = {"scope": DUMMY_SCOPE if dummy else None}
     return workload.model_copy(update={"conditions": workload.conditions.model_copy(update=known)})

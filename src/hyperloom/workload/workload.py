@@ -43,16 +43,15 @@ def command_workload(
     settings: Settings,
     cwd: Path | None = None,
     eager_flags: tuple[str, ...] = (),
+    recording_flags: tuple[str, ...] = (),
     machine: Machine | None = None,
 ) -> Workload:
     cwd = cwd or Path.cwd()
     located = [require_program(command, cwd, "the workload"), *command[1:]]
     machine = machine or describe(settings.python or python_of(located), None)
     conditions = _conditions(shlex.join(command), machine, settings, tuple(command))
-    return Workload(
-        command=tuple(command),
-        conditions=conditions.model_copy(update={"cwd": cwd, "eager_flags": eager_flags}),
-    )
+    known = {"cwd": cwd, "eager_flags": eager_flags, "recording_flags": recording_flags}
+    return Workload(command=tuple(command), conditions=conditions.model_copy(update=known))
 
 
 def preset_workload(name: str, settings: Settings) -> Workload:
