@@ -145,12 +145,16 @@ class Recorded:
         return self.tuned_on(case, self.form(function, target), target, **changes)
 
     def tuned_on(self, case, form, target=None, **changes):
-        root = self.project.root
-        knobs = [*form.knobs, *(each.knob for each in form.rewrites(case))]
-        config = dict(shipped_config(knobs, case.launch, target or self.conditions.target))
-        assert changes.keys() <= config.keys()
-        choice = GuardedConfig(tuple((config | changes).items()), (case,))
-        diff, guard = form.write([choice], root, self.conditions.measured)
+        return self.tuned_on_each([(case, changes)], form, target)
+
+    def tuned_on_each(self, changes_by_case, form, target=None):
+        root, choices = self.project.root, []
+        for case, changes in changes_by_case:
+            knobs = [*form.knobs, *(each.knob for each in form.rewrites(case))]
+            config = dict(shipped_config(knobs, case.launch, target or self.conditions.target))
+            assert changes.keys() <= config.keys()
+            choices.append(GuardedConfig(tuple((config | changes).items()), (case,)))
+        diff, guard = form.write(choices, root, self.conditions.measured)
         return Variant(backend="tune", summary="", diff=diff, root=root, guard=guard, is_mechanical=True)
 
     def arguments(self, case):

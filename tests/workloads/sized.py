@@ -253,3 +253,44 @@ def prefill(x, offsets, longest):
 def mostly_unused_call(sequences):
     q, cache, table, lengths, longest = paged_call(sequences)
     return q, torch.cat([cache, torch.zeros(1 << 18, 4)]), table, lengths, longest
+
+
+@triton.jit
+def step_kernel(
+    q_ptr,
+    cache_ptr,
+    offsets_ptr,
+    lengths_ptr,
+    table_ptr,
+    scale_ptr,
+    scratch_ptr,
+    out_ptr,
+    BLOCK: tl.constexpr,
+):
+    sequence = tl.program_id(0)
+    start, end = tl.load(offsets_ptr + sequence), tl.load(offsets_ptr + sequence + 1)
+    for first in range(start, end, BLOCK):
+        at = first + tl.arange(0, BLOCK)
+        place = tl.load(lengths_ptr + sequence) - end + at
+        page = tl.load(table_ptr + sequence * 10 + place // 8, at < end, 0)
+        key = tl.load(cache_ptr + page * 8 + place % 8, at < end)
+        tl.store(out_ptr + at, tl.load(q_ptr + at, at < end) * key * tl.load(scale_ptr), at < end)
+    tl.store(scratch_ptr + sequence, 1.0)
+
+
+def step(q, cache, offsets, longest_query, lengths, longest_key, table, scale, scratch):
+    """A step of continuous batching."""
+    out = torch.empty_like(q)
+    step_kernel[(len(lengths),)](
+        q, cache, offsets, lengths, table, scale, scratch, out, BLOCK=16 if longest_query > 1 else 1
+    )
+    return out
+
+
+def step_call(*queries, cached=0):
+    """As an engine makes it: from its buffers for the largest batch, of which it cuts one to size."""
+    count, lengths = len(queries), [cached + each for each in queries]
+    table = torch.randint(50, (8, 10), dtype=torch.int32)[:count]
+    q, offsets, longest = varlen_call(*queries)
+    rest = table, torch.ones(()).expand(count, 2), torch.zeros(8)
+    return q, torch.randn(50, 8), offsets, longest, torch.tensor(lengths).int(), max(lengths), *rest

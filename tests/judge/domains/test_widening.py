@@ -194,3 +194,46 @@ def test_experts_are_served_with_routes_that_are_sorted_for_other_tokens(recorde
 
 def test_a_bare_launch_gets_a_range_too(recorded):
     assert confirmed(recorded, "negate", num_warps=8)[1] == {"n": range(129, 257)}
+
+
+@pytest.fixture(scope="module")
+def engine(new_project):
+    project = new_project()
+    shutil.copy(WORKLOADS / "sized.py", project.root)
+    program = """
+        from sized import *
+        step(*step_call(30, 30)), step(*step_call(1, 1, 1, 1, 1, 50, cached=9)), step(*step_call(24))
+        step(*step_call(*[1] * 8, cached=20))
+    """
+    with project.record(program, "step_kernel") as recorded:
+        yield recorded
+
+
+def configs_of(engine, sized, tiles):
+    """From a step to the tiles of the rows that serve it. `tiles` has one for each case, by its tokens."""
+    cases = engine.cases("step_kernel")
+    by_tokens = {case.launch.tensors["q_ptr"].shape[0]: case for case in cases}
+    changes = [(by_tokens[tokens], {"BLOCK": tile}) for tokens, tile in tiles.items()]
+    variant = engine.tuned_on_each(changes, engine.form_of(cases))
+    rows = engine.judge("step_kernel").confirm(variant).variant.guard.rows
+
+    def served(*queries, cached=0):
+        arguments = flatten((sized.step_call(*queries, cached=cached), {}))[0]
+        call = by_parameter(cases[0], call_of(cases[0], False, arguments))
+        return [row.config["BLOCK"] for row in rows if admits(row.domain, call)]
+
+    return served
+
+
+def test_a_step_is_served_however_its_tokens_are_shared_among_sequences(engine, sized):
+    served = configs_of(engine, sized, {60: 8, 55: 8, 24: 4, 8: 2})
+    for count in range(8):
+        assert served(*[1] * count, 40, cached=30) == [8] and served(*[1] * count, 20, cached=70) == [4]
+    assert [served(*[1] * count, cached=5) for count in (4, 5, 7, 8)] == [[], [2], [2], [2]]
+    assert not served(70)
+
+
+def test_a_row_leaves_the_sequences_of_another_config_to_that(engine, sized):
+    served = configs_of(engine, sized, {60: 8, 55: 32})
+    assert served(30, 30) == [8] and served(1, 1, 1, 1, 1, 50, cached=9) == [32]
+    assert served(60) == [8] and served(*[1] * 7, 50) == [32]

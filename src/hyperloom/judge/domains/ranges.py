@@ -41,12 +41,13 @@ class Proposed:
 class Ranges:
     """What the original accepts is found once, and serves every variant."""
 
-    def __init__(self, resizer: Resizer, neighbours: Sequence[Case], examiner: Examiner) -> None:
+    def __init__(self, resizer: Resizer, cases: Sequence[Case], examiner: Examiner) -> None:
         self._resizer, self._case, self._examiner = resizer, resizer.case, examiner
-        self._neighbours = [each for each in neighbours if widths_of(each) == widths_of(self._case)]
+        self._cases = cases
+        self._neighbours = [each for each in cases if widths_of(each) == widths_of(self._case)]
 
-    def propose(self, marks: Marks, failed: set[Trial]) -> Proposed:
-        """`failed` are the trials that the variant has failed."""
+    def propose(self, marks: Marks, failed: set[Trial], rivals: Sequence[Case]) -> Proposed:
+        """The variant has `failed` these trials. `rivals` have about as many tokens, and another config."""
 
         def passing(points: Iterable[Point]) -> dict[Point, bool]:
             trials = {point: self._trial(point) for point in points}
@@ -57,9 +58,12 @@ class Ranges:
         spans: list[SizeRange] = []
         points = {recorded}
         for place, variable in enumerate(self.variables):
-            span, sizes = self._sweep(place, marks, passing)
+            widest = (
+                self._shared(variable, rivals, spans) if variable.counts_sequences else self._widest(variable)
+            )
+            span, sizes = self._sweep(place, widest, marks, passing)
             # With another variable at an odd value, their product meets each tile as the first one alone did.
-            odd = min(sizes, key=lambda size: (size & -size, size))
+            odd = min(sizes, key=lambda size: (size == 1, size & -size, size))
             corners = itertools.product(*({each.low, each.high} for each in (*spans, span)))
             crossed = [_with(point, place, odd) for point in points]
             crossed += [(*corner, *recorded[place + 1 :]) for corner in corners]
@@ -97,11 +101,15 @@ class Ranges:
         return self._resizer.token_variables()
 
     def _sweep(
-        self, place: int, marks: Marks, passing: Callable[[Iterable[Point]], dict[Point, bool]]
+        self,
+        place: int,
+        span: SizeRange,
+        marks: Marks,
+        passing: Callable[[Iterable[Point]], dict[Point, bool]],
     ) -> tuple[SizeRange, list[int]]:
         """One variable alone. A range that was narrowed is tried anew, with its own ends and steps."""
         variable, recorded = self.variables[place], tuple(each.recorded for each in self.variables)
-        span, before, known = self._widest(variable), None, dict[int, bool]()
+        before, known = None, dict[int, bool]()
         while span != before:
             sizes = sizes_to_try(span, marks.sizes(variable.factors, span))
             results = passing(_with(recorded, place, size) for size in sizes if size != variable.recorded)
@@ -116,9 +124,20 @@ class Ranges:
         low = min(-(-sizes[0] // factor) for sizes, factor in buckets)
         high = max(sizes[-1] // factor for sizes, factor in buckets)
         high = max(high, bucket(variable.recorded - variable.surplus)[-1] + variable.surplus)
-        others = {bucket(sizes_of(call_of(case, False)).get(slot, 0)) for case in self._neighbours}
+        others = set(map(bucket, _sizes_at(slot, self._neighbours)))
         return SizeRange(
             low=own[0] if bucket(low) in others else low, high=own[-1] if bucket(high) in others else high
+        )
+
+    def _shared(self, variable: Variable, rivals: Sequence[Case], earlier: Sequence[SizeRange]) -> SizeRange:
+        """From one sequence to the most that any step had, rounded up. Each needs a token."""
+        slot, surplus, own = next(iter(variable.ties)), variable.surplus, variable.recorded
+        most = bucket(max(_sizes_at(slot, self._cases)) - surplus)[-1]
+        tokens = math.prod(span.low for span in earlier)
+        others = _sizes_at(slot, rivals)
+        return SizeRange(
+            low=max([1 + surplus, *(size + 1 for size in others if size < own)]),
+            high=min([max(own, min(most, tokens) + surplus), *(size - 1 for size in others if size > own)]),
         )
 
     def _trial(self, point: Point) -> Trial:
@@ -177,13 +196,18 @@ class Ranges:
         for slot, size in resizer.sizes.items():
             if slot[1] in (0, None) and slot not in tied and size > 2 and size not in widths_of(self._case):
                 groups.setdefault((size, slot[1] is None), []).append(slot)
-        found = {}
-        for (size, _), slots in groups.items():
+        found, pending = {}, list(groups.values())
+        for slots in pending:
+            size = resizer.sizes[slots[0]]
             lengths = [1, size // 2, size + 1, 8 * size, self._most(slots)]
             sketches = (self._examiner.sketch(self._case, self._bare(slots, each)) for each in lengths)
             trial = self._bare(slots, 2 * size + 1)
             if all(is_same_work(usual, sketch) for sketch in sketches) and resizer.accepted(trial):
                 found[tuple(slots)] = trial
+            elif (
+                len(slots) > 1 and slots[0][1] is None
+            ):  # The longest query and key are equal in a first step.
+                pending += [[slot] for slot in slots]
         return found
 
     def _bare(self, slots: Sequence[Slot], size: int) -> Trial:
@@ -194,6 +218,10 @@ class Ranges:
         size = self._resizer.sizes[slots[0]]
         row = max(math.prod(shape_of(self._resizer.leaves[place])[1:]) for place, _ in slots)
         return max(2 * size + 1, min(SPARE_ROOM * size, (2**31 - 1) // max(1, row)))
+
+
+def _sizes_at(slot: Slot, cases: Iterable[Case]) -> list[int]:
+    return [sizes_of(call_of(case, False)).get(slot, 0) for case in cases]
 
 
 def _with(point: Point, place: int, value: int) -> Point:

@@ -40,16 +40,21 @@ class Variable:
     """The multiples of it that the kernel is given."""
     surplus: int = 0
     """1 if the kernel is given one less, as there is one sequence less than there are offsets."""
+    counts_sequences: bool = False
+    """Among which the tokens are shared out. It changes from step to step, whatever their number."""
 
 
 class Resizer:
-    def __init__(self, case: Case, values: Trial, examiner: Examiner, is_for_a_guard: bool) -> None:
+    def __init__(
+        self, case: Case, values: Trial, examiner: Examiner, is_for_a_guard: bool, others: Sequence[Case] = ()
+    ) -> None:
         """`values` is a trial on which a broken kernel would show. A guard excludes what goes untried."""
         self.case, self._examiner, self._is_for_a_guard = case, examiner, is_for_a_guard
         self.call = call_of(case, examiner.measured)
         self.leaves, self.sizes = leaves(self.call), sizes_of(self.call)
         self.has_indices = any(map(is_index, self.leaves))
         self._sighted = values
+        self._others = [sizes_of(call_of(each, False)) for each in others if each.callee == case.callee]
 
     @functools.cached_property
     def _values(self) -> Trial:
@@ -97,12 +102,13 @@ class Resizer:
         for slot in self._leading_slots():
             size = self.sizes[slot]
             # The first tensor's axes and the number of sequences may equal a width or a tile by chance.
-            is_later = found and slot[0] != next(iter(found[0].ties))[0]
-            is_fixed = is_later and size in fixed and not is_index(self.leaves[slot[0]])
-            if slot in taken or len(found) == len(NAMES) or is_fixed or (found and size == 1):
+            is_later = bool(found) and slot[0] != next(iter(found[0].ties))[0]
+            counts_sequences = is_later and is_index(self.leaves[slot[0]])
+            is_fixed = (is_later and size in fixed) or (found and size == 1)
+            if slot in taken or len(found) == len(NAMES) or (is_fixed and not counts_sequences):
                 continue
             if variable := self._variable(slot, NAMES[len(found)], taken):
-                found.append(variable)
+                found.append(dataclasses.replace(variable, counts_sequences=counts_sequences))
         return found
 
     def width_variables(self, tokens: Sequence[Variable]) -> list[Variable]:
@@ -130,7 +136,10 @@ class Resizer:
             longest = max(range(max(1, len(shape) - 1)), key=shape.__getitem__)
             yield from dict.fromkeys([(place, 0), (place, longest)] if shape[0] > 1 else [(place, longest)])
         if self.case.callee.is_triton:  # Of the others, nothing shows which sizes shape the work.
-            yield from ((place, 0) for place, _ in tensors[1:])
+            lengths = {shape[0] for place, shape in tensors[1:] if is_index(self.leaves[place])}
+            # Offsets go last, so that they follow the sequences, of which there is one less.
+            later = sorted(tensors[1:], key=lambda each: len(each[1]) == 1 and each[1][0] - 1 in lengths)
+            yield from ((place, 0) for place, _ in later)
 
     def _variable(self, slot: Slot, name: str, taken: set[Slot]) -> Variable | None:
         """Adds the slots that follow it to `taken`."""
@@ -139,7 +148,10 @@ class Resizer:
         # A small call may fill its one tile only at many times its size.
         larger = (self._examiner.sketch(self.case, self._trial_of(likely, times * size)) for times in (2, 16))
         if usual and all(is_same_work(usual, sketch) for sketch in larger):
-            return None
+            # A kernel may learn of its tokens from the offsets alone. A pool can grow without those.
+            alone = dataclasses.replace(self._trial_of(likely, 2 * size + 1), spread="untouched")
+            if taken or not self.has_indices or self.accepted(alone):
+                return None
         if not (probed := self._probe(slot, name, taken)):
             return None
         ties, value, surveyed = probed
@@ -178,30 +190,47 @@ class Resizer:
     def _needed(self, ties: Ties, value: int) -> Ties:
         """Without those that are equal by chance, as a weight's rows may be to the tokens."""
         own, before = next(iter(ties)), None
+        # A kernel that is told of the growth must stay told.
+        is_told = not self._is_as_recorded(self.accepted(self._trial_of(ties, value)))
         while before != ties:
             before = ties
-            others = [slot for slot in ties if slot != own]
+            others = [slot for slot in ties if slot != own and not self._is_no_chance(slot, ties[slot])]
             groups = [[slot for slot in others if self.sizes[slot] == self.sizes[one]] for one in others]
             # The heads or a width, say, where there are as many of them as tokens.
             groups += [[slot for slot in others if slot[1] not in (own[1], *axes)] for axes in ((None,), ())]
             groups += [[slot for slot in others if slot[1] in axes] for axes in ((1,), (1, None), (2,))]
             for dropped in [*(group for group in groups if len(group) > 1), *([slot] for slot in others)]:
                 fewer = {slot: tie for slot, tie in ties.items() if slot not in dropped}
-                surveyed = self.accepted(self._trial_of(fewer, value)) if fewer != ties else None
-                if surveyed and surveyed.reaches_the_end and not self._is_as_recorded(surveyed):
+                surveyed = self.accepted(self._trial_of(fewer, value, dropped)) if fewer != ties else None
+                if surveyed and surveyed.reaches_the_end and not (is_told and self._is_as_recorded(surveyed)):
                     ties = fewer
         return ties
 
-    def _is_as_recorded(self, surveyed: Surveyed) -> bool:
+    def _is_no_chance(self, slot: Slot, tie: Size) -> bool:
+        """The original may take a call without these ties, but its callers make none.
+
+        A decode has offsets for each token, and a tensor that is broadcast over the rows has as many.
+        """
+        strides = self.leaves[slot[0]].strides
+        return bool(tie.offset or (slot[1] == 0 and strides and not strides[0].factor))
+
+    def _is_as_recorded(self, surveyed: Surveyed | None) -> bool:
         usual = self._examiner.survey(self.case, Trial())
-        return bool(self.case.callee.is_triton and usual and is_same_work(usual.launches, surveyed.launches))
+        return bool(
+            self.case.callee.is_triton
+            and usual
+            and surveyed
+            and is_same_work(usual.launches, surveyed.launches)
+        )
 
     def _beside_the_recorded(self, surveyed: Surveyed) -> list[tuple[Launch, Launch]]:
         name = self.case.launch.kernel.function
         return [(self.case.launch, each) for each in surveyed.launches if each.kernel.function == name][:1]
 
-    def _trial_of(self, ties: Ties, value: int) -> Trial:
-        return self.trial({slot: tie.at(dict.fromkeys(tie.variables, value)) for slot, tie in ties.items()})
+    def _trial_of(self, ties: Ties, value: int, fixed: Sequence[Slot] = ()) -> Trial:
+        """Tensors that are named as `fixed` lose the buffer that they were cut from, so an overrun shows."""
+        sizes = {slot: tie.at(dict.fromkeys(tie.variables, value)) for slot, tie in ties.items()}
+        return self.trial(sizes | {slot: self.sizes[slot] for slot in fixed})
 
     def _ties(
         self, own: Slot, name: str, taken: set[Slot], is_generous: bool, is_width: bool = False
@@ -235,9 +264,17 @@ class Resizer:
                 options.append(Size(variables=(name,), offset=1))
             if is_generous and axis is not None and value > 1:
                 options += [Size(variables=(name,), divisor=group) for group in groups]
-            if tie := next((tie for tie in options if tie.at({name: size}) == value), None):
+            tie = next((tie for tie in options if tie.at({name: size}) == value), None)
+            if tie and not self._stays(slot, tie, own):
                 ties.setdefault(slot, tie)
         return ties
+
+    def _stays(self, slot: Slot, tie: Size, own: Slot) -> bool:
+        """Whether it is the same in all recorded calls, as a buffer for the largest batch is."""
+        size = self.sizes[slot]
+        return all(other.get(slot) == size for other in self._others) and any(
+            tie.at(dict.fromkeys(tie.variables, other[own])) != size for other in self._others if own in other
+        )
 
     def _grid(self, sizes: Mapping[Slot, int]) -> tuple[int, ...]:
         """A bare launch's caller is not run, so each axis that looks like a size over a tile follows it."""

@@ -55,8 +55,8 @@ class Domains:
     def __init__(self, recorded: Sequence[Question], examiner: Examiner) -> None:
         """`recorded` has each case that can be checked, with inputs on which a broken kernel would show."""
         self._recorded, self._examiner = recorded, examiner
-        self._resizers = {case.name: Resizer(case, trial, examiner, True) for case, trial in recorded}
         cases = [case for case, _ in recorded]
+        self._resizers = {case.name: Resizer(case, trial, examiner, True, cases) for case, trial in recorded}
         self._ranges = {name: Ranges(each, cases, examiner) for name, each in self._resizers.items()}
 
     def prove(self, variant: Variant) -> tuple[Variant, list[Answer]]:
@@ -164,12 +164,14 @@ class Domains:
         """
         groups = defaultdict(list)
         for row in rows:
-            groups[repr(row.row.config), widths_of(row.case), _tokens(self._resizers[row.case.name])].append(
-                row
-            )
+            groups[repr(row.row.config), self._kind_of(row.case)].append(row)
 
         def of_group(members: Sequence[_Row]) -> list[tuple[_Row, GuardRow, tuple[Trial, ...]]]:
             found: list[tuple[_Row, GuardRow, tuple[Trial, ...]]] = []
+            own, kind = {row.case.name for row in members}, self._kind_of(members[0].case)
+            rivals = [
+                case for case, _ in self._recorded if case.name not in own and self._kind_of(case) == kind
+            ]
             for row in members:
                 exact = exact_domain(row.case, self._examiner.measured)
                 place = next(
@@ -184,7 +186,9 @@ class Domains:
                     )
                     continue
                 ranges = self._ranges[row.case.name]
-                proposed = Proposed(exact, ()) if row.is_pinned else ranges.propose(row.marks, row.failed)
+                proposed = (
+                    Proposed(exact, ()) if row.is_pinned else ranges.propose(row.marks, row.failed, rivals)
+                )
                 if any(admits(proposed.domain, call) for call in failures):
                     proposed = Proposed(exact, ())
                 if any(admits(exact, call) for call in failures):
@@ -194,6 +198,9 @@ class Domains:
 
         found = self._examiner.workers.in_parallel(of_group, groups.values())
         return [each for group in found for each in group]
+
+    def _kind_of(self, case: Case) -> tuple[tuple[int, ...], range]:
+        return widths_of(case), _tokens(self._resizers[case.name])
 
     def _call_of(self, case: Case, trial: Trial) -> dict[str, Pattern]:
         surveyed = self._examiner.survey(case, trial)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -53,12 +54,13 @@ class ResizedCall:
             if is_index(leaf) and leaf.dim() == 1 and 0 < len(leaf) <= LONGEST_TABLE
         }
         self._done: set[int] = set()
+        self._with_prefixes: set[int] = set()
         self._unit = unit
 
     @property
     def rebuilt(self) -> set[int]:
-        """The places of the tables that have a role."""
-        return self._done
+        """The places of the tables that can only change together."""
+        return self._done - self._with_prefixes
 
     def route_again(self) -> None:
         routes, (old, new) = next(self._routes(), None), next(iter(self._changes.items()))
@@ -110,8 +112,8 @@ class ResizedCall:
                 forms = zip(_forms(lengths), _forms(new), strict=True)
                 if form := next((form for old, form in forms if old == table), None):
                     self._set(place, form)
-                elif len(table) == len(lengths) and total != sum(lengths) and _is_no_shorter(table, lengths):
-                    # The sequences with their cached prefixes.
+                elif self._spread != "uneven" and _is_no_shorter(table, lengths):
+                    self._with_prefixes.add(place)
                     self._set(place, list(map(max, self.after[place].tolist(), new)))
             for place, leaf in enumerate(self.before):
                 if type(leaf) is int and leaf == self.after[place] == max(lengths) > 1:
@@ -184,7 +186,7 @@ def _forms(lengths: Sequence[int]) -> list[list[int]]:
 
 
 def _is_no_shorter(table: Sequence[int], lengths: Sequence[int]) -> bool:
-    return all(whole >= part for whole, part in zip(table, lengths, strict=True))
+    return len(table) == len(lengths) and all(map(operator.ge, table, lengths))
 
 
 def _split(total: int, count: int, spread: str, unit: int) -> list[int]:

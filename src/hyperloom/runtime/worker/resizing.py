@@ -20,11 +20,10 @@ def resized(leaves: Sequence[Any], trial: Trial, has_values: bool) -> list[Any]:
         if resize.axis is None:
             after[resize.leaf] = resize.size
             continue
-        if resize.axis >= leaf.ndim:
-            axes.setdefault(resize.leaf, {})[resize.axis] = resize.size
-            continue
-        changes.setdefault(leaf.shape[resize.axis], resize.size)
-        if leaf.shape[resize.axis] != resize.size:
+        if resize.axis < leaf.ndim:
+            changes.setdefault(leaf.shape[resize.axis], resize.size)
+        is_same = resize.axis < leaf.ndim and leaf.shape[resize.axis] == resize.size
+        if not is_same or _is_cut(leaf):
             axes.setdefault(resize.leaf, {})[resize.axis] = resize.size
     made: dict[Any, Any] = {}
     for place, sizes in axes.items():
@@ -33,6 +32,11 @@ def resized(leaves: Sequence[Any], trial: Trial, has_values: bool) -> list[Any]:
             made[key] = _resized(leaves[place], sizes, has_values or is_index(leaves[place]))
         after[place] = made[key]
     return with_valid_indices(leaves, after, changes, trial.spread)
+
+
+def _is_cut(tensor: Any) -> bool:
+    """Whether it is some rows of a longer buffer, in which a read past its end would go unseen."""
+    return bool(tensor.is_contiguous() and 0 < tensor.nbytes < tensor.untyped_storage().nbytes())
 
 
 def _resized(tensor: Any, sizes: Mapping[int, int], has_values: bool) -> Any:

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from places import WORKLOADS
@@ -268,3 +269,14 @@ def test_a_broken_database_costs_a_run_nothing_and_is_reported(runs):
     assert runs.config_of(proposal.finalist) == PEAK
     assert "is damaged" in proposal.notes[-1] and "is damaged" in notes[-1]
     assert runs.database.path.read_text() == "not a database"
+
+
+def test_steps_that_differ_only_in_their_sequences_share_a_search(project, database):
+    shutil.copy(WORKLOADS / "sized.py", project.root)
+    program = "from sized import *\nstep(*step_call(30, 30)), step(*step_call(1, 1, 1, 1, 50))"
+    with project.record(program, "step_kernel") as recorded:
+        cases = tuple(BaseCase(case=case, time_us=10) for case in recorded.cases("step_kernel"))
+    task = Runs.task(SimpleNamespace(database=database), cases, Budget(math.inf, 1))
+    gain = Attempt(backend="tune", summary="", patch="", outcome="timed", speedup=2, rank=2)
+    [finding] = tune(task, one_by_one(lambda variant, cases: gain)).findings
+    assert len(finding.cases) == 2

@@ -9,7 +9,7 @@ from hyperloom.agents.kernel.backends.backend import Task
 from hyperloom.agents.kernel.backends.tune.emit.forms import Form
 from hyperloom.agents.kernel.backends.tune.space.epilogue import epilogue_of
 from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
-from hyperloom.judge.domains.patterns import INDICES, widths_of
+from hyperloom.judge.domains.patterns import INDICES, call_of, leaves, shape_of, widths_of
 from hyperloom.parsing.python import Function, function_at, names_in, parse
 from hyperloom.patches.diff import read_text
 from hyperloom.records.tuning import ShapeClass, TritonProblem
@@ -62,9 +62,16 @@ class Problems:
         """The same for cases that can share a config: they differ only in sizes of one power of two."""
         launch = case.launch
         supplied = {name for wrapper in launch.wrappers for name in wrapper.supplies}
+        # Like an index, a scale that is broadcast over the sequences is no work.
+        broadcast = [
+            shape_of(leaf)
+            for leaf in leaves(call_of(case, False))
+            if leaf.strides and not any(stride.factor for stride in leaf.strides)
+        ]
         tensors = {
-            name: (each.dtype, () if each.dtype in INDICES else tuple(map(_rounded_up, each.shape)))
+            name: (each.dtype, () if is_small else tuple(map(_rounded_up, each.shape)))
             for name, each in launch.tensors.items()
+            for is_small in [each.dtype in INDICES or list(each.shape) in broadcast]
         }
         constants = {name: value for name, value in self._constants(launch).items() if name not in supplied}
         return repr((tensors, constants, widths_of(case)))
