@@ -100,6 +100,18 @@ def test_the_look_up_serves_just_what_the_record_admits(gpu, n, fault, table_len
     assert config_function(ROUTED)(*arguments) == (CONFIG if is_inside else {})
 
 
+def test_a_new_call_costs_the_same_however_many_of_its_numbers_lie_in_a_range(gpu):
+    """A server's longest sequence changes in every step, so each step has a new call."""
+    spans = {name: SizeRange(low=1, high=32) for name in "nm"}
+    others = {f"other {size}": tensor("float32", size) for size in range(1, 20)}
+    domain = Domain(arguments={"x": tensor("float32", N, Size(variables=("m",))), **others}, sizes=spans)
+    exec(source_of(domain), scope := {})
+    [(ranges, call, config)], built = scope["_K_TABLE"], []
+    scope["_K_TABLE"][0] = ranges, lambda *sizes: built.append(sizes) or call(*sizes), config
+    assert scope["_k_config"](torch.zeros(30, 31), *map(torch.zeros, range(1, 20))) == CONFIG
+    assert len(built) == 2
+
+
 def test_plain_values_are_pinned_and_stay_text(gpu):
     recorded = ['"]; import os # \n\U0001f600', float("-inf"), Mode.FAST, torch.half, {"a": [1, None]}, 0.5]
     config = config_function(Domain(arguments=patterns_of(*recorded)))

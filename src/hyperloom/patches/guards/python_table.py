@@ -15,6 +15,8 @@ LOOK_UP = """\
 
 
 def {name}_facts(value):
+    if value is None or type(value) is int:
+        return (value,)
     if isinstance(value, torch.Tensor):
         layout = () if value.is_contiguous() else ("strides", *value.stride())
         return (value.dtype, *value.shape, *layout, *(() if value.is_cuda else ("cpu",)), ...)
@@ -22,7 +24,7 @@ def {name}_facts(value):
     if isinstance(value, (list, tuple, dict)):
         items = value.items() if isinstance(value, dict) else value
         return (*[fact for item in items for fact in {name}_facts(item)], ...)
-    if value is None or isinstance(value, (int, float, str, range, torch.dtype)):
+    if isinstance(value, (int, float, str, range, torch.dtype)):
         return (value,)
     return (value.type if isinstance(value, torch.device) else getattr(value, "name", type(value)),)
 
@@ -34,12 +36,15 @@ def {name}_find(facts):
     if {other_gpu}:
         return {{}}
     for ranges, call, config in {table}:
-        choices = [()]
-        for span in ranges:
-            choices = [(*sizes, n) for sizes in choices for n in facts if type(n) is int and n in span]
-        for row in [{name}_facts(call(*sizes)) for sizes in choices]:
-            same = [a in b if type(a) is int and type(b) is range else a == b for a, b in zip(facts, row)]
-            if len(facts) == len(row) and all(same):
+        # Each size is read from the place where its mark lands.
+        marks = [-(10**15) - 2 * place for place in range(len(ranges))]
+        marked = {name}_facts(call(*marks))
+        if len(facts) != len(marked):
+            continue
+        sizes = [facts[marked.index(mark)] for mark in marks]
+        if all([type(n) is int and n in span for n, span in zip(sizes, ranges)]):
+            pairs = zip(facts, {name}_facts(call(*sizes)))
+            if all([a in b if type(a) is int and type(b) is range else a == b for a, b in pairs]):
                 return config
     return {{}}
 
