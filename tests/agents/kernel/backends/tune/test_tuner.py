@@ -216,6 +216,24 @@ def test_a_search_that_has_ended_tries_what_another_range_finds_later(runs):
     assert [(each.best, each.is_complete) for each in proposal.findings] == [(PEAK, True)] * 2
 
 
+@pytest.mark.parametrize(("speedup", "rows"), [(1.5, 2), (1.01, 1)])
+def test_a_range_too_minor_for_a_search_takes_a_winner_that_gains_there(runs, speedup, rows):
+    major, minor = (
+        BaseCase(case=runs.cases[200, ""], time_us=1000),
+        BaseCase(case=runs.cases[40, ""], time_us=1),
+    )
+    looks = []
+
+    @one_by_one
+    def screen(variant, cases):
+        looks.append(cases[0])
+        ratio = speedup if cases[0] == minor else 2
+        return Attempt(backend="tune", summary="", patch="", outcome="timed", speedup=ratio, rank=ratio)
+
+    guard = tune(runs.task((major, minor), Budget(math.inf, 1)), screen).finalist.guard
+    assert [row.config for row in guard.rows] == [guard.rows[0].config] * rows and looks.count(minor) == 1
+
+
 def test_another_architecture_borrows_nothing(runs):
     runs.run()
     runs.run(target=target_named("MI300X"))

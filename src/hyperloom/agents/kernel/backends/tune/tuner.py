@@ -18,10 +18,11 @@ from hyperloom.agents.kernel.backends.tune.search.group import Group
 from hyperloom.agents.kernel.backends.tune.search.local import GAIN, Search, score
 from hyperloom.agents.kernel.backends.tune.search.moves import moved, moves
 from hyperloom.agents.kernel.backends.tune.search.problem import Problems
-from hyperloom.agents.kernel.backends.tune.search.starts import starts_from
+from hyperloom.agents.kernel.backends.tune.search.starts import fitted, starts_from
 from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config, in_use, shipped_config
 from hyperloom.errors import InputError
+from hyperloom.judge.domains.patterns import widths_of
 from hyperloom.patches.diff import patch_root
 from hyperloom.records.judging import Attempt, BaseCase, Variant
 from hyperloom.records.tuning import Finding, Recalled, TritonProblem, TritonTuning
@@ -45,7 +46,7 @@ class Best:
     config: Config
     attempt: Attempt
     finding: Finding | None = None
-    """None where nothing was timed."""
+    """None where no timed search was made."""
 
 
 @dataclass(frozen=True)
@@ -84,15 +85,18 @@ def tune(
     if form is None or problems is None or not form.knobs:
         return Proposal(finalist=None, notes=("No tile size or launch option of it can be changed.",))
     tuner = Tuner(task, form, source, problems, screen)
-    groups = tuner.groups(cases)
+    groups, minor = tuner.groups(cases)
     winners = tuner.winners(groups)
     notes = [f"Knobs: {', '.join(dict.fromkeys(knob.name for each in groups for knob in each.knobs))}."]
-    if left := len(task.baseline.cases) - sum(len(group.cases) for group in groups):
-        notes.append(f"The shipped config stays on {counted(left, 'minor case')}, which the search left out.")
-    # With no gain anywhere, the nearest miss still goes to the judge, whose figure the report then gives.
     gains = [
         each for each in winners if tuner.is_gain(each.attempt) and not (is_chosen and tuner.has_loss(each))
     ]
+    lent = list(filter(None, (tuner.lent(group, gains) for group in minor[:MOST_GROUPS])))
+    gains += lent
+    tuned = [*groups, *(each.group for each in lent)]
+    if left := len(task.baseline.cases) - sum(len(group.cases) for group in tuned):
+        notes.append(f"The shipped config stays on {counted(left, 'minor case')}, which the search left out.")
+    # With no gain anywhere, the nearest miss still goes to the judge, whose figure the report then gives.
     chosen = gains or winners[:1]
     finalist = tuner.variant([(each.group, each.config) for each in chosen]) if chosen else None
     fallback = tuner.without_rewrites(gains)
@@ -128,7 +132,8 @@ class Tuner:
         self._database_error: InputError | None = None
         self._remarks: dict[str, set[str]] = defaultdict(set)
 
-    def groups(self, cases: Sequence[BaseCase]) -> list[Group]:
+    def groups(self, cases: Sequence[BaseCase]) -> tuple[list[Group], list[Group]]:
+        """Those that are worth a search, and the others."""
         alike, table = defaultdict(list), self._form if isinstance(self._form, InTable) else None
         for each in cases:
             alike[(table or self._problems).likeness(each.case)].append(each)
@@ -142,9 +147,21 @@ class Tuner:
             )
         groups.sort(key=lambda each: -each.weight)
         if table:  # It outlives this traffic, so every batch size gets a search.
-            return groups
+            return groups, []
         least = LEAST_SHARE * sum(each.weight for each in self._task.baseline.cases)
-        return groups[:1] + [group for group in groups[1:MOST_GROUPS] if group.weight >= least]
+        count = 1 + sum(group.weight >= least for group in groups[1:MOST_GROUPS])
+        return groups[:count], groups[count:]
+
+    def lent(self, group: Group, gains: Sequence[Best]) -> Best | None:
+        """The winner of the nearest size, if it gains here too. A server may meet these calls more."""
+        case = group.cases[0].case
+        alike = [each for each in gains if widths_of(each.group.cases[0].case) == widths_of(case)]
+        if not alike or self._task.baseline.method is None:
+            return None
+        nearest = min(alike, key=lambda each: abs(each.group.cases[0].case.size - case.size))
+        config = fitted(dict(nearest.config), group.knobs, group.shipped)
+        passed = self._examine(group, [config]) if config != group.shipped else []
+        return next((best for best in passed if self.is_gain(best.attempt) and not self.has_loss(best)), None)
 
     def variant(self, choices: Sequence[tuple[Group, Config]]) -> Variant:
         guarded = [
@@ -188,7 +205,7 @@ class Tuner:
         return (attempt.speedup or float("inf")) > 1 + self._task.noise_floor
 
     def has_loss(self, best: Best) -> bool:
-        """On one of several cases. The judge can drop a guard's row for that, but not a table's."""
+        """On one of several cases. The judge would drop a guard's row for that, and cannot drop a table's."""
         variant, cases = self.variant([(best.group, best.config)]), best.group.cases
         alone = (self._screen([variant], [each], thorough=True)[0] for each in cases if len(cases) > 1)
         return any((each.rank or 0) < 1 - self._task.noise_floor / 2 for each in alone)
