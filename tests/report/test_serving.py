@@ -1,10 +1,11 @@
 import pytest
 
 from hyperloom.records.domain import Domain, Pattern, Size, SizeRange
-from hyperloom.records.judging import PatchedLaunches
+from hyperloom.records.judging import BatchResult, Interval, PatchedLaunches, Validation
 from hyperloom.records.run import Dispatched
 from hyperloom.records.triage import Source
-from hyperloom.report.serving import served_lines
+from hyperloom.report.serving import engine_lines, served_lines
+from hyperloom.runtime.findings import Batch
 
 SLOTS = 'getattr(getattr(self, "slots", None), "gpu", None)'
 
@@ -54,3 +55,17 @@ def test_a_patch_that_the_engine_never_ran_is_not_said_to_serve_its_calls(patche
 
 def test_an_attribute_is_named_as_the_launcher_writes_it():
     assert sizes_served(row(9, 16, SLOTS)) == "self.slots.gpu.shape[0] from 9 to 16."
+
+
+@pytest.mark.parametrize(("high", "starts", "is_said"), [(0.9, 1, True), (1.1, 1, False), (0.9, 3, False)])
+def test_a_loss_that_one_start_of_each_side_cannot_settle_is_pointed_out(high, starts, is_said):
+    times = (1.0,) * starts
+    batches = tuple(
+        BatchResult(batch=Batch(prompts, 64, 1), original_s=times, patched_s=times, gain=gain)
+        for prompts, gain in (
+            (8, Interval(estimate=1.4, low=1.3, high=1.5)),
+            (1, Interval(estimate=0.8, low=0.7, high=high)),
+        )
+    )
+    lines = engine_lines(Validation(batches=batches, original=times, patched=times))
+    assert any("were slower" in line for line in lines) == is_said

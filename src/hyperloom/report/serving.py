@@ -14,6 +14,10 @@ ONE_PAIR = (
     "The interval covers the repeats within one start of each side, after warm-up. It does not cover how one "
     "start differs from the next; --validate 3 does."
 )
+LOSSES = (
+    "Some of those were slower. Where the host is the limit, one start can differ from the next by more than "
+    "any patch does, so run with --validate 3 before you serve such traffic."
+)
 
 
 def engine_lines(validation: Validation) -> Iterator[str]:
@@ -28,6 +32,8 @@ def engine_lines(validation: Validation) -> Iterator[str]:
         )
         if others:
             yield f"On other batches, as prompts x tokens in + out: {', '.join(map(_briefly, others))}."
+        if starts == 1 and any(each.gain.high < 1 for each in others):
+            yield LOSSES
     if ran := {launches.kernel: launches.patched for launches in validation.launches if launches.patched}:
         total = sum(launches.total for launches in validation.launches)
         yield (

@@ -10,8 +10,8 @@ UNGUARDED = (
     "Its domain is every call that its text admits. It was checked at the recorded dtypes, on {count} calls."
 )
 UNDER_COMPILE = (
-    "Under torch.compile it takes effect where the sizes are static. Where one is dynamic, as in vLLM's "
-    "compiled graphs, it steps aside."
+    "Where torch.compile traces its launcher with a dynamic size, it steps aside. With static sizes, or "
+    "inside a custom operator, it takes effect."
 )
 STEPS_ASIDE = (
     "It steps aside under autograd, autocast, torch.compile and tracers, and for a module with hooks."
