@@ -97,15 +97,16 @@ def _paged(data: Any) -> tuple[Any, Any]:
 
 
 def _sample(span: Span) -> Any:
-    width = span.payload.itemsize
+    """On the span's own device. On the host it takes 50 ms, and an engine's recording has hundreds."""
+    width, device = span.payload.itemsize, span.data.device
     values = span.data[: span.data.numel() // width * width].view(INTEGERS[width])
-    places = np.random.default_rng(0).integers(values.numel(), size=SAMPLE_VALUES * 16)
-    drawn = values[torch.from_numpy(places).to(values.device)].cpu()
+    generator = torch.Generator(device).manual_seed(0)
+    drawn = values[torch.randint(len(values), (SAMPLE_VALUES * 16,), generator=generator, device=device)]
     # A pool is mostly unused, and drawing its zeros or garbage would leave nothing to compare.
     used = drawn != 0
     if span.payload.is_floating_point and "x2" not in str(span.payload):
         used &= ~drawn.view(span.payload).double().isnan()
-    return (drawn[used] if used.any() else drawn)[:SAMPLE_VALUES].clone().view(torch.uint8)
+    return (drawn[used] if used.any() else drawn)[:SAMPLE_VALUES].to("cpu", copy=True).view(torch.uint8)
 
 
 def read(storage: Storage, folder: Path, gpu: str, with_payloads: bool) -> Any:
