@@ -233,6 +233,14 @@ def test_a_step_is_served_however_its_tokens_are_shared_among_sequences(engine, 
     assert not served(70)
 
 
+def test_an_edit_that_goes_wrong_from_an_odd_number_of_sequences_on_is_not_served_there(engine):
+    wrong = "tl.load(scale_ptr) * (1 + (tl.num_programs(0) % 2) * (sequence // 4))"
+    session = engine.judge("step_kernel")
+    draft = engine.project.variant("key * tl.load(scale_ptr)", f"key * {wrong}", file="sized.py")
+    counts = [domain.sizes.get("m") for domain in session.confirm(session.guarded(draft)).domain]
+    assert counts and not any(5 in span.values or 7 in span.values for span in counts if span)
+
+
 def test_a_row_leaves_the_sequences_of_another_config_to_that(engine, sized):
     served = configs_of(engine, sized, {60: 8, 55: 32})
     assert served(30, 30) == [8] and served(1, 1, 1, 1, 1, 50, cached=9) == [32]

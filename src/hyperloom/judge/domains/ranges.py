@@ -112,6 +112,8 @@ class Ranges:
         before, known = None, dict[int, bool]()
         while span != before:
             sizes = sizes_to_try(span, marks.sizes(variable.factors, span))
+            if variable.counts_sequences and span.step == 1:  # From 1 up, the odd multiples are all round.
+                sizes += sizes_to_try(SizeRange(low=max(span.low, span.high // 2 + 1), high=span.high))
             results = passing(_with(recorded, place, size) for size in sizes if size != variable.recorded)
             known |= {point[place]: has_passed for point, has_passed in results.items()}
             before, span = span, narrowed(span, variable.recorded, known)
@@ -130,14 +132,19 @@ class Ranges:
         )
 
     def _shared(self, variable: Variable, rivals: Sequence[Case], earlier: Sequence[SizeRange]) -> SizeRange:
-        """From one sequence to the most that any step had, rounded up. Each needs a token."""
+        """From one sequence to the most that any step had, rounded up, but never a token for each.
+
+        That would be a decode, which is other work.
+        """
         slot, surplus, own = next(iter(variable.ties)), variable.surplus, variable.recorded
         most = bucket(max(_sizes_at(slot, self._cases)) - surplus)[-1]
         tokens = math.prod(span.low for span in earlier)
         others = _sizes_at(slot, rivals)
         return SizeRange(
             low=max([1 + surplus, *(size + 1 for size in others if size < own)]),
-            high=min([max(own, min(most, tokens) + surplus), *(size - 1 for size in others if size > own)]),
+            high=min(
+                [max(own, min(most, tokens - 1) + surplus), *(size - 1 for size in others if size > own)]
+            ),
         )
 
     def _trial(self, point: Point) -> Trial:
