@@ -294,3 +294,27 @@ def step_call(*queries, cached=0):
     q, offsets, longest = varlen_call(*queries)
     rest = table, torch.ones(()).expand(count, 2), torch.zeros(8)
     return q, torch.randn(50, 8), offsets, longest, torch.tensor(lengths).int(), max(lengths), *rest
+
+
+@triton.jit
+def extend_kernel(x_ptr, pool_ptr, offsets_ptr, prefixes_ptr, slots_ptr, out_ptr, BLOCK: tl.constexpr):
+    sequence, total = tl.program_id(0), 0.0
+    first, last = tl.load(prefixes_ptr + sequence), tl.load(prefixes_ptr + sequence + 1)
+    for start in range(first, last, 128):
+        cached = start + tl.arange(0, 128)
+        total += tl.sum(tl.load(pool_ptr + tl.load(slots_ptr + cached, cached < last, 0), cached < last, 0.0))
+    start, end = tl.load(offsets_ptr + sequence), tl.load(offsets_ptr + sequence + 1)
+    at = start + tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out_ptr + at, tl.load(x_ptr + at, at < end) + total, at < end)
+
+
+def extend(x, offsets, longest, pool, prefixes, slots):
+    out = torch.empty_like(x)
+    grid = (len(offsets) - 1, triton.cdiv(longest, 16))
+    extend_kernel[grid](x, pool, offsets, prefixes, slots, out, BLOCK=16)
+    return out
+
+
+def extend_call(*lengths, cached=0):
+    prefixes = cached * torch.arange(len(lengths) + 1).int()
+    return *varlen_call(*lengths), torch.zeros(500), prefixes, torch.arange(cached * len(lengths))

@@ -21,7 +21,7 @@ PROGRAM = """
     by_page(torch.randn(20, 4), torch.arange(12).view(3, 4), torch.tensor([4, 3, 4]))
     slots(torch.randn(3), torch.tensor([5, 1, 2]), torch.zeros(9))
     Server(200).negate(torch.randn(200))
-    prefill(*varlen_call(24))
+    prefill(*varlen_call(24)), extend(*extend_call(20, 20))
     per_head(torch.randn(8, 3, 8), torch.randn(3, 8, 1), torch.zeros(8, 3, 8)), fragile(torch.zeros(100))
 """
 KERNELS = [
@@ -38,6 +38,7 @@ KERNELS = [
     "tiled",
     "shared",
     "prefill",
+    "extend",
     "per_head",
     "fragile",
 ]
@@ -160,6 +161,18 @@ def test_other_sequences_are_served(recorded, sized):
 def test_a_single_sequence_is_served_at_other_lengths(recorded, sized):
     _, _, serves = confirmed(recorded, "prefill", BLOCK=8)
     assert [serves(*sized.varlen_call(length)) for length in (16, 17, 24, 32, 33)] == [0, 1, 1, 1, 0]
+
+
+def test_a_step_without_cached_prefixes_stands_for_those_with_them(recorded, sized):
+    _, _, serves = confirmed(recorded, "extend", BLOCK=8)
+    assert serves(*sized.extend_call(30, 9)) and serves(*sized.extend_call(50, cached=400))
+
+
+def test_a_step_with_cached_prefixes_is_not_served_by_what_fails_on_them(recorded):
+    session = recorded.judge("extend_kernel")
+    draft = recorded.project.variant("at < end) + total,", "at < end) + 2 * total,", file="sized.py")
+    [domain] = session.confirm(session.guarded(draft)).domain
+    assert list(map(str, domain.arguments["slots"].shape)) == ["0"]
 
 
 def test_a_pool_that_is_mostly_unused_does_not_pin_the_sizes(project, sized):

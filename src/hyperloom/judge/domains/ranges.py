@@ -22,11 +22,13 @@ from hyperloom.judge.domains.sizes import hull, narrowed, sizes_to_try
 from hyperloom.judge.domains.variables import Resizer, Variable, is_same_work
 from hyperloom.judge.examiner import Examiner
 from hyperloom.records.domain import Domain, Size, SizeRange
-from hyperloom.runtime.requests import Trial
+from hyperloom.runtime.requests import Resize, Trial
 from hyperloom.runtime.wire import Case
 
 SPARE_ROOM = 64
 """How many times longer than recorded a pool or a table may be."""
+PREFIXES = (3, 256, 301)
+"""Cached tokens for each sequence: less than any tile, whole tiles, and several with a rest."""
 Point = tuple[int, ...]
 """A value for each variable."""
 
@@ -87,6 +89,13 @@ class Ranges:
         for slots in spare:
             room = SizeRange(low=1, high=self._most(slots))
             sizes_now |= {slot: Size(within=room) for slot in slots if not sizes_now[slot].variables}
+        prefixed = []
+        for slot in self._resizer.empty_lists if self._case.callee.kind == "triton" else ():
+            own = self._with_prefixes(slot, spans)
+            if all(self._passes(trial, failed) for trial in own):
+                longest = max(size for (_, axis), size in self._resizer.sizes.items() if axis == 0)
+                sizes_now[slot] = Size(within=SizeRange(low=0, high=SPARE_ROOM * longest))
+                prefixed += own
         used = {name for size in sizes_now.values() for name in size.variables}
         free = {
             each.name: span for each, span in zip(self.variables, spans, strict=True) if each.name in used
@@ -94,7 +103,7 @@ class Ranges:
         domain = Domain(
             arguments=by_parameter(self._case, with_sizes(self._resizer.call, sizes_now)), sizes=free
         )
-        return Proposed(domain, (*trials, *spare.values()))
+        return Proposed(domain, (*trials, *spare.values(), *prefixed))
 
     @functools.cached_property
     def variables(self) -> list[Variable]:
@@ -146,6 +155,18 @@ class Ranges:
                 [max(own, min(most, tokens - 1) + surplus), *(size - 1 for size in others if size > own)]
             ),
         )
+
+    def _with_prefixes(self, slot: Slot, spans: Sequence[SizeRange]) -> list[Trial]:
+        """A benchmark's prompts are new, but most of a server's go on from tokens that are cached."""
+        trials = []
+        for point in itertools.product(*(sorted({span.low, span.high}) for span in spans)):
+            usual, pairs = self._trial(point), zip(self.variables, point, strict=True)
+            sequences = next((value - each.surplus for each, value in pairs if each.counts_sequences), 1)
+            for length in PREFIXES:
+                sizes = (*usual.sizes, Resize(*slot, length * sequences))
+                # The pool may hold only zeros where the new slots point.
+                trials.append(dataclasses.replace(usual, kind="random", sizes=sizes))
+        return trials
 
     def _trial(self, point: Point) -> Trial:
         return self._resizer.trial_at(self.variables, point)

@@ -73,6 +73,13 @@ class Resizer:
         )
         return next(sighted, rotated)
 
+    @property
+    def empty_lists(self) -> list[Slot]:
+        """Of indices, such as the slots of the cached prefixes in a step that has none."""
+        return [
+            (place, 0) for place, leaf in enumerate(self.leaves) if is_index(leaf) and shape_of(leaf) == [0]
+        ]
+
     def trial(self, sizes: Mapping[Slot, int]) -> Trial:
         resizes = tuple(Resize(*slot, size) for slot, size in sizes.items())
         return dataclasses.replace(self._values, sizes=resizes, grid=self._grid(sizes))
@@ -146,8 +153,10 @@ class Resizer:
         size, usual = self.sizes[slot], self._examiner.sketch(self.case, Trial())
         likely = self._ties(slot, name, taken, is_generous=False)
         # A small call may fill its one tile only at many times its size.
-        larger = (self._examiner.sketch(self.case, self._trial_of(likely, times * size)) for times in (2, 16))
-        if usual and all(is_same_work(usual, sketch) for sketch in larger):
+        twice, far = (
+            self._examiner.sketch(self.case, self._trial_of(likely, times * size)) for times in (2, 16)
+        )
+        if usual and is_same_work(usual, twice) and is_same_work(usual, far or twice):
             # A kernel may learn of its tokens from the offsets alone. A pool can grow without those.
             alone = dataclasses.replace(self._trial_of(likely, 2 * size + 1), spread="untouched")
             if taken or not self.has_indices or self.accepted(alone):

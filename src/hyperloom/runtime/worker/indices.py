@@ -25,6 +25,7 @@ def with_valid_indices(
     if changes and spread != "untouched":
         call.route_again()
         call.split_again()
+        call.add_prefixes()
         call.point_again()
     return call.after
 
@@ -118,6 +119,21 @@ class ResizedCall:
             for place, leaf in enumerate(self.before):
                 if type(leaf) is int and leaf == self.after[place] == max(lengths) > 1:
                     self.after[place] = max(new)
+
+    def add_prefixes(self) -> None:
+        """An empty list of slots that has grown points into the pool, and offsets of all 0 share it out."""
+        for place, (old, new) in enumerate(zip(self.before, self.after, strict=True)):
+            if not is_index(old) or old.numel() or not new.numel():
+                continue
+            pools = (leaf for leaf in self.before if isinstance(leaf, torch.Tensor) and not is_index(leaf))
+            rows = len(max(pools, key=torch.numel))
+            self._set(place, [(rows - 1 - 3 * slot) % rows for slot in range(len(new))])
+            offsets = [other for other, table in self._tables.items() if len(table) > 1 and not any(table)]
+            if not offsets:
+                raise ValueError("nothing would lead the kernel to these slots")
+            for other in offsets:
+                lengths = _split(len(new), len(self.after[other]) - 1, self._spread, 1)
+                self._set(other, [0, *itertools.accumulate(lengths)])
 
     def point_again(self) -> None:
         """Indices stay inside what they may point into, and distinct ones stay distinct."""

@@ -44,7 +44,7 @@ def _resized(tensor: Any, sizes: Mapping[int, int], has_values: bool) -> Any:
     shape = [sizes.get(axis, size) for axis, size in enumerate(tensor.shape)]
     strides = [sizes.get(tensor.ndim + axis, step) for axis, step in enumerate(_strides(tensor, shape))]
     result = allocated(tensor, shape, strides)
-    if has_values:
+    if has_values and tensor.numel():
         result.untyped_storage().fill_(0)
         source, target = bytes_of(tensor), bytes_of(result)
         # Axes shrink before others grow, or the copy in between could be far larger than either.

@@ -51,7 +51,7 @@ def derive(recorded: Inputs, payloads: Sequence[bool], trial: Trial, gpu: str, h
     ratios = {
         before[each.leaf].shape[each.axis]: each.size / before[each.leaf].shape[each.axis]
         for each in trial.sizes
-        if each.axis is not None and trial.spread != "untouched"
+        if each.axis is not None and trial.spread != "untouched" and before[each.leaf].numel()
     }
     growth = max(
         (old.nbytes * (ratios.get(size, 1) - 1) for old in tensors_in(before) for size in old.shape),
