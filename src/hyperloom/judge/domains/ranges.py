@@ -13,22 +13,18 @@ from hyperloom.judge.domains.patterns import (
     bucket,
     by_parameter,
     call_of,
-    shape_of,
     sizes_of,
     widths_of,
     with_sizes,
 )
 from hyperloom.judge.domains.sizes import hull, narrowed, sizes_to_try
-from hyperloom.judge.domains.variables import Resizer, Variable, is_same_work
+from hyperloom.judge.domains.spare import SpareLengths
+from hyperloom.judge.domains.variables import Resizer, Variable
 from hyperloom.judge.examiner import Examiner
 from hyperloom.records.domain import Domain, Size, SizeRange
-from hyperloom.runtime.requests import Resize, Trial
+from hyperloom.runtime.requests import Trial
 from hyperloom.runtime.wire import Case
 
-SPARE_ROOM = 64
-"""How many times longer than recorded a pool or a table may be."""
-PREFIXES = (3, 256, 301)
-"""Cached tokens for each sequence: less than any tile, whole tiles, and several with a rest."""
 Point = tuple[int, ...]
 """A value for each variable."""
 
@@ -75,8 +71,9 @@ class Ranges:
                 points.update(crossed, (_with(recorded, place, size) for size in sizes))
             spans.append(span)
         trials = {self._trial(point): point for point in sorted(points - {recorded})}
+        ends = list(itertools.product(*({span.low, span.high} for span in spans)))
         if self._resizer.has_indices:
-            for point in itertools.product(*({span.low, span.high} for span in spans)):
+            for point in ends:
                 usual = self._trial(point)
                 for trial in (
                     dataclasses.replace(usual, spread="least"),
@@ -85,17 +82,13 @@ class Ranges:
                     if trial.sizes and self._passes(trial, failed):
                         trials[trial] = point
         sizes_now = self._fitted(trials, recorded)
-        spare = {slots: trial for slots, trial in self._spare.items() if trial not in failed}
-        for slots in spare:
-            room = SizeRange(low=1, high=self._most(slots))
-            sizes_now |= {slot: Size(within=room) for slot in slots if not sizes_now[slot].variables}
-        prefixed = []
-        for slot in self._resizer.empty_lists if self._case.callee.kind == "triton" else ():
-            own = self._with_prefixes(slot, spans)
-            if all(self._passes(trial, failed) for trial in own):
-                longest = max(size for (_, axis), size in self._resizer.sizes.items() if axis == 0)
-                sizes_now[slot] = Size(within=SizeRange(low=0, high=SPARE_ROOM * longest))
-                prefixed += own
+        spare: list[Trial] = []
+        for room in self._spare.rooms(ends):
+            if all(self._passes(trial, failed) for trial in room.trials):
+                sizes_now |= {
+                    slot: Size(within=room.within) for slot in room.slots if not sizes_now[slot].variables
+                }
+                spare += room.trials
         used = {name for size in sizes_now.values() for name in size.variables}
         free = {
             each.name: span for each, span in zip(self.variables, spans, strict=True) if each.name in used
@@ -103,7 +96,7 @@ class Ranges:
         domain = Domain(
             arguments=by_parameter(self._case, with_sizes(self._resizer.call, sizes_now)), sizes=free
         )
-        return Proposed(domain, (*trials, *spare.values(), *prefixed))
+        return Proposed(domain, (*trials, *spare))
 
     @functools.cached_property
     def variables(self) -> list[Variable]:
@@ -156,18 +149,6 @@ class Ranges:
             ),
         )
 
-    def _with_prefixes(self, slot: Slot, spans: Sequence[SizeRange]) -> list[Trial]:
-        """A benchmark's prompts are new, but most of a server's go on from tokens that are cached."""
-        trials = []
-        for point in itertools.product(*(sorted({span.low, span.high}) for span in spans)):
-            usual, pairs = self._trial(point), zip(self.variables, point, strict=True)
-            sequences = next((value - each.surplus for each, value in pairs if each.counts_sequences), 1)
-            for length in PREFIXES:
-                sizes = (*usual.sizes, Resize(*slot, length * sequences))
-                # The pool may hold only zeros where the new slots point.
-                trials.append(dataclasses.replace(usual, kind="random", sizes=sizes))
-        return trials
-
     def _trial(self, point: Point) -> Trial:
         return self._resizer.trial_at(self.variables, point)
 
@@ -211,41 +192,8 @@ class Ranges:
         return {slot: fitted(slot, size) for slot, size in self._resizer.sizes.items()}
 
     @functools.cached_property
-    def _spare(self) -> dict[tuple[Slot, ...], Trial]:
-        """The lengths of pools and tables, and bounds such as a longest sequence, that no kernel is told of.
-
-        They change from step to step, and from server to server. Each comes with a real call that has more.
-        """
-        resizer, usual = self._resizer, self._examiner.sketch(self._case, Trial())
-        if not usual or self._case.callee.kind != "triton" or not resizer.has_indices:
-            return {}
-        tied = {slot for variable in self.variables for slot in variable.ties}
-        groups: dict[tuple[int, bool], list[Slot]] = {}
-        for slot, size in resizer.sizes.items():
-            if slot[1] in (0, None) and slot not in tied and size > 2 and size not in widths_of(self._case):
-                groups.setdefault((size, slot[1] is None), []).append(slot)
-        found, pending = {}, list(groups.values())
-        for slots in pending:
-            size = resizer.sizes[slots[0]]
-            lengths = [1, size // 2, size + 1, 8 * size, self._most(slots)]
-            sketches = (self._examiner.sketch(self._case, self._bare(slots, each)) for each in lengths)
-            trial = self._bare(slots, 2 * size + 1)
-            if all(is_same_work(usual, sketch) for sketch in sketches) and resizer.accepted(trial):
-                found[tuple(slots)] = trial
-            elif (
-                len(slots) > 1 and slots[0][1] is None
-            ):  # The longest query and key are equal in a first step.
-                pending += [[slot] for slot in slots]
-        return found
-
-    def _bare(self, slots: Sequence[Slot], size: int) -> Trial:
-        return dataclasses.replace(self._resizer.trial(dict.fromkeys(slots, size)), spread="untouched")
-
-    def _most(self, slots: Sequence[Slot]) -> int:
-        """No further than 32-bit offsets reach, unless the recorded call went further."""
-        size = self._resizer.sizes[slots[0]]
-        row = max(math.prod(shape_of(self._resizer.leaves[place])[1:]) for place, _ in slots)
-        return max(2 * size + 1, min(SPARE_ROOM * size, (2**31 - 1) // max(1, row)))
+    def _spare(self) -> SpareLengths:
+        return SpareLengths(self._resizer, self.variables, self._examiner)
 
 
 def _sizes_at(slot: Slot, cases: Iterable[Case]) -> list[int]:

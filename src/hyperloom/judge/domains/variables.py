@@ -73,13 +73,6 @@ class Resizer:
         )
         return next(sighted, rotated)
 
-    @property
-    def empty_lists(self) -> list[Slot]:
-        """Of indices, such as the slots of the cached prefixes in a step that has none."""
-        return [
-            (place, 0) for place, leaf in enumerate(self.leaves) if is_index(leaf) and shape_of(leaf) == [0]
-        ]
-
     def trial(self, sizes: Mapping[Slot, int]) -> Trial:
         resizes = tuple(Resize(*slot, size) for slot, size in sizes.items())
         return dataclasses.replace(self._values, sizes=resizes, grid=self._grid(sizes))

@@ -1,0 +1,94 @@
+"""The lengths of pools, tables and lists of slots, and bounds such as a longest sequence.
+
+No kernel is told of them. They change from step to step, and from server to server.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hyperloom.judge.domains.patterns import Slot, is_index, shape_of, widths_of
+from hyperloom.judge.domains.variables import Resizer, Variable, is_same_work
+from hyperloom.judge.examiner import Examiner
+from hyperloom.records.domain import SizeRange
+from hyperloom.runtime.requests import Resize, Trial
+
+SPARE_ROOM = 64
+"""How many times longer than recorded a pool or a table may be."""
+PREFIXES = (3, 256, 301)
+"""Cached tokens for each sequence: less than any tile, whole tiles, and several with a rest."""
+
+
+@dataclass(frozen=True)
+class Room:
+    slots: Sequence[Slot]
+    within: SizeRange
+    trials: Sequence[Trial]
+    """What the original and a variant have to pass for it."""
+
+
+class SpareLengths:
+    def __init__(self, resizer: Resizer, variables: Sequence[Variable], examiner: Examiner) -> None:
+        self._resizer, self._case, self._variables, self._examiner = (
+            resizer,
+            resizer.case,
+            variables,
+            examiner,
+        )
+
+    def rooms(self, corners: Sequence[Sequence[int]]) -> list[Room]:
+        """`corners` are the variables' values at the ends of their ranges."""
+        if self._case.callee.kind != "triton" or not self._resizer.has_indices:
+            return []
+        return [*self._of_pools, *self._of_prefixes(corners)]
+
+    @functools.cached_property
+    def _of_pools(self) -> list[Room]:
+        resizer, usual = self._resizer, self._examiner.sketch(self._case, Trial())
+        tied = {slot for variable in self._variables for slot in variable.ties}
+        groups: dict[tuple[int, bool], list[Slot]] = {}
+        for slot, size in resizer.sizes.items():
+            if slot[1] in (0, None) and slot not in tied and size > 2 and size not in widths_of(self._case):
+                groups.setdefault((size, slot[1] is None), []).append(slot)
+        found, pending = [], list(groups.values())
+        for slots in pending:
+            size, most = resizer.sizes[slots[0]], self._most(slots)
+            lengths = [1, size // 2, size + 1, 8 * size, most]
+            sketches = (self._examiner.sketch(self._case, self._bare(slots, each)) for each in lengths)
+            trial = self._bare(slots, 2 * size + 1)
+            if usual and all(is_same_work(usual, sketch) for sketch in sketches) and resizer.accepted(trial):
+                found.append(Room(slots, SizeRange(low=1, high=most), [trial]))
+            elif len(slots) > 1 and slots[0][1] is None:
+                # The longest query and the longest key are equal in a first step.
+                pending += [[slot] for slot in slots]
+        return found
+
+    def _of_prefixes(self, corners: Sequence[Sequence[int]]) -> Iterator[Room]:
+        """A benchmark's prompts are new, so their list of cached slots is empty. A server's seldom is."""
+        resizer = self._resizer
+        longest = max(size for (_, axis), size in resizer.sizes.items() if axis == 0)
+        for place, leaf in enumerate(resizer.leaves):
+            if is_index(leaf) and shape_of(leaf) == [0]:
+                trials = [self._prefixed(place, corner, length) for corner in corners for length in PREFIXES]
+                yield Room([(place, 0)], SizeRange(low=0, high=SPARE_ROOM * longest), trials)
+
+    def _prefixed(self, place: int, values: Sequence[int], length: int) -> Trial:
+        """With random values, as the pool may hold only zeros where the new slots point."""
+        usual, pairs = (
+            self._resizer.trial_at(self._variables, values),
+            zip(self._variables, values, strict=True),
+        )
+        sequences = next((value - each.surplus for each, value in pairs if each.counts_sequences), 1)
+        grown = Resize(place, 0, length * sequences)
+        return dataclasses.replace(usual, kind="random", sizes=(*usual.sizes, grown))
+
+    def _bare(self, slots: Sequence[Slot], size: int) -> Trial:
+        return dataclasses.replace(self._resizer.trial(dict.fromkeys(slots, size)), spread="untouched")
+
+    def _most(self, slots: Sequence[Slot]) -> int:
+        """No further than 32-bit offsets reach, unless the recorded call went further."""
+        size = self._resizer.sizes[slots[0]]
+        row = max(math.prod(shape_of(self._resizer.leaves[place])[1:]) for place, _ in slots)
+        return max(2 * size + 1, min(SPARE_ROOM * size, (2**31 - 1) // max(1, row)))
