@@ -159,6 +159,8 @@ class Surveyed:
     launches: tuple[Launch, ...] = ()
     reaches_the_end: bool = True
     """Whether it writes to the last row of each output in which the recorded call does."""
+    sequence_tables: tuple[int, ...] = ()
+    """The places, among the recorded call's leaves, of the sequences' offsets, starts and lengths."""
 
 
 @dataclass(frozen=True)

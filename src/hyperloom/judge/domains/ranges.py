@@ -60,16 +60,17 @@ class Ranges:
                 self._shared(variable, rivals, spans) if variable.counts_sequences else self._widest(variable)
             )
             span, sizes = self._sweep(place, widest, marks, passing)
-            # With another variable at an odd value, their product meets each tile as the first one alone did.
-            odd = min(sizes, key=lambda size: (size == 1, size & -size, size))
-            corners = itertools.product(*({each.low, each.high} for each in (*spans, span)))
-            crossed = [_with(point, place, odd) for point in points]
-            crossed += [(*corner, *recorded[place + 1 :]) for corner in corners]
-            if len(span.values) == 1 or not all(passing(crossed).values()):
-                span = SizeRange(low=variable.recorded, high=variable.recorded)
+            # The fewest sequences may have no room for the most tokens, or be a case of their own.
+            for part in _from_ever_more(span, variable) if variable.counts_sequences else [span]:
+                crossed = _crossed(points, recorded, (*spans, part), sizes, variable.counts_sequences)
+                if len(part.values) > 1 and all(passing(crossed).values()):
+                    points.update(
+                        crossed, (_with(recorded, place, size) for size in sizes if size in part.values)
+                    )
+                    break
             else:
-                points.update(crossed, (_with(recorded, place, size) for size in sizes))
-            spans.append(span)
+                part = SizeRange(low=variable.recorded, high=variable.recorded)
+            spans.append(part)
         trials = {self._trial(point): point for point in sorted(points - {recorded})}
         ends = list(itertools.product(*({span.low, span.high} for span in spans)))
         if self._resizer.has_indices:
@@ -143,7 +144,7 @@ class Ranges:
         tokens = math.prod(span.low for span in earlier)
         others = _sizes_at(slot, rivals)
         return SizeRange(
-            low=max([1 + surplus, *(size + 1 for size in others if size < own)]),
+            low=max([min(own, 1 + surplus), *(size + 1 for size in others if size < own)]),
             high=min(
                 [max(own, min(most, tokens - 1) + surplus), *(size - 1 for size in others if size > own)]
             ),
@@ -194,6 +195,37 @@ class Ranges:
     @functools.cached_property
     def _spare(self) -> SpareLengths:
         return SpareLengths(self._resizer, self.variables, self._examiner)
+
+
+def _crossed(
+    points: Iterable[Point],
+    recorded: Point,
+    spans: Sequence[SizeRange],
+    sizes: Sequence[int],
+    with_least: bool,
+) -> list[Point]:
+    """The corners, and the earlier `points` with the last variable at an odd value.
+
+    There, their product meets each tile as the first one alone did.
+    """
+    place, span = len(spans) - 1, spans[-1]
+    within = [size for size in sizes if size in span.values]
+    odd = min(within, key=lambda size: (size == 1, size & -size, size))
+    corners = itertools.product(*({each.low, each.high} for each in spans))
+    return [
+        *(
+            _with(point, place, value)
+            for point in points
+            for value in ({odd, span.low} if with_least else {odd})
+        ),
+        *((*corner, *recorded[place + 1 :]) for corner in corners),
+    ]
+
+
+def _from_ever_more(span: SizeRange, variable: Variable) -> list[SizeRange]:
+    powers = ((1 << power) + variable.surplus for power in range(variable.recorded.bit_length()))
+    lows = {span.low, variable.recorded, *(low for low in powers if low < variable.recorded)}
+    return [span.model_copy(update={"low": low}) for low in sorted(lows) if low in span.values]
 
 
 def _sizes_at(slot: Slot, cases: Iterable[Case]) -> list[int]:

@@ -17,8 +17,10 @@ from hyperloom.runtime.requests import Resize, Trial
 
 SPARE_ROOM = 64
 """How many times longer than recorded a pool or a table may be."""
-PREFIXES = (3, 256, 301)
-"""Cached tokens for each sequence: less than any tile, whole tiles, and several with a rest."""
+PREFIX = 301
+"""Cached tokens for each sequence: several tiles and a rest."""
+ROUND_PREFIXES = tuple(3 << power for power in range(8))
+"""An odd multiple of each tile."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,23 @@ class SpareLengths:
             examiner,
         )
 
-    def rooms(self, corners: Sequence[Sequence[int]]) -> list[Room]:
+    def rooms(self, corners: Sequence[tuple[int, ...]]) -> list[Room]:
         """`corners` are the variables' values at the ends of their ranges."""
         if self._case.callee.kind != "triton" or not self._resizer.has_indices:
             return []
-        return [*self._of_pools, *self._of_prefixes(corners)]
+        kept: list[Room] = []
+        for room in (*self._of_pools, *self._of_prefixes(corners)):
+            if all(self._are_untold([*kept, room], corner) for corner in corners):
+                kept.append(room)
+        return kept
+
+    def _are_untold(self, rooms: Sequence[Room], values: Sequence[int]) -> bool:
+        """A launcher may read a bound only at some sizes, or only together with another."""
+        usual = dataclasses.replace(self._resizer.trial_at(self._variables, values), spread="untouched")
+        most = (Resize(*slot, room.within.high) for room in rooms for slot in room.slots)
+        grown = dataclasses.replace(usual, sizes=(*usual.sizes, *most))
+        before, after = (self._examiner.sketch(self._case, trial) for trial in (usual, grown))
+        return before is not None and is_same_work(before, after)
 
     @functools.cached_property
     def _of_pools(self) -> list[Room]:
@@ -65,13 +79,15 @@ class SpareLengths:
                 pending += [[slot] for slot in slots]
         return found
 
-    def _of_prefixes(self, corners: Sequence[Sequence[int]]) -> Iterator[Room]:
+    def _of_prefixes(self, corners: Sequence[tuple[int, ...]]) -> Iterator[Room]:
         """A benchmark's prompts are new, so their list of cached slots is empty. A server's seldom is."""
         resizer = self._resizer
         longest = max(size for (_, axis), size in resizer.sizes.items() if axis == 0)
         for place, leaf in enumerate(resizer.leaves):
             if is_index(leaf) and shape_of(leaf) == [0]:
-                trials = [self._prefixed(place, corner, length) for corner in corners for length in PREFIXES]
+                trials = [self._prefixed(place, corner, PREFIX) for corner in corners]
+                rounded = (self._prefixed(place, min(corners), length) for length in ROUND_PREFIXES)
+                trials += [dataclasses.replace(trial, spread="least") for trial in rounded]
                 yield Room([(place, 0)], SizeRange(low=0, high=SPARE_ROOM * longest), trials)
 
     def _prefixed(self, place: int, values: Sequence[int], length: int) -> Trial:

@@ -103,13 +103,26 @@ class Resizer:
             size = self.sizes[slot]
             # The first tensor's axes and the number of sequences may equal a width or a tile by chance.
             is_later = bool(found) and slot[0] != next(iter(found[0].ties))[0]
-            counts_sequences = is_later and is_index(self.leaves[slot[0]])
-            is_fixed = (is_later and size in fixed) or (found and size == 1)
+            counts_sequences = is_later and self._is_for_each_sequence(slot)
+            is_fixed = (is_later and size in fixed and not is_index(self.leaves[slot[0]])) or (
+                found and size == 1
+            )
             if slot in taken or len(found) == len(NAMES) or (is_fixed and not counts_sequences):
                 continue
             if variable := self._variable(slot, NAMES[len(found)], taken):
                 found.append(dataclasses.replace(variable, counts_sequences=counts_sequences))
         return found
+
+    @functools.cached_property
+    def _sequence_tables(self) -> tuple[int, ...]:
+        usual = self._examiner.survey(self.case, Trial()) if self.has_indices else None
+        return usual.sequence_tables if usual else ()
+
+    def _is_for_each_sequence(self, slot: Slot) -> bool:
+        lengths = (self.sizes[place, 0] for place in self._sequence_tables)
+        return is_index(self.leaves[slot[0]]) and any(
+            length - self.sizes[slot] in (0, 1) for length in lengths
+        )
 
     def width_variables(self, tokens: Sequence[Variable]) -> list[Variable]:
         taken = {slot for variable in tokens for slot in variable.ties}
@@ -214,7 +227,10 @@ class Resizer:
         A decode has offsets for each token, and a tensor that is broadcast over the rows has as many.
         """
         strides = self.leaves[slot[0]].strides
-        return bool(tie.offset or (slot[1] == 0 and strides and not strides[0].factor))
+        return bool(
+            (tie.offset and slot[0] in self._sequence_tables)
+            or (slot[1] == 0 and strides and not strides[0].factor)
+        )
 
     def _is_as_recorded(self, surveyed: Surveyed | None) -> bool:
         usual = self._examiner.survey(self.case, Trial())

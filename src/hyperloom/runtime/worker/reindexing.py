@@ -39,13 +39,24 @@ def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
     return after
 
 
+def sequence_tables(leaves: Sequence[Any]) -> tuple[int, ...]:
+    call = _at_its_size(leaves, "most", 1)
+    with contextlib.suppress(ValueError):
+        call.split_again()
+    return tuple(sorted(call.rebuilt))
+
+
 def _regrouped(leaves: Sequence[Any], spread: str, unit: int) -> ResizedCall:
-    tokens = next((len(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.dim()), 1) or 1
-    call = ResizedCall(leaves, list(leaves), {tokens: tokens}, spread, unit)
+    call = _at_its_size(leaves, spread, unit)
     for step in (call.route_again, call.split_again):
         with contextlib.suppress(ValueError):
             step()
     return call
+
+
+def _at_its_size(leaves: Sequence[Any], spread: str, unit: int) -> ResizedCall:
+    tokens = next((len(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.dim()), 1) or 1
+    return ResizedCall(leaves, list(leaves), {tokens: tokens}, spread, unit)
 
 
 def _is_for_each_row(leaves: Sequence[Any], place: int) -> bool:

@@ -7,11 +7,12 @@ from typing import Any
 
 from hyperloom.runtime.launchers import tensor_type
 from hyperloom.runtime.requests import Surveyed, Trial
-from hyperloom.runtime.values import tensors_in
+from hyperloom.runtime.values import is_index, leaves_of, rebuild, tensors_in
 from hyperloom.runtime.worker.buffers import is_poison
 from hyperloom.runtime.worker.calls import CaseRunner
 from hyperloom.runtime.worker.compare import mismatch
 from hyperloom.runtime.worker.reference import Outcome, Reference
+from hyperloom.runtime.worker.reindexing import sequence_tables
 
 
 def survey(runner: CaseRunner, trial: Trial) -> Surveyed:
@@ -28,7 +29,9 @@ def survey(runner: CaseRunner, trial: Trial) -> Surveyed:
     mismatch(reference.first.result, reference.first.result, reference.first.result, "the result")
     blind = reference.blindness(_idle(runner, reference))
     moved, written = _traffic(runner) if trial.kind == "recorded" else (0, 0)
-    return Surveyed(refusal, blind, moved, written, launches=launches)
+    recorded = rebuild(runner.recorded.arguments, runner.recorded.storages, "cpu")
+    tables = sequence_tables(list(leaves_of(recorded)))
+    return Surveyed(refusal, blind, moved, written, launches=launches, sequence_tables=tables)
 
 
 def _traffic(runner: CaseRunner) -> tuple[int, int]:
@@ -97,8 +100,28 @@ def _refusal(runner: CaseRunner, reference: Reference, usual: Reference) -> str 
     for old, new in zip(expected, outputs, strict=False):
         if _has_gaps(new) and not _has_gaps(old):
             return "it leaves a part of its output unwritten, or gives NaNs"
+    if _ignores_new_indices(runner, reference):
+        return "it does not read the indices that were added"
     is_empty = any(not each.size for each in trial.sizes)
     return None if is_empty else reference.blindness(None)
+
+
+def _ignores_new_indices(runner: CaseRunner, reference: Reference) -> bool:
+    """Those in a list that was recorded empty. The code that reads them would then go untried."""
+    inputs = reference.inputs
+    lists = {
+        new.untyped_storage().data_ptr()
+        for old, new in zip(runner.recorded.tensors(), inputs.tensors(), strict=True)
+        if is_index(old) and new.numel() and not old.numel()
+    }
+    if not lists:
+        return False
+    storages = [each * 0 if each.untyped_storage().data_ptr() in lists else each for each in inputs.storages]
+    other = runner.run(runner.load({}), dataclasses.replace(inputs, storages=storages), reference.trial)
+    first, again, zeroed = (
+        reference.outputs(each.result, each.storages) for each in (reference.first, reference.again, other)
+    )
+    return not mismatch(first, again, zeroed, "its output", reference.leeway)
 
 
 def _has_gaps(output: Any) -> bool:

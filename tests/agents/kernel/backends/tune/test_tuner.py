@@ -289,12 +289,21 @@ def test_a_broken_database_costs_a_run_nothing_and_is_reported(runs):
     assert runs.database.path.read_text() == "not a database"
 
 
-def test_steps_that_differ_only_in_their_sequences_share_a_search(project, database):
-    shutil.copy(WORKLOADS / "sized.py", project.root)
-    program = "from sized import *\nstep(*step_call(30, 30)), step(*step_call(1, 1, 1, 1, 50))"
-    with project.record(program, "step_kernel") as recorded:
-        cases = tuple(BaseCase(case=case, time_us=10) for case in recorded.cases("step_kernel"))
+@pytest.mark.parametrize(
+    ("module", "launcher", "calls", "searches"),
+    [
+        ("sized", "step", "[step_call(30, 30), step_call(1, 1, 1, 1, 50)]", 1),
+        ("ragged", "back", "[(torch.ones(()).expand(n, 8), torch.randn(n, 8)) for n in (4, 512)]", 2),
+    ],
+)
+def test_the_shape_of_a_broadcast_tensor_parts_no_searches(
+    project, database, module, launcher, calls, searches
+):
+    """A scale for each sequence is no work. The gradient of a sum has the shape of a tensor that is."""
+    shutil.copy(WORKLOADS / f"{module}.py", project.root)
+    program = f"from {module} import *\nfor call in {calls}: {launcher}(*call)"
+    with project.record(program, f"{launcher}_kernel") as recorded:
+        cases = tuple(BaseCase(case=case, time_us=10) for case in recorded.cases(f"{launcher}_kernel"))
     task = Runs.task(SimpleNamespace(database=database), cases, Budget(math.inf, 1))
     gain = Attempt(backend="tune", summary="", patch="", outcome="timed", speedup=2, rank=2)
-    [finding] = tune(task, one_by_one(lambda variant, cases: gain)).findings
-    assert len(finding.cases) == 2
+    assert len(cases) == 2 and len(tune(task, one_by_one(lambda variant, cases: gain)).findings) == searches

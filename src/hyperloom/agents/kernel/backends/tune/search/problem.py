@@ -12,6 +12,7 @@ from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSour
 from hyperloom.judge.domains.patterns import INDICES, call_of, leaves, shape_of, widths_of
 from hyperloom.parsing.python import Function, function_at, names_in, parse
 from hyperloom.patches.diff import read_text
+from hyperloom.records.domain import Pattern
 from hyperloom.records.tuning import ShapeClass, TritonProblem
 from hyperloom.runtime.wire import Case, Launch
 
@@ -63,11 +64,9 @@ class Problems:
         launch = case.launch
         supplied = {name for wrapper in launch.wrappers for name in wrapper.supplies}
         # Like an index, a scale that is broadcast over the sequences is no work.
-        broadcast = [
-            shape_of(leaf)
-            for leaf in leaves(call_of(case, False))
-            if leaf.strides and not any(stride.factor for stride in leaf.strides)
-        ]
+        arguments = leaves(call_of(case, False))
+        dense = [shape_of(leaf) for leaf in arguments if not _is_broadcast(leaf)]
+        broadcast = [shape_of(leaf) for leaf in arguments if shape_of(leaf) not in dense]
         tensors = {
             name: (each.dtype, () if is_small else tuple(map(_rounded_up, each.shape)))
             for name, each in launch.tensors.items()
@@ -84,6 +83,10 @@ class Problems:
         return {
             name: ascii(value) for name, value in (launch.constexprs | layout).items() if name not in chosen
         }
+
+
+def _is_broadcast(leaf: Pattern) -> bool:
+    return bool(leaf.strides and not any(stride.factor for stride in leaf.strides))
 
 
 def _rounded_up(size: int) -> int:

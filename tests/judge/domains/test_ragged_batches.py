@@ -1,0 +1,100 @@
+"""A guard frees the sequences, their bounds and their prefixes only where a new tile is right."""
+
+import importlib.util
+import shutil
+
+import pytest
+from places import WORKLOADS
+
+from hyperloom.judge.domains.patterns import admits, by_parameter, call_of
+from hyperloom.patches.diff import apply_diff
+from hyperloom.runtime.values import flatten
+
+PROGRAM = """
+    from ragged import *
+    single(*single_call(9, 20, 11)), prefix(*prefix_call(20, 20)), total(*total_call(20, 20))
+    split(*split_call(5, 6, 7, 8, 9, 10, cached=13)), bounds(*bounds_call(100, 9, 20, 11))
+    bucket(torch.randn(100), torch.tensor([3])), bucket(torch.randn(40), torch.tensor([3, 1, 2, 2, 1, 7]))
+    gather(torch.randn(50), torch.randint(50, (70,))), lora(*lora_call(8))
+    told(*prefix_call(20, 20)), state(*state_call(5, 6, 7, 8, 9, 10)), capped(*capped_call(*[12] * 6))
+"""
+LAUNCHERS = [
+    "single",
+    "prefix",
+    "total",
+    "split",
+    "bounds",
+    "bucket",
+    "gather",
+    "lora",
+    "told",
+    "state",
+    "capped",
+]
+BESIDE_THE_ORIGINAL = """
+    import os, types
+    os.environ["TRITON_INTERPRET"] = "1"
+    import torch, ragged, {name}_patched as patched
+    torch.cuda.is_available, torch.cuda.current_device, torch.version.hip = lambda: True, lambda: 0, "7"
+    torch.cuda.get_device_properties = lambda *_: types.SimpleNamespace(gcnArchName="gfx950")
+    torch.manual_seed(0)
+    call = ragged.{call}
+    torch.testing.assert_close(patched.{name}(*call), ragged.{name}(*call), atol=1e-3, rtol=1e-3)
+"""
+
+
+@pytest.fixture(scope="module")
+def recorded(new_project):
+    project = new_project()
+    shutil.copy(WORKLOADS / "ragged.py", project.root)
+    with project.record(PROGRAM, *(f"{each}_kernel" for each in LAUNCHERS)) as recorded:
+        yield recorded
+
+
+@pytest.fixture(scope="module")
+def ragged():
+    spec = importlib.util.spec_from_file_location("ragged", WORKLOADS / "ragged.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+def with_tiles_of_32(recorded, name, tile):
+    cases = recorded.cases(f"{name}_kernel")
+    variant = recorded.tuned_on_each([(case, {tile: 32}) for case in cases], recorded.form_of(cases))
+    verdict = recorded.judge(f"{name}_kernel").confirm(variant)
+    assert verdict.decision == "unmeasured", verdict.detail
+    return verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "tile", "call"),
+    [
+        pytest.param("single", "BLOCK", "roomy_single_call(48)", id="a flag for one sequence of whole tiles"),
+        pytest.param("prefix", "STEP", "prefix_call(20, 20, cached=48)", id="a prefix of whole old tiles"),
+        pytest.param("total", "BLOCK", "total_call(20, 20, cached=256)", id="a loop that no trial enters"),
+        pytest.param("told", "STEP", "prefix_call(20, 20, cached=1500)", id="a list whose length is read"),
+        pytest.param("split", "STEP", "split_call(20, 20, cached=400)", id="a bound for few sequences"),
+        pytest.param("bounds", "STEP", "bounds_call(256, 9, 20, 11)", id="two bounds that count together"),
+    ],
+)
+def test_a_call_on_which_the_new_tile_is_wrong_runs_the_shipped_code(recorded, name, tile, call):
+    variant, project = with_tiles_of_32(recorded, name, tile).variant, recorded.project
+    [file] = apply_diff(variant.diff, variant.root)
+    project.write(f"{name}_patched.py", file.text.replace("value.is_cuda", "True"))
+    project.python(project.write("both.py", BESIDE_THE_ORIGINAL.format(name=name, call=call)))
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        pytest.param("bucket", "torch.randn(100), torch.tensor([3])", id="the recorded call with one index"),
+        pytest.param("gather", "torch.randn(50), torch.randint(50, (100,))", id="more indices than rows"),
+        pytest.param("lora", "lora_call(7)", id="a table that was one longer by chance"),
+        pytest.param("capped", "capped_call(*[11] * 7)", id="more tokens than one sequence can have"),
+        pytest.param("state", "state_call(*[7] * 7)", id="slots that exceed the lengths"),
+    ],
+)
+def test_a_call_beside_the_recorded_one_is_served(recorded, ragged, name, call):
+    case, arguments = recorded.cases(f"{name}_kernel")[0], eval(call, vars(ragged))
+    pattern = by_parameter(case, call_of(case, False, flatten((arguments, {}))[0]))
+    assert any(admits(domain, pattern) for domain in with_tiles_of_32(recorded, name, "BLOCK").domain)
