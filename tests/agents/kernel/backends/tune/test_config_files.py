@@ -79,11 +79,11 @@ def case_of(recorded, launcher, rows=40, width=32):
 
 
 def propose(recorded, cases, winner="BLOCK_M=32", method="graph", file_speedup=2, roots=()):
-    """A search with scripted timings, in which only the winner gains."""
+    """A search with scripted timings, in which only the winner gains, and on no minor call."""
 
     @one_by_one
     def screen(variant, cases):
-        ratio = 2 if winner in variant.summary else 0.5
+        ratio = 2 if winner in variant.summary and cases[0].case.name != "minor" else 0.5
         ratio = file_speedup if ".json" in variant.diff else ratio
         return Attempt(backend="tune", summary="", patch="", outcome="timed", speedup=ratio, rank=ratio)
 
