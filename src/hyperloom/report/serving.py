@@ -15,8 +15,8 @@ ONE_PAIR = (
     "start differs from the next; --validate 3 does."
 )
 LOSSES = (
-    "Some of those were slower. Where the host is the limit, one start can differ from the next by more than "
-    "any patch does, so run with --validate 3 before you serve such traffic."
+    "Some of those were slower. That may be the patches, or how one start differs from the next. "
+    "Run with --validate 3 before you serve such traffic."
 )
 
 

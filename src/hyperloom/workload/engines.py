@@ -72,6 +72,8 @@ def engine_workload(model: str, serving: Serving, further: Sequence[str], settin
     version = template.version_in(Path(machine.package))
     program = [SWEEPS + package, version.module] if template.has_sweep else [version.module]
     command = [python, "-m", *program, *arguments, *needed, *dummy, *further]
-    workload = command_workload(command, settings, None, version.eager, version.recording, machine)
+    workload = command_workload(
+        command, settings, eager_flags=version.eager, recording_flags=version.recording, machine=machine
+    )
     known = {"scope": DUMMY_SCOPE if dummy else None}
     return workload.model_copy(update={"conditions": workload.conditions.model_copy(update=known)})

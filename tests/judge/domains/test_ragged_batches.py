@@ -1,10 +1,9 @@
 """A guard frees the sequences, their bounds and their prefixes only where a new tile is right."""
 
-import importlib.util
 import shutil
 
 import pytest
-from places import WORKLOADS
+from places import WORKLOADS, workload_module
 
 from hyperloom.judge.domains.patterns import admits, by_parameter, call_of
 from hyperloom.patches.diff import apply_diff
@@ -53,9 +52,7 @@ def recorded(new_project):
 
 @pytest.fixture(scope="module")
 def ragged():
-    spec = importlib.util.spec_from_file_location("ragged", WORKLOADS / "ragged.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module
+    return workload_module("ragged")
 
 
 def with_tiles_of_32(recorded, name, tile):

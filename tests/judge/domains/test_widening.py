@@ -1,10 +1,9 @@
 """The judge widens a guard to what it has tried, and narrows it where a tile goes wrong."""
 
-import importlib.util
 import shutil
 
 import pytest
-from places import WORKLOADS
+from places import WORKLOADS, workload_module
 
 from hyperloom.judge.domains.patterns import admits, by_parameter, call_of
 from hyperloom.patches.diff import apply_diff
@@ -54,9 +53,7 @@ def recorded(new_project):
 
 @pytest.fixture(scope="module")
 def sized():
-    spec = importlib.util.spec_from_file_location("sized", WORKLOADS / "sized.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module
+    return workload_module("sized")
 
 
 def confirmed(recorded, kernel, place=0, **changes):

@@ -72,7 +72,7 @@ class Ranges:
                 part = SizeRange(low=variable.recorded, high=variable.recorded)
             spans.append(part)
         trials = {self._trial(point): point for point in sorted(points - {recorded})}
-        ends = list(itertools.product(*({span.low, span.high} for span in spans)))
+        ends = _corners(spans)
         if self._resizer.has_indices:
             for point in ends:
                 usual = self._trial(point)
@@ -197,6 +197,10 @@ class Ranges:
         return SpareLengths(self._resizer, self.variables, self._examiner)
 
 
+def _corners(spans: Sequence[SizeRange]) -> list[Point]:
+    return list(itertools.product(*({span.low, span.high} for span in spans)))
+
+
 def _crossed(
     points: Iterable[Point],
     recorded: Point,
@@ -211,14 +215,13 @@ def _crossed(
     place, span = len(spans) - 1, spans[-1]
     within = [size for size in sizes if size in span.values]
     odd = min(within, key=lambda size: (size == 1, size & -size, size))
-    corners = itertools.product(*({each.low, each.high} for each in spans))
     return [
         *(
             _with(point, place, value)
             for point in points
             for value in ({odd, span.low} if with_least else {odd})
         ),
-        *((*corner, *recorded[place + 1 :]) for corner in corners),
+        *((*corner, *recorded[place + 1 :]) for corner in _corners(spans)),
     ]
 
 

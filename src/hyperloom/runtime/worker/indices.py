@@ -56,6 +56,7 @@ class ResizedCall:
         }
         self._done: set[int] = set()
         self._with_prefixes: set[int] = set()
+        """The tables of whole lengths, with the cached prefixes. They may also change alone."""
         self._unit = unit
 
     @property

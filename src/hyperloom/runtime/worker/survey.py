@@ -28,7 +28,9 @@ def survey(runner: CaseRunner, trial: Trial) -> Surveyed:
         return Surveyed(refusal, None)
     mismatch(reference.first.result, reference.first.result, reference.first.result, "the result")
     blind = reference.blindness(_idle(runner, reference))
-    moved, written = _traffic(runner) if trial.kind == "recorded" else (0, 0)
+    if trial.kind == "random":
+        return Surveyed(refusal, blind, launches=launches)
+    moved, written = _traffic(runner)
     recorded = rebuild(runner.recorded.arguments, runner.recorded.storages, "cpu")
     tables = sequence_tables(list(leaves_of(recorded)))
     return Surveyed(refusal, blind, moved, written, launches=launches, sequence_tables=tables)
