@@ -12,13 +12,15 @@ import pytest
 PROGRAM = (
     "scale(torch.randn(700).cuda())\naccumulate(torch.randn(9, 40), torch.randn(3, 40), torch.arange(3))"
 )
+# No one number is sure to come: an attempt that is cut short keeps its number, and has no result.
+RESULT = "*/attempts/[0-9]*.json"
 
 
-def stop_at(project, pattern, *arguments, number=signal.SIGKILL):
-    """Once the run has a file of this pattern."""
+def stop_at(project, pattern, *arguments, number=signal.SIGKILL, count=1):
+    """Once the run has this many files of the pattern."""
     # A shell's background job ignores SIGINT, and the run would inherit that.
     process = project.start("run", *arguments, inside=["env", "--default-signal=INT"])
-    while not any(project.root.glob(f"runs/kernel_opt/*/{pattern}")):
+    while len(list(project.root.glob(f"runs/kernel_opt/*/{pattern}"))) < count:
         assert process.poll() is None, process.communicate()
         time.sleep(0.01)
     process.send_signal(number)
@@ -29,7 +31,7 @@ def stop_at(project, pattern, *arguments, number=signal.SIGKILL):
 
 
 def results(folder):
-    return {file: file.read_bytes() for file in folder.glob("*/attempts/[0-9]*.json")}
+    return {file: file.read_bytes() for file in folder.glob(RESULT)}
 
 
 def outcome(kernels):
@@ -44,7 +46,7 @@ def test_a_run_that_is_killed_again_and_again_decides_the_same_and_repeats_no_at
     folder, _ = stop_at(project, "request.json", *program)
     resume, kept = ["--resume", folder.name], {}
     stop_at(project, "logs/capture.log", *resume)
-    _, stderr = stop_at(project, "*/attempts/0001.json", *resume, number=signal.SIGINT)
+    _, stderr = stop_at(project, RESULT, *resume, number=signal.SIGINT)
     assert f"--resume {folder}" in stderr and "Traceback" not in stderr
     kept |= results(folder)
 
@@ -55,8 +57,8 @@ def test_a_run_that_is_killed_again_and_again_decides_the_same_and_repeats_no_at
     project.write("kernels.py", shipped)
     assert "not finished" in project.hyperloom("report").stdout
 
-    for point in ("*/attempts/0003.json", "logs/validate-*"):
-        stop_at(project, point, *resume)
+    for point, count in ((RESULT, len(kept) + 1), ("logs/validate-*", 1)):
+        stop_at(project, point, *resume, count=count)
         kept = results(folder) | kept
     kernels, _ = project.run(*resume)
     questions = [json.loads(each)["question"] for each in results(folder).values()]
