@@ -292,7 +292,8 @@ def step_call(*queries, cached=0):
     count, lengths = len(queries), [cached + each for each in queries]
     table = torch.randint(50, (8, 10), dtype=torch.int32)[:count]
     q, offsets, longest = varlen_call(*queries)
-    rest = table, torch.ones(()).expand(count, 2), torch.zeros(8)
+    # With one head and one sequence, torch calls the expanded scale contiguous.
+    rest = table, torch.ones(()).expand(count, 1), torch.zeros(8)
     return q, torch.randn(50, 8), offsets, longest, torch.tensor(lengths).int(), max(lengths), *rest
 
 

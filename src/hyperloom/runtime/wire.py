@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -366,6 +367,11 @@ class Case:
     @property
     def size(self) -> int:
         return sum(storage.size for storage in self.storages)
+
+
+def is_expanded(strides: Sequence[int]) -> bool:
+    """Torch calls an expanded scalar contiguous while it has one element, but it does not grow as one."""
+    return tuple(strides[-1:]) == (0,)
 
 
 def dtype_name(dtype: Any) -> str:

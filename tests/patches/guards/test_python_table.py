@@ -100,6 +100,15 @@ def test_the_look_up_serves_just_what_the_record_admits(gpu, n, fault, table_len
     assert config_function(ROUTED)(*arguments) == (CONFIG if is_inside else {})
 
 
+@pytest.mark.parametrize("rows", [1, 2, 5])
+def test_an_expanded_scalar_is_one_kind_of_call_down_to_one_element(gpu, rows):
+    scale = tensor("float32", N, 1).model_copy(update={"strides": (Size(factor=0),) * 2})
+    domain = Domain(arguments={"0": scale}, sizes={"n": SizeRange(low=1, high=8)})
+    for argument, is_inside in ((torch.ones(()).expand(rows, 1), True), (torch.ones(rows, 1), False)):
+        assert admits(domain, patterns_of(argument)) == is_inside
+        assert config_function(domain)(argument) == (CONFIG if is_inside else {})
+
+
 def test_a_new_call_costs_the_same_however_many_of_its_numbers_lie_in_a_range(gpu):
     """A server's longest sequence changes in every step, so each step has a new call."""
     spans = {name: SizeRange(low=1, high=32) for name in "nm"}

@@ -11,7 +11,7 @@ from hyperloom.parsing.python import Function, function_at, parse
 from hyperloom.patches.diff import PatchError, read_text
 from hyperloom.records.domain import Domain, Pattern, Size
 from hyperloom.runtime.loading.syntax import saved_tensors_of
-from hyperloom.runtime.wire import ATTRIBUTES, SAVED_TENSORS, Case, Scalar
+from hyperloom.runtime.wire import ATTRIBUTES, SAVED_TENSORS, Case, Scalar, is_expanded
 
 Slot = tuple[int, int | None]
 """A leaf's place, and an axis. The strides follow the axes, and an integer has none."""
@@ -20,8 +20,7 @@ INDICES = ("int32", "int64")
 
 def call_of(case: Case, on_gpu: bool, arguments: Any = None) -> Pattern:
     """Of the recorded arguments, or of others in their place. Without a GPU, all count as on it."""
-    # Only a chain's guard tells a tuple from a list.
-    pattern = functools.partial(_pattern, with_types=bool(case.callee.chain))
+    pattern = functools.partial(_pattern, is_chain=bool(case.callee.chain))
     recorded = pattern(case.arguments, lambda storage: not on_gpu or case.storages[storage].on_gpu)
     if arguments is None:
         return recorded
@@ -188,27 +187,27 @@ def _plain(value: Scalar) -> Pattern:
     )
 
 
-def _pattern(node: Any, is_on_gpu: Callable[[int], bool], with_types: bool = False) -> Pattern:
+def _pattern(node: Any, is_on_gpu: Callable[[int], bool], is_chain: bool = False) -> Pattern:
+    """Only a chain's guard tells a tuple from a list, and ignores the stride of an axis of one element."""
     if isinstance(node, list | tuple):
-        return Pattern(kind="sequence", items=tuple(_pattern(item, is_on_gpu, with_types) for item in node))
+        return Pattern(kind="sequence", items=tuple(_pattern(item, is_on_gpu, is_chain) for item in node))
     if not isinstance(node, dict):
         return _plain(node)
     [(kind, content)] = node.items()
     if kind == "tensor":
         storage, dtype, shape, strides, _ = content
+        is_dense = _is_contiguous(shape, strides) and (is_chain or not is_expanded(strides))
         return Pattern(
             kind="tensor",
             value=dtype,
             shape=tuple(Size(factor=size) for size in shape),
-            strides=None if _is_contiguous(shape, strides) else tuple(Size(factor=step) for step in strides),
+            strides=None if is_dense else tuple(Size(factor=step) for step in strides),
             on_gpu=is_on_gpu(storage),
         )
     if kind == "dict":
-        return _pattern(content, is_on_gpu, with_types).model_copy(update={"kind": "dict"})
+        return _pattern(content, is_on_gpu, is_chain).model_copy(update={"kind": "dict"})
     if kind in ("tuple", "size"):
-        return _pattern(content, is_on_gpu, with_types).model_copy(
-            update={"value": kind if with_types else None}
-        )
+        return _pattern(content, is_on_gpu, is_chain).model_copy(update={"value": kind if is_chain else None})
     if kind in ("float", "dtype"):
         return Pattern(kind=kind, value=content)
     if kind == "constexpr":

@@ -18,7 +18,8 @@ def {name}_facts(value):
     if value is None or type(value) is int:
         return (value,)
     if isinstance(value, torch.Tensor):
-        layout = () if value.is_contiguous() else ("strides", *value.stride())
+        strides = value.stride()
+        layout = () if value.is_contiguous() and strides[-1:] != (0,) else ("strides", *strides)
         return (value.dtype, *value.shape, *layout, *(() if value.is_cuda else ("cpu",)), ...)
 {clauses}\
     if isinstance(value, (list, tuple, dict)):

@@ -7,6 +7,7 @@ import torch
 
 from hyperloom.runtime.requests import Trial
 from hyperloom.runtime.values import is_index
+from hyperloom.runtime.wire import is_expanded
 from hyperloom.runtime.worker.buffers import bytes_of
 from hyperloom.runtime.worker.indices import with_valid_indices
 from hyperloom.runtime.worker.layouts import allocated, view_key
@@ -61,7 +62,7 @@ def _resized(tensor: Any, sizes: Mapping[int, int], has_values: bool) -> Any:
 
 def _strides(tensor: Any, shape: Sequence[int]) -> list[int]:
     """Dense axes stay dense, and a view into wider rows keeps their width while it fits."""
-    if tensor.is_contiguous():
+    if tensor.is_contiguous() and not is_expanded(tensor.stride()):
         return list(torch.empty(shape, device="meta").stride())
     strides, old_extent, new_extent = list(tensor.stride()), 1, 1
     for axis in sorted(range(tensor.dim()), key=lambda axis: (tensor.stride(axis), tensor.shape[axis])):
