@@ -109,6 +109,24 @@ def test_an_expanded_scalar_is_one_kind_of_call_down_to_one_element(gpu, rows):
         assert config_function(domain)(argument) == (CONFIG if is_inside else {})
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "make",
+    [
+        torch.Tensor.to_sparse,
+        torch.Tensor.to_sparse_csr,
+        lambda x: torch.nested.nested_tensor([x[0], x[1, :3]]),
+        lambda x: torch.nested.nested_tensor([x[0], x[1, :3]], layout=torch.jagged),
+        lambda x: torch.nn.UninitializedParameter(),
+    ],
+    ids=["sparse", "compressed", "nested", "jagged", "lazy"],
+)
+def test_a_tensor_without_strides_is_left_to_the_shipped_code(gpu, make):
+    other = make(torch.ones(12, 8))
+    for recorded in (torch.ones(12, 8), torch.ones(()).expand(12, 8), None):
+        assert config_function(Domain(arguments=patterns_of(recorded)))(other) == {}
+
+
 def test_a_new_call_costs_the_same_however_many_of_its_numbers_lie_in_a_range(gpu):
     """A server's longest sequence changes in every step, so each step has a new call."""
     spans = {name: SizeRange(low=1, high=32) for name in "nm"}

@@ -19,7 +19,8 @@ def {name}_facts(value):
         return (value,)
     if isinstance(value, torch.Tensor):
         strides = value.stride()
-        layout = () if value.is_contiguous() and strides[-1:] != (0,) else ("strides", *strides)
+        is_dense = value.is_contiguous() and strides[-1:] != (0,)
+        layout = () if is_dense else ("sparse" if value.is_sparse else "strides", *strides)
         return (value.dtype, *value.shape, *layout, *(() if value.is_cuda else ("cpu",)), ...)
 {clauses}\
     if isinstance(value, (list, tuple, dict)):
@@ -51,7 +52,10 @@ def {name}_find(facts):
 
 
 def {name}_config(*arguments):
-    facts = {name}_facts(arguments)
+    try:
+        facts = {name}_facts(arguments)
+    except (RuntimeError, ValueError):  # A tensor without strides.
+        return {{}}
     if torch.compiler.is_compiling():
         from torch.fx.experimental.symbolic_shapes import has_static_value
 
