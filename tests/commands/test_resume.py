@@ -46,8 +46,7 @@ def test_a_run_that_is_killed_again_and_again_decides_the_same_and_repeats_no_at
     folder, _ = stop_at(project, "request.json", *program)
     resume, kept = ["--resume", folder.name], {}
     stop_at(project, "logs/capture.log", *resume)
-    _, stderr = stop_at(project, RESULT, *resume, number=signal.SIGINT)
-    assert f"--resume {folder}" in stderr and "Traceback" not in stderr
+    stop_at(project, RESULT, *resume)
     kept |= results(folder)
 
     shipped = (project.root / "kernels.py").read_text()
@@ -57,9 +56,12 @@ def test_a_run_that_is_killed_again_and_again_decides_the_same_and_repeats_no_at
     project.write("kernels.py", shipped)
     assert "not finished" in project.hyperloom("report").stdout
 
-    for point, count in ((RESULT, len(kept) + 1), ("logs/validate-*", 1)):
-        stop_at(project, point, *resume, count=count)
-        kept = results(folder) | kept
+    # After the kill, since more attempts may finish while an interrupted run closes.
+    _, stderr = stop_at(project, RESULT, *resume, number=signal.SIGINT, count=len(kept) + 1)
+    assert f"--resume {folder}" in stderr and "Traceback" not in stderr
+    kept = results(folder) | kept
+    stop_at(project, "logs/validate-*", *resume)
+    kept = results(folder) | kept
     kernels, _ = project.run(*resume)
     questions = [json.loads(each)["question"] for each in results(folder).values()]
     assert kept.items() <= results(folder).items()

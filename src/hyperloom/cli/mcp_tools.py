@@ -13,7 +13,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 from hyperloom.agents.kernel.backends.task.brief import outcome
 from hyperloom.commands.editing import UNUSABLE, OpenRun, editables, opened
-from hyperloom.commands.run import on_interrupt
+from hyperloom.commands.interrupts import on_interrupt
 from hyperloom.errors import HyperloomError, InputError
 from hyperloom.orchestrator.progress import Silent
 from hyperloom.orchestrator.stored_branches import branches_of

@@ -10,7 +10,7 @@ from hyperloom.agents.kernel.backends.agent.literals import tuned
 from hyperloom.agents.kernel.backends.registry import Backend
 from hyperloom.agents.kernel.backends.task.brief import brief, render
 from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
-from hyperloom.commands.run import on_interrupt
+from hyperloom.commands.interrupts import on_interrupt
 from hyperloom.errors import InputError
 from hyperloom.judge.baseline import NoBaselineError, usable_baseline
 from hyperloom.judge.decision import floor_for

@@ -3,15 +3,13 @@
 import contextlib
 import shlex
 import shutil
-import signal
 import sqlite3
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from hyperloom.agents.kernel.backends import registry
 from hyperloom.agents.kernel.intake import read_inputs
+from hyperloom.commands.interrupts import on_interrupt
 from hyperloom.configuration import require_source_roots
 from hyperloom.errors import HyperloomError, InputError, StoppedError
 from hyperloom.keys import HIDDEN
@@ -155,28 +153,3 @@ def _stopping(folder: RunFolder, progress: Progress) -> Iterator[None]:
     except KeyboardInterrupt:
         progress.done("run", f"interrupted; {way_on}")
         raise
-
-
-@contextlib.contextmanager
-def on_interrupt(stop_workers: Callable[[int], None]) -> Iterator[None]:
-    """LangGraph waits for its threads before it lets an interrupt through, and they wait for workers.
-
-    `stop_workers` is given the signal's number.
-    """
-
-    def interrupt(number: int, frame: Any) -> None:
-        stop_workers(number)
-        raise KeyboardInterrupt
-
-    numbers = [
-        number
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if signal.getsignal(number) != signal.SIG_IGN
-        and threading.current_thread() is threading.main_thread()
-    ]
-    previous = {number: signal.signal(number, interrupt) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
