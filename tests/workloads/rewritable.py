@@ -125,6 +125,28 @@ def prefix(x):
 
 
 @triton.jit
+def attend_kernel(q_ptr, kv_ptr, out_ptr, size, STEP: tl.constexpr):
+    rows, dims = tl.program_id(0) * 16 + tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
+    q = tl.load(q_ptr + rows * 16 + dims, rows < size, 0.0)
+    top, weight, out = tl.full([16], -1e30, tl.float32), tl.zeros([16], tl.float32), tl.zeros_like(q)
+    for start in range(0, size, STEP):
+        seen = start + tl.arange(0, STEP)
+        kv = tl.load(kv_ptr + seen[:, None] * 16 + dims, seen[:, None] < size, 0.0)
+        scores = tl.where(seen[None, :] <= rows, tl.dot(q, kv.T, input_precision="ieee"), -1e30)
+        new_top = tl.maximum(top, tl.max(scores, 1))
+        terms, shrink = tl.exp(scores - new_top[:, None]), tl.math.exp(top - new_top)
+        out = out * shrink[:, None] + tl.dot(terms, kv, input_precision="ieee")
+        top, weight = new_top, weight * shrink + tl.sum(terms, 1)
+    tl.store(out_ptr + rows * 16 + dims, out / weight[:, None], rows < size)
+
+
+def attend(q, kv):
+    out = torch.empty_like(q)
+    attend_kernel[(triton.cdiv(len(q), 16),)](q, kv, out, len(q), 32)
+    return out
+
+
+@triton.jit
 def scaled_kernel(a_ptr, as_ptr, b_ptr, bs_ptr, c_ptr, M, K, DEPTH: tl.constexpr):
     rows, columns = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 32)
     total = tl.zeros((64, 32), dtype=tl.float32)

@@ -16,7 +16,10 @@ from hyperloom.parsing.python import function_at
 from hyperloom.patches.diff import apply_diff
 from hyperloom.targets import target_named
 
-KERNELS = ["square", "quantise", "blend", "matmul", "prefix", "scaled", "routed", "hidden_id", "locking"]
+KERNELS = [
+    *("square", "quantise", "blend", "matmul", "prefix"),
+    *("attend", "scaled", "routed", "hidden_id", "locking"),
+]
 PROGRAM = """
     from rewritable import *
 
@@ -28,6 +31,7 @@ PROGRAM = """
     blend(torch.randn(3, 7, 21), torch.randn(3, 7))
     matmul(torch.randn(67, 75), torch.randn(75, 48))
     prefix(torch.randn(45))
+    attend(torch.randn(45, 16), torch.randn(45, 16))
     scaled(*mxfp8(70), *mxfp8(32))
     routed(torch.randn(8, 27), torch.tensor([3, 5]), {"ROWS": 4, "COLUMNS": 16})
     hidden_id(torch.randn(5))
@@ -76,6 +80,8 @@ def require_checked(recorded, kernel, **changes):
         ("prefix", {"PEEL": 1, "STEP": 32, "FOLD_0": 2, "LOOP_STAGES": 3}),
         ("matmul", {"PEEL": 1, "UNMASK": 1}),
         ("prefix", {"PER_UNIT": 1, "ROWS": 32}),
+        ("attend", {"EXP2": 1}),
+        ("attend", {"EXP2": 1, "PEEL": 1, "STEP": 16}),
         ("scaled", {"ACCUMULATE": 1, "SPLIT_K": 4}),
         ("routed", {"COLUMNS": 8}),
     ],
@@ -114,6 +120,12 @@ def test_a_scaled_product_becomes_a_plain_one_only_where_the_gpu_has_none(record
         require_checked(hopper, "scaled", PLAIN_DOT=1, DEPTH=32, EVICT_FIRST=1)
         knobs = {knob.name for knob in hopper.form("scaled_kernel").knobs}
         assert knobs == {"DEPTH", "num_warps", "num_stages"} and "BY_XCD" not in offered(hopper, "scaled")
+
+
+def test_each_exp_of_a_softmax_takes_its_difference_before_the_factor(recorded):
+    diff = recorded.tuned("attend_kernel", EXP2=1).diff
+    for difference in ("scores - new_top[:, None]", "top - new_top"):
+        assert f"tl.exp2(({difference}) * 1.4426950408889634)" in diff
 
 
 def test_a_patch_keeps_the_shipped_kernel_and_copies_its_comments(recorded):
@@ -183,6 +195,8 @@ def test_programs_keep_their_numbers_where_a_helper_or_a_lock_relies_on_them(rec
         ("prefix", "PEEL", "seen = start + tl", "seen = start + tl.load(x_ptr).to(tl.int32) + tl"),
         ("prefix", "PEEL", "x = tl.load(x_ptr + seen,", "seen += 1; x = tl.load(x_ptr + seen,"),
         ("prefix", "PEEL", "(tl.program_id(0) + 1) * ROWS, STEP)", "-size, -STEP)"),
+        ("attend", "EXP2", "tl.maximum(top, tl.max(scores, 1))", "top + 1"),
+        ("attend", "EXP2", "- new_top", "+ new_top"),
         ("prefix", "REVERSE_0", "(tl.program_id(0) + 1) * ROWS", "size"),
     ],
 )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hyperloom.agents.kernel.backends.tune.rewrites import (
     accumulate,
+    exp2,
     fold,
     hints,
     masks,
@@ -25,6 +26,7 @@ OFFERS = (
     split_k.offer,
     plain_dot.offer,
     accumulate.offer,
+    exp2.offer,
     hints.offer,
     rows.offer,
     widen.offer,

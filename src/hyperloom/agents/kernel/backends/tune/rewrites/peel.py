@@ -18,6 +18,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     calls_in,
     has_call,
     loop_range,
+    multiplies,
     switch,
     times_assigned,
 )
@@ -62,7 +63,7 @@ def offer(subject: Subject) -> Iterator[Rewrite]:
         stored = names_in(subject.kernel, ast.Store)
         constants = {name: value for name, value in subject.launch.constexprs.items() if name not in stored}
         loops = [loop for loop, _ in _loops(subject.kernel, subject.kernel, constants)]
-        is_promising = any(has_call(loop, "where") and _multiplies(loop) for loop in loops)
+        is_promising = any(has_call(loop, "where") and multiplies(loop) for loop in loops)
         yield Rewrite(switch("PEEL"), functools.partial(_peeled, constants), is_promising=is_promising)
 
 
@@ -70,7 +71,7 @@ def _peeled(constants: Constants, draft: KernelCopy) -> KernelCopy:
     found = list(_loops(draft.kernel, draft.kernel, constants))
     if not found:
         raise DeclinedError("no loop has a bound that only its last tiles can cross")
-    loop, bounds = max(found, key=lambda each: _multiplies(each[0]))
+    loop, bounds = max(found, key=lambda each: multiplies(each[0]))
     assert isinstance(loop.iter, ast.Call)
     editor, full, masked = draft.editor, draft.fresh("full_end"), draft.fresh("IS_MASKED")
     start, stop, step = (
@@ -102,10 +103,6 @@ def _under(lines: Sequence[str], line: int, draft: KernelCopy) -> KernelCopy:
     draft.editor.insert_above(line, lines, past_comments=False)
     draft.editor.indent(loop)
     return draft.edited()
-
-
-def _multiplies(loop: ast.For) -> bool:
-    return has_call(loop, "dot", "dot_scaled")
 
 
 def _loops(node: ast.AST, kernel: Function, constants: Constants) -> Iterator[tuple[ast.For, list[_Bound]]]:

@@ -138,6 +138,10 @@ def has_call(node: ast.AST, *names: str) -> bool:
     return next(calls_in(node, *names), None) is not None
 
 
+def multiplies(loop: ast.For) -> bool:
+    return has_call(loop, "dot", "dot_scaled")
+
+
 def argument(call: ast.Call, position: int, name: str) -> ast.expr | None:
     named = (each.value for each in call.keywords if each.arg == name)
     return call.args[position] if position < len(call.args) else next(named, None)
