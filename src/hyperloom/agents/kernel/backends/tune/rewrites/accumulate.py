@@ -8,10 +8,11 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     Rewrite,
     Subject,
     argument,
+    names_assigned,
     switch,
 )
 from hyperloom.agents.kernel.backends.tune.space.usage import called
-from hyperloom.parsing.python import Function, names_in
+from hyperloom.parsing.python import Function
 
 ACC_POSITION = {"dot": 2, "dot_scaled": 6}
 PRODUCTS = "products"
@@ -25,13 +26,7 @@ def offer(subject: Subject) -> Iterator[Rewrite]:
 
 def zeroed_names(kernel: Function, dtype: str = "") -> set[str]:
     """The names that start as `tl.zeros`."""
-    assignments = (node for node in ast.walk(kernel) if isinstance(node, ast.Assign))
-    return {
-        name
-        for each in assignments
-        if called(each.value) == "zeros" and dtype in ast.unparse(each.value)
-        for name in names_in(each, ast.Store)
-    }
+    return names_assigned(kernel, lambda value: called(value) == "zeros" and dtype in ast.unparse(value))
 
 
 def _sums(kernel: Function) -> Iterator[tuple[ast.stmt, str, ast.Call]]:

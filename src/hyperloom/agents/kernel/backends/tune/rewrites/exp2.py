@@ -16,9 +16,10 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     calls_in,
     has_call,
     multiplies,
+    names_assigned,
     switch,
 )
-from hyperloom.parsing.python import Function, names_in
+from hyperloom.parsing.python import Function
 
 LOG2_E = math.log2(math.e)
 
@@ -29,12 +30,7 @@ def offer(subject: Subject) -> Iterator[Rewrite]:
 
 
 def _softmax_terms(kernel: Function) -> set[ast.Call]:
-    maxima = {
-        name
-        for each in ast.walk(kernel)
-        if isinstance(each, ast.Assign) and has_call(each.value, "max", "maximum")
-        for name in names_in(each, ast.Store)
-    }
+    maxima = names_assigned(kernel, lambda value: has_call(value, "max", "maximum"))
     loops = (each for each in ast.walk(kernel) if isinstance(each, ast.For) and multiplies(each))
     return {call for loop in loops for call in calls_in(loop, "exp") if _subtracted(call) in maxima}
 

@@ -9,7 +9,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     KernelCopy,
     Rewrite,
     Subject,
-    has_call,
+    multiplies,
     switch,
 )
 from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
@@ -42,7 +42,7 @@ def offer_locality(subject: Subject) -> Iterator[Rewrite]:
         yield Rewrite(Knob(BAND, (0, 1, 2, 4, 8, 16, 32), first=4), _in_bands, is_promising=is_promising)
     if target.arch in CHIPLETS:
         by_chiplet = functools.partial(_by_chiplet, chiplets=CHIPLETS[target.arch])
-        shares_data = any(has_call(each, "dot", "dot_scaled") for each in (subject.kernel, *subject.helpers))
+        shares_data = any(map(multiplies, (subject.kernel, *subject.helpers)))
         yield Rewrite(switch("BY_XCD"), by_chiplet, is_promising=shares_data)
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
-from hyperloom.agents.kernel.backends.tune.space.usage import called
+from hyperloom.agents.kernel.backends.tune.space.usage import PRODUCT_CALLS, called
 from hyperloom.parsing.launch_site import LaunchSite
-from hyperloom.parsing.python import Function, names_taken, parse, unused_name
+from hyperloom.parsing.python import Function, names_in, names_taken, parse, unused_name
 from hyperloom.patches.diff import lines_of
 from hyperloom.patches.editor import Editor
 from hyperloom.runtime.wire import Launch, Target
@@ -138,8 +138,14 @@ def has_call(node: ast.AST, *names: str) -> bool:
     return next(calls_in(node, *names), None) is not None
 
 
-def multiplies(loop: ast.For) -> bool:
-    return has_call(loop, "dot", "dot_scaled")
+def multiplies(node: ast.AST) -> bool:
+    return has_call(node, *PRODUCT_CALLS)
+
+
+def names_assigned(kernel: Function, is_wanted: Callable[[ast.expr], bool]) -> set[str]:
+    """The names that are given such a value somewhere."""
+    assignments = (node for node in ast.walk(kernel) if isinstance(node, ast.Assign))
+    return {name for each in assignments if is_wanted(each.value) for name in names_in(each, ast.Store)}
 
 
 def argument(call: ast.Call, position: int, name: str) -> ast.expr | None:

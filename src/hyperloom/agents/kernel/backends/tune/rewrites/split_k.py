@@ -16,8 +16,9 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     calls_in,
     has_call,
     loop_range,
+    multiplies,
 )
-from hyperloom.agents.kernel.backends.tune.space.epilogue import PRODUCTS, can_split, epilogue_of
+from hyperloom.agents.kernel.backends.tune.space.epilogue import can_split, epilogue_of
 from hyperloom.agents.kernel.backends.tune.space.knobs import SHAPE_QUERIES, Knob
 from hyperloom.agents.kernel.backends.tune.space.usage import called
 from hyperloom.parsing.launch_site import LaunchSite
@@ -62,7 +63,7 @@ def _is_untouched(name: str, site: LaunchSite) -> bool:
 
 def _split(draft: KernelCopy) -> KernelCopy:
     kernel, editor = draft.kernel, draft.editor
-    loops = [each for each in kernel.body if has_call(each, *PRODUCTS)]
+    loops = [each for each in kernel.body if multiplies(each)]
     loop = loops[0] if len(loops) == 1 else None
     if (
         not isinstance(loop, ast.For)

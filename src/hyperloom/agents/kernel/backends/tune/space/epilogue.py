@@ -6,12 +6,11 @@ import enum
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.backends.tune.space.usage import called
+from hyperloom.agents.kernel.backends.tune.space.usage import PRODUCT_CALLS, called
 from hyperloom.parsing.python import Function, names_in
 from hyperloom.runtime.wire import Launch, Scalar, Target
 from hyperloom.store.tuning_key import supports_split_k
 
-PRODUCTS = {"dot", "dot_scaled"}
 OTHER_REDUCTIONS = {"max", "min", "argmax", "argmin", "reduce", "softmax", "cumsum", "associative_scan"}
 STORES = {"store", "atomic_add"}
 CASTS = {"to", "cast"}
@@ -149,7 +148,7 @@ class _Flow:
             self.written |= whole.points_into
             self.stored = max(self.stored, _joined(values, name in STORES).dependence)
             return Operand()
-        if name in PRODUCTS:
+        if name in PRODUCT_CALLS:
             factors = values[: 2 if name == "dot" else 6]
             return _joined([Operand(Dependence.LINEAR), _product(factors), whole])
         if name == "sum":

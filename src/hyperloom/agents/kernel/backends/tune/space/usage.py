@@ -10,6 +10,7 @@ from hyperloom.parsing.python import Function, names_in
 Test = Callable[[ast.AST], bool]
 SHAPING_CALLS = {"arange", "zeros", "full", "make_block_ptr", "make_tensor_descriptor"}
 STEPPING_CALLS = {"cdiv", "range", "static_range"}
+PRODUCT_CALLS = {"dot", "dot_scaled"}
 UNNAMED = "<unnamed>"
 """A size that a device function works out for itself."""
 
@@ -112,7 +113,7 @@ def usage_of(kernel: Function, helpers: Sequence[Function]) -> Usage:
         frozenset(laid_out),
         frozenset(handed_on),
         may_loop=any(isinstance(node, ast.For | ast.While) for node in reached),
-        has_product=any(called(node) in ("dot", "dot_scaled") for node in reached),
+        has_product=any(called(node) in PRODUCT_CALLS for node in reached),
     )
 
 
