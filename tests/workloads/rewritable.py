@@ -168,6 +168,32 @@ def scaled(a, a_scales, b, b_scales):
 
 
 @triton.jit
+def blocked_kernel(a_ptr, as_ptr, b_ptr, bs_ptr, c_ptr, M, N, K, block, COLUMNS: tl.constexpr):
+    rows = tl.program_id(0) * 16 + tl.arange(0, 16)
+    first = tl.program_id(1) * COLUMNS
+    columns = (tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)) % N
+    scale_ptrs = bs_ptr + columns // block * (K // 16)
+    summed = tl.zeros((16, COLUMNS), dtype=tl.float32)
+    for turn in range(K // 16):
+        depths = turn * 16 + tl.arange(0, 16)
+        a = tl.load(a_ptr + rows[:, None] * K + depths[None, :], rows[:, None] < M, 0.0)
+        b = tl.load(b_ptr + columns[None, :] * K + depths[:, None])
+        of_rows = tl.load(as_ptr + rows * (K // 16) + turn, rows < M, 0.0)
+        of_columns = tl.load(scale_ptrs + turn)
+        summed += tl.dot(a, b) * of_rows[:, None] * of_columns[None, :]
+    stored = first + tl.arange(0, COLUMNS)[None, :]
+    tl.store(c_ptr + rows[:, None] * N + stored, summed, (rows[:, None] < M) & (stored < N))
+
+
+def blocked(a, a_scales, b, b_scales, block):
+    (M, K), N = a.shape, len(b)
+    c = torch.empty((M, N), device=a.device)
+    grid = lambda meta: (triton.cdiv(M, 16), triton.cdiv(N, meta["COLUMNS"]))  # noqa: E731
+    blocked_kernel[grid](a, a_scales, b, b_scales, c, M, N, K, block, COLUMNS=32)
+    return c
+
+
+@triton.jit
 def routed_kernel(x_ptr, owner_ptr, out_ptr, N, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     block = tl.program_id(0)
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]

@@ -18,7 +18,7 @@ from hyperloom.targets import target_named
 
 KERNELS = [
     *("square", "quantise", "blend", "matmul", "prefix"),
-    *("attend", "scaled", "routed", "hidden_id", "locking"),
+    *("attend", "scaled", "blocked", "routed", "hidden_id", "locking"),
 ]
 PROGRAM = """
     from rewritable import *
@@ -33,6 +33,9 @@ PROGRAM = """
     prefix(torch.randn(45))
     attend(torch.randn(45, 16), torch.randn(45, 16))
     scaled(*mxfp8(70), *mxfp8(32))
+    # The product of these two scales is too small for their own dtype.
+    a_scales, b_scales = ((torch.rand(rows, 3) + 1).half() * 1e-4 for rows in (21, 4))
+    blocked(torch.randn(21, 48) * 1e4, a_scales, torch.randn(128, 48) * 1e4, b_scales, 32)
     routed(torch.randn(8, 27), torch.tensor([3, 5]), {"ROWS": 4, "COLUMNS": 16})
     hidden_id(torch.randn(5))
     locking(torch.randn(5))
@@ -83,6 +86,9 @@ def require_checked(recorded, kernel, **changes):
         ("attend", {"EXP2": 1}),
         ("attend", {"EXP2": 1, "PEEL": 1, "STEP": 16}),
         ("scaled", {"ACCUMULATE": 1, "SPLIT_K": 4}),
+        ("blocked", {"ONE_SCALE": 1}),
+        ("blocked", {"ONE_SCALE": 1, "COLUMNS": 16, "UNMASK": 1}),
+        ("blocked", {"ONE_SCALE": 1, "COLUMNS": 64}),
         ("routed", {"COLUMNS": 8}),
     ],
     ids=lambda each: "+".join(each) if isinstance(each, dict) else each,
@@ -126,6 +132,17 @@ def test_each_exp_of_a_softmax_takes_its_difference_before_the_factor(recorded):
     diff = recorded.tuned("attend_kernel", EXP2=1).diff
     for difference in ("scores - new_top[:, None]", "top - new_top"):
         assert f"tl.exp2(({difference}) * 1.4426950408889634)" in diff
+
+
+@pytest.mark.parametrize(
+    ("columns", "old", "new"),
+    [(64, 'args["block"] % args["COLUMNS"] == 0', "True"), (32, "None].to(tl.float32)", "None]")],
+    ids=["a tile over two blocks", "scales multiplied in 16 bits"],
+)
+def test_one_scale_would_be_wrong_without_its_precautions(recorded, columns, old, new):
+    variant = recorded.tuned("blocked_kernel", ONE_SCALE=1, COLUMNS=columns)
+    careless = variant.model_copy(update={"diff": variant.diff.replace(old, new)})
+    assert recorded.judge("blocked_kernel").confirm(careless).decision == "wrong"
 
 
 def test_a_patch_keeps_the_shipped_kernel_and_copies_its_comments(recorded):
@@ -197,6 +214,11 @@ def test_programs_keep_their_numbers_where_a_helper_or_a_lock_relies_on_them(rec
         ("prefix", "PEEL", "(tl.program_id(0) + 1) * ROWS, STEP)", "-size, -STEP)"),
         ("attend", "EXP2", "tl.maximum(top, tl.max(scores, 1))", "top + 1"),
         ("attend", "EXP2", "- new_top", "+ new_top"),
+        ("blocked", "ONE_SCALE", "columns = (tl.program_id(1)", "columns = (8 + tl.program_id(1)"),
+        ("blocked", "ONE_SCALE", "columns = (tl.program_id(1)", "columns = (tl.arange(0, COLUMNS)"),
+        ("blocked", "ONE_SCALE", "columns // block", "columns // turn"),
+        ("blocked", "ONE_SCALE", "summed, (rows", "summed / tl.sum(of_columns), (rows"),
+        ("blocked", "ONE_SCALE", "summed, (rows", "summed / of_columns.shape[0], (rows"),
         ("prefix", "REVERSE_0", "(tl.program_id(0) + 1) * ROWS", "size"),
     ],
 )

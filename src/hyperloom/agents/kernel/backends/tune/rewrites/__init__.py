@@ -8,6 +8,7 @@ from hyperloom.agents.kernel.backends.tune.rewrites import (
     fold,
     hints,
     masks,
+    one_scale,
     order,
     peel,
     plain_dot,
@@ -22,6 +23,7 @@ from hyperloom.runtime.loading.syntax import parse_text
 # In the order of application. Those that read a program's id as the source meant it come first.
 OFFERS = (
     masks.offer,
+    one_scale.offer,
     order.offer_reversal,
     split_k.offer,
     plain_dot.offer,

@@ -1,7 +1,6 @@
 """A bound that every tile keeps is compiled out. Each launch decides from its own sizes."""
 
 import ast
-import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +11,9 @@ from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import (
     KernelCopy,
     Rewrite,
     Subject,
+    definitions_in,
     loop_range,
+    sizes_of,
     switch,
     times_assigned,
 )
@@ -48,20 +49,12 @@ def _unmasked(subject: Subject, draft: KernelCopy) -> KernelCopy:
             f'args["{size}"] % args["{tile}"] == 0' if is_tiled else f'args["{tile}"] <= args["{size}"]'
         )
         draft.editor.wrap(comparison, "((", f") | {flag})")
-    draft = draft.edited().with_parameters([f"{flag}: tl.constexpr = False" for flag in flags])
-    return dataclasses.replace(draft, flags=tuple(flags.items()))
+    return draft.with_flags(flags)
 
 
 def _bounds(kernel: Function, subject: Subject) -> Iterator[tuple[ast.Compare, Bound]]:
     stores = times_assigned(kernel)
-    required = kernel.args.args[: len(kernel.args.args) - len(kernel.args.defaults)]
-    sizes = {each.arg for each in required} - stores.keys() - subject.launch.tensors.keys()
-    definitions = {
-        node.targets[0].id: node.value
-        for node in ast.walk(kernel)
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
-        if stores[node.targets[0].id] == 1 and node.targets[0].id not in subject.launch.parameters
-    }
+    definitions, sizes = definitions_in(kernel, subject), sizes_of(kernel, subject)
     loops = [node for node in ast.walk(kernel) if isinstance(node, ast.For)]
     for node in ast.walk(kernel):
         if not isinstance(node, ast.Compare) or [type(each) for each in node.ops] != [ast.Lt]:

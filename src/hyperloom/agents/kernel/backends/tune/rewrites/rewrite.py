@@ -81,6 +81,10 @@ class KernelCopy:
             self.editor.add_parameters(self.kernel, parameters)
         return self.edited()
 
+    def with_flags(self, flags: dict[str, str]) -> "KernelCopy":
+        draft = self.edited().with_parameters([f"{flag}: tl.constexpr = False" for flag in flags])
+        return dataclasses.replace(draft, flags=(*self.flags, *flags.items()))
+
     def fresh(self, name: str) -> str:
         return unused_name(name, names_taken(self.kernel))
 
@@ -132,6 +136,23 @@ def calls_in(node: ast.AST, *names: str) -> Iterator[ast.Call]:
 def times_assigned(*nodes: ast.AST) -> Counter[str]:
     names = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name))
     return Counter(each.id for each in names if isinstance(each.ctx, ast.Store))
+
+
+def definitions_in(kernel: Function, subject: Subject) -> dict[str, ast.expr]:
+    """The value of each name that is given only one."""
+    stores = times_assigned(kernel)
+    return {
+        node.targets[0].id: node.value
+        for node in ast.walk(kernel)
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
+        if stores[node.targets[0].id] == 1 and node.targets[0].id not in subject.launch.parameters
+    }
+
+
+def sizes_of(kernel: Function, subject: Subject) -> set[str]:
+    """The parameters from which a flag can be computed: numbers that each launch passes, and that stay."""
+    required = kernel.args.args[: len(kernel.args.args) - len(kernel.args.defaults)]
+    return {each.arg for each in required} - times_assigned(kernel).keys() - subject.launch.tensors.keys()
 
 
 def has_call(node: ast.AST, *names: str) -> bool:
