@@ -74,13 +74,12 @@ def _blocks(kernel: Function, subject: Subject) -> Iterator[Block]:
 
 def _tile_of(lanes: ast.expr | None, kernel: Function) -> str:
     """`TILE`, for `number * TILE + tl.arange(0, TILE)`."""
-    by_lane = dependence(kernel, lambda node: called(node) == "arange")
     match lanes:
         case ast.BinOp(
             left=ast.BinOp(left=number, op=ast.Mult(), right=ast.Name(id=tile)), op=ast.Add(), right=rest
-        ) if not by_lane(number):
-            if ast.unparse(rest).removesuffix(".to(tl.int64)") == f"tl.arange(0, {tile})":
-                return tile
+        ) if ast.unparse(rest).removesuffix(".to(tl.int64)") == f"tl.arange(0, {tile})":
+            by_lane = dependence(kernel, lambda node: called(node) == "arange")
+            return "" if by_lane(number) else tile
     return ""
 
 
