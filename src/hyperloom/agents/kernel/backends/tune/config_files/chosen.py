@@ -10,7 +10,13 @@ from hyperloom.agents.kernel.backends.tune.config_files.tables import ConfigEntr
 from hyperloom.agents.kernel.backends.tune.emit.forms import GuardedConfig
 from hyperloom.agents.kernel.backends.tune.rewrites.rewrite import DeclinedError, Rewrite
 from hyperloom.agents.kernel.backends.tune.space.kernel_source import KernelSource
-from hyperloom.agents.kernel.backends.tune.space.knobs import Knob, in_use, option_knobs
+from hyperloom.agents.kernel.backends.tune.space.knobs import (
+    Knob,
+    in_use,
+    option_knobs,
+    powers_of_two,
+    values_reaching,
+)
 from hyperloom.agents.kernel.backends.tune.space.tiles import ORDER_NAME
 from hyperloom.agents.kernel.backends.tune.space.usage import usage_of
 from hyperloom.judge.domains.patterns import bucket
@@ -20,7 +26,7 @@ from hyperloom.runtime.requests import MOST_TOKENS, Overlay, Picked
 from hyperloom.runtime.wire import Case, Target
 
 PickRows = Callable[[Case, Overlay], Sequence[Picked]]
-PRODUCT_TILES, OTHER_TILES = (16, 32, 64, 128, 256, 512), tuple(1 << power for power in range(13))
+PRODUCT_TILES, OTHER_TILES = (16, 32, 64, 128, 256, 512), powers_of_two(4096)
 ORDERS = (1, 4, 16, 32, 64)
 
 
@@ -100,9 +106,9 @@ class InTable:
                 continue
             if name in usage.shaping:
                 tiles = PRODUCT_TILES if usage.has_product else OTHER_TILES
-                knobs.append(Knob(name, tuple(sorted({*tiles, *shipped})), is_tile=True, load=1))
+                knobs.append(Knob(name, values_reaching(shipped, tiles), is_tile=True, load=1))
             elif ORDER_NAME.fullmatch(name):
-                knobs.append(Knob(name, tuple(sorted({*ORDERS, *shipped})), is_tile=True))
+                knobs.append(Knob(name, values_reaching(shipped, ORDERS), is_tile=True))
         options = [
             each for each in option_knobs(usage, target) if each.name not in cases[0].launch.parameters
         ]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.backends.tune.space.knobs import Knob
+from hyperloom.agents.kernel.backends.tune.space.knobs import Knob, powers_of_two
 from hyperloom.parsing.cpp_lexing import WORD, closing, code_of
 from hyperloom.parsing.cpp_outline import CppFunction, functions_in, with_aliases
 from hyperloom.patches.diff import newline_of
@@ -14,7 +14,8 @@ FIXED_NAME = re.compile(
     r"(warp|wave(front)?)_?size|threads_?per_?(warp|wave)|quant|page|group", re.IGNORECASE
 )
 """These belong to the hardware, or to the data's layout."""
-POWERS = tuple(1 << power for power in range(11))
+POWERS = powers_of_two(1024)
+"""A constant with any other value is more likely a fact about the data than a choice."""
 MOST_LOOPS = 4
 _CONSTANT = re.compile(
     r"\bconst(?:expr)?\s+[\w:]+(?:\s+int)?\s+(?P<name>\w+)\s*=\s*(?P<value>[1-9]\d*)[uUlL]*\s*;"

@@ -1,7 +1,7 @@
 """What may be varied about a launch."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from hyperloom.agents.kernel.backends.tune.space.usage import Usage
@@ -45,6 +45,17 @@ class Knob:
     """1 if a higher value needs more registers or shared memory, and -1 if fewer."""
     least_gain: float = 1.01
     """What it must bring to be worth switching on."""
+
+
+def powers_of_two(most: int) -> list[int]:
+    return [1 << power for power in range(most.bit_length())]
+
+
+def values_reaching(shipped: Collection[int], usual: Iterable[int]) -> tuple[int, ...]:
+    """A library may ship any value. A search has to start there, and come down from it in halves."""
+    values = set(usual)
+    between = [each for each in powers_of_two(max(shipped)) if each > max(values)]
+    return tuple(sorted({*values, *between, *shipped}))
 
 
 def option_knobs(usage: Usage, target: Target) -> list[Knob]:

@@ -2,9 +2,16 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from hyperloom.agents.kernel.backends.tune.space.knobs import MOST_SPLITS, SHAPE_QUERIES, InHelper, Knob
+from hyperloom.agents.kernel.backends.tune.space.knobs import (
+    MOST_SPLITS,
+    SHAPE_QUERIES,
+    InHelper,
+    Knob,
+    powers_of_two,
+    values_reaching,
+)
 from hyperloom.agents.kernel.backends.tune.space.usage import Usage, division
 from hyperloom.parsing.launch_site import LaunchSite
 from hyperloom.parsing.python import Function, defaults_of, names_in, same
@@ -18,12 +25,14 @@ Uses = tuple[tuple[int, ast.expr], ...]
 
 
 def tile_knobs(
-    site: LaunchSite, module: ast.Module, launch: Launch, usage: Usage, may_split: bool
+    site: LaunchSite, module: ast.Module, launches: Sequence[Launch], usage: Usage, may_split: bool
 ) -> list[Knob]:
-    knobs: list[Knob] = []
-    for name, value in launch.constexprs.items():
+    launch, knobs = launches[0], list[Knob]()
+    for name in launch.constexprs:
         is_split, is_order = bool(SPLIT_K_KNOB.search(name)), bool(ORDER_NAME.fullmatch(name))
-        if type(value) is not int or value < 1 or value.bit_count() != 1:
+        passed = [each.constexprs.get(name) for each in launches]
+        shipped = [value for value in passed if type(value) is int and value > 0]
+        if shipped != passed or not (is_split or is_order or all(each.bit_count() == 1 for each in shipped)):
             continue
         helper = _in_helper(site, module, name)
         uses = tuple(use for use in _reads(site) if use[1] is helper.call) if helper else _uses(site, name)
@@ -43,9 +52,7 @@ def tile_knobs(
         is_shared = site.escapes(uses)
         if is_shared and not helper:
             uses += _later_uses(site, name, uses)
-        values = tuple(
-            1 << power for power in range((MOST_SPLITS if is_split else LARGEST_TILE).bit_length())
-        )
+        values = values_reaching(shipped, powers_of_two(MOST_SPLITS if is_split else LARGEST_TILE))
         knobs.append(Knob(name, values, True, uses, is_shared, helper, load=int(name in usage.shaping)))
     return [knob for knob in knobs if knob.load or not _follows_another(site, knob, knobs)]
 
