@@ -15,7 +15,7 @@ import traceback
 from pathlib import Path
 
 import torch
-from shipping.cases import CASES, GROUPS, TUNED_BY_DEFAULT
+from shipping.cases import CASES, GROUPS
 from shipping.contest import contest_apart
 from shipping.floors import compile_cases, time_cases
 from shipping.product import RunError, run_hyperloom
@@ -88,12 +88,7 @@ def report_progress(results, outcome, options):
 def parse_options():
     groups = "; ".join(f"{group}: {', '.join(names)}" for group, names in GROUPS.items())
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"The groups and their cases. {groups}.")
-    parser.add_argument(
-        "cases",
-        nargs="*",
-        metavar="CASE",
-        help=f"or a group; default: {', '.join(TUNED_BY_DEFAULT)}, or all with --floors",
-    )
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="or a group; default: all")
     parser.add_argument("--floors", action="store_true", help="tune nothing, and time only the shipped code")
     parser.add_argument(
         "--sources", type=Path, metavar="DIR", help=f"holds {', '.join(PACKAGES)}; default: fetch them"
@@ -107,7 +102,7 @@ def parse_options():
         parser.error(f"no case or group is named {unknown[0]}; --help lists them")
     if options.floors and (options.no_autotune or options.again or options.keep):
         parser.error("--floors tunes nothing, so it takes no --no-autotune, --again or --keep")
-    asked = options.cases or (GROUPS if options.floors else TUNED_BY_DEFAULT)
+    asked = options.cases or GROUPS
     options.cases = list(dict.fromkeys(name for word in asked for name in GROUPS.get(word, [word])))
     return options
 

@@ -38,6 +38,4 @@ GROUPS = {
         *("lora_shrink", "lora_expand", "group_norm", "token_logprobs", "top_k"),
     ),
 }
-TUNED_BY_DEFAULT = ("first", "developed-on", "others")
-"""Tuning a case that is set aside shows it to those who develop the tuner, so it has to be asked for."""
 GROUPS["others"] = tuple(name for name in CASES if not any(name in group for group in GROUPS.values()))
