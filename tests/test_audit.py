@@ -1,12 +1,14 @@
 """Offered patches are right on calls that the run never saw, by a check that is not the judge's."""
 
 import dataclasses
+import enum
 import json
 import re
 import runpy
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -101,6 +103,29 @@ def test_the_audit_finds_planted_faults(project, sources):
     assert {re.sub(r"n=\d+, ", "", call) for call in masked["patched_outside"]} == {"n=257", "in float16"}
     assert (masked["calls"], masked["inside"], masked["shipped_inside"]) == (40, 30, [])
     assert "n=512" in tallies["even"]["shipped_inside"]
+
+
+def test_the_audit_reads_a_domain_that_looks_into_an_object():
+    domain = runpy.run_path(str(CHECKOUT / "benchmarks/auditing/domain.py"))
+    longest = Pattern(kind="size", size=Size(within=SizeRange(low=3, high=8)))
+    row = Domain(arguments={'getattr(batch, "longest", None)': longest}).model_dump(mode="json")
+    assert domain["parameters_of"](row) == {"batch"}
+    batches = [SimpleNamespace(longest=8), SimpleNamespace(longest=9), SimpleNamespace()]
+    assert [domain["contains"](row, {"batch": batch}) for batch in batches] == [True, False, False]
+
+
+def test_the_audit_knows_enums_and_whole_objects_by_their_names():
+    contains = runpy.run_path(str(CHECKOUT / "benchmarks/auditing/domain.py"))["contains"]
+    Rounding = enum.Enum("Rounding", ["UP", "DOWN"])
+
+    def pair(key, pattern):
+        return Pattern(kind="sequence", items=(Pattern(kind="plain", value=key), pattern))
+
+    kind = pair("__object__", Pattern(kind="definition", value="SimpleNamespace"))
+    options = Pattern(kind="dict", items=(kind, pair("rounding", Pattern(kind="text", value="UP"))))
+    row = Domain(arguments={"options": options}).model_dump(mode="json")
+    given = [SimpleNamespace(rounding=Rounding.UP), SimpleNamespace(rounding=Rounding.DOWN), None]
+    assert [contains(row, {"options": each}) for each in given] == [True, False, False]
 
 
 def test_the_audit_allows_for_rounding_and_no_more():

@@ -13,7 +13,7 @@ class Callees:
         self.launcher, self._rows, self._calls = launcher, rows, []
         namespace = inspect.unwrap(launcher).__globals__
         functions = {name: value for name, value in namespace.items() if inspect.isfunction(value)}
-        for parameters in {frozenset(row["arguments"]) for row in rows}:
+        for parameters in set(map(domain.parameters_of, rows)):
             matching = {
                 name: function
                 for name, function in functions.items()
@@ -44,7 +44,7 @@ class Callees:
             (row, arguments)
             for row in self._rows
             for arguments in self._calls
-            if row["arguments"].keys() == arguments.keys()
+            if domain.parameters_of(row) == arguments.keys()
         ]
 
     def _watched(self, function):

@@ -1,5 +1,7 @@
 """Reads the `domain` of run.json: whether a call is inside, and which sizes a row admits."""
 
+import ast
+import enum
 import itertools
 import math
 
@@ -8,6 +10,12 @@ import torch
 
 class MismatchError(Exception):
     """Something other than a size differs from the pattern."""
+
+
+def parameters_of(row):
+    """An object's attributes each have a pattern, under the expression that reads them."""
+    names = (node for key in row["arguments"] for node in ast.walk(ast.parse(key)))
+    return frozenset(node.id for node in names if isinstance(node, ast.Name)) - {"getattr"}
 
 
 def contains(row, arguments):
@@ -37,13 +45,16 @@ def admitted(row, arguments, recorded):
 
 
 def _lengths_of(row, arguments, is_strict):
-    for name, pattern in row["arguments"].items():
-        yield from _lengths(pattern, arguments[name], is_strict)
+    for key, pattern in row["arguments"].items():
+        yield from _lengths(pattern, eval(key, {"__builtins__": {"getattr": getattr}}, arguments), is_strict)
 
 
 def _lengths(pattern, value, is_strict):
     """Each size of the pattern, with the number that the value has in its place."""
     kind = pattern["kind"]
+    if kind == "dict" and not isinstance(value, dict):  # An object, by its class and its attributes.
+        attributes = value._asdict() if isinstance(value, tuple) else getattr(value, "__dict__", {})
+        value = {"__object__": type(value), **attributes}
     if not _fits(pattern, value):
         if is_strict:
             raise MismatchError
@@ -82,7 +93,11 @@ def _fits(pattern, value):
         case "dtype":
             return _is_named(value, expected)
         case "text":
-            return str(value) == expected
+            return (value.name if isinstance(value, enum.Enum) else str(value)) == expected
+        case "float":
+            return isinstance(value, float) and value == float(expected)
+        case "definition":
+            return getattr(value, "__name__", None) == expected
     raise ValueError(f"the audit knows no pattern of the kind {pattern['kind']}")
 
 

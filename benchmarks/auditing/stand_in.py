@@ -31,6 +31,7 @@ def stand_in_for(target):
         minor=capability[1],
         multi_processor_count=target["compute_units"],
         warp_size=target["warp_size"],
+        shared_memory_per_block_optin=target["shared_memory"],
     )
     answers = {
         "is_available": True,
