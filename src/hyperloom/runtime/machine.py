@@ -38,7 +38,6 @@ def describe(package: str | None) -> wire.Machine:
 
 if __name__ == "__main__":
     gc.disable()
-    sys.dont_write_bytecode = False  # uv installs none, and each later process would compile torch anew.
     machine = describe(next(iter(sys.argv[1:]), None))
     print("\n" + json_records.dumps(machine), flush=True)
     if machine.gpu:  # The last answer counts, so a check that crashes costs only itself.

@@ -20,7 +20,7 @@ def environment(*, gpu: bool, interpret: bool = False) -> dict[str, str]:
     variables = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(filter(None, [str(BOOT), os.environ.get("PYTHONPATH")])),
-        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",  # BOOT lifts this for installed packages.
         "PYTHONUNBUFFERED": "1",
         "TRITON_INTERPRET": str(int(interpret)),
     }
