@@ -118,7 +118,10 @@ class Contests:
         found = confirmed(
             context, members, finalist, proposal.is_draft or self.backends[contest.turn].writes_code
         )
-        notes += remember(context.tunings, proposal.findings, found[0].verdict, context.settings.noise_floor)
+        # What is refused here for its rounding may be another workload's best.
+        if not any(case.is_deterministic for case in members[0].recording.cases):
+            floor = context.settings.noise_floor
+            notes += remember(context.tunings, proposal.findings, found[0].verdict, floor)
         # Never after a verdict on speed: a second draw would raise the rate of false keeps.
         if decisive(found).decision in REFUSED and proposal.fallback:
             notes.append(

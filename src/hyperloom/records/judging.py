@@ -20,6 +20,9 @@ OFFERED: tuple[Decision, ...] = ("keep", "unmeasured")
 """The decisions that come with a patch."""
 REFUSED: tuple[Decision, ...] = ("wrong", "failed")
 """Those that find a fault in it."""
+SAME_BITS = (
+    "The workload asks for deterministic results, so a variant has to give the original's bit for bit."
+)
 
 
 class Recording(Record):
@@ -38,7 +41,7 @@ class Recording(Record):
         return cls(
             cases=tuple(replace(case, calls=case.calls * scale) for case in cases if case.calls),
             held_back=tuple(case for case in cases if not case.calls),
-            notes=notes,
+            notes=(*notes, SAME_BITS) if any(case.is_deterministic for case in cases) else notes,
         )
 
 

@@ -363,6 +363,8 @@ class Case:
     """0 for a call that is held back from the backends."""
     lookups: tuple[Lookup, ...] = ()
     """Made by any call to its launcher, or else in a `configs` folder."""
+    is_deterministic: bool = False
+    """Whether the workload had asked for deterministic results."""
 
     @property
     def size(self) -> int:

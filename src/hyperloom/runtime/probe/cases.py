@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from hyperloom.runtime.blobs import Contents, Keeper
+from hyperloom.runtime.probe import determinism
 from hyperloom.runtime.values import Span
 from hyperloom.runtime.wire import Callee, CalleeKind, Case, Launch, Site
 
@@ -43,6 +44,7 @@ class CallGroup:
     key: Key
     entries: int = 0
     is_dummy: bool = False
+    is_deterministic: bool = False
     calls: Counter[Line] = field(default_factory=Counter)
     latest: dict[Line, tuple[Snapshot, Site, Launch]] = field(default_factory=dict)
     earlier: dict[Line, tuple[Snapshot, Site, Launch]] = field(default_factory=dict)
@@ -78,6 +80,13 @@ class CaseCollector:
         return [group for groups in self._classes.values() for group in groups]
 
     def group(self, key: Key) -> CallGroup | None:
+        """That of a call which is being made."""
+        group = self._group(key)
+        if group and determinism.is_asked_for():
+            group.is_deterministic = True
+        return group
+
+    def _group(self, key: Key) -> CallGroup | None:
         """Past the limits, a call counts toward a case of about its size, if there is one."""
         groups = self._classes.setdefault((key.origin, key.coarse), [])
         for group in groups:
@@ -108,5 +117,6 @@ class CaseCollector:
             ]:
                 storages = tuple(contents.write(folder) for contents in snapshot.contents)
                 callee = Callee.of(group.key.kind, site, launch)
-                cases.append(Case("", callee, site, launch, snapshot.arguments, storages, calls))
+                case = Case("", callee, site, launch, snapshot.arguments, storages, calls)
+                cases.append(replace(case, is_deterministic=group.is_deterministic))
         return tuple(cases)

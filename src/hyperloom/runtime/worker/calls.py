@@ -140,10 +140,13 @@ class CaseRunner:
         changes = [actual.work.change_from(each.work) for each in (reference.first, reference.again)]
         added = actual.work.hazards - reference.first.work.hazards
         fault = reference.mismatch(actual) or min(added, default=None)
+        is_exact = not fault and reference.is_identical(actual)
+        if self.case.is_deterministic and not fault and not is_exact:
+            fault = "its bits are not the original's, and the workload asks for deterministic results"
         return Checked(
             fault,
             "none" if "none" in changes else changes[0],
-            not fault and reference.is_identical(actual),
+            is_exact,
             tuple(launch for _, launch in actual.work.launches),
             autotuners.most_configs,
             pickers.counts_asked(self.case.site.pick),

@@ -48,6 +48,7 @@ def brief(bundle: Bundle, texts: Texts, told: Sequence[Attempt] = ()) -> str:
         served=describe_guard(guard)[0] if guard else None,
         earlier_patch=bundle.start[0].summary if bundle.start and not guard else None,
         has_fixed_grid=any(each.case.callee.kind == "launch" for each in task.baseline.cases),
+        is_deterministic=any(each.case.is_deterministic for each in task.baseline.cases),
         target=task.target,
         arch_notes=NOTES_BY_ARCH.get(task.target.arch) if first.callee.is_triton or guard else None,
         entry=first.launch.entry,
