@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +117,6 @@ class CaseCollector:
             ]:
                 storages = tuple(contents.write(folder) for contents in snapshot.contents)
                 callee = Callee.of(group.key.kind, site, launch)
-                case = Case("", callee, site, launch, snapshot.arguments, storages, calls)
-                cases.append(replace(case, is_deterministic=group.is_deterministic))
+                recorded = site, launch, snapshot.arguments, storages, calls
+                cases.append(Case("", callee, *recorded, is_deterministic=group.is_deterministic))
         return tuple(cases)

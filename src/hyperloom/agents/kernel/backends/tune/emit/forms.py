@@ -65,9 +65,9 @@ def form_for(cases: Sequence[Case], source: KernelSource, target: Target, read: 
         place = parse(text), case.site.function, case.site.line
         if site := find_launch(*place, launch.parameters, launch.positional, launch.has_helper):
             may_split = all(can_split(source.kernel, each.launch, target) for each in cases)
-            tiles = tile_knobs(site, parse(text), [each.launch for each in cases], usage, may_split)
-            if launch.is_precompiled:  # A tile would reach a kernel that other calls are given.
-                tiles = []
+            tiles = []
+            if not launch.is_precompiled:  # A tile would reach a kernel that other calls are given.
+                tiles = tile_knobs(site, parse(text), [each.launch for each in cases], usage, may_split)
             if choice := widest_choice(site, text, cases, tiles, read):
                 return InLauncher(
                     Path(case.site.path), text, source, choice.tiles + options, site, choice, target

@@ -47,8 +47,8 @@ class Knob:
     """What it must bring to be worth switching on."""
 
 
-def powers_of_two(most: int) -> list[int]:
-    return [1 << power for power in range(most.bit_length())]
+def powers_of_two(most: int) -> tuple[int, ...]:
+    return tuple(1 << power for power in range(most.bit_length()))
 
 
 def values_reaching(shipped: Collection[int], usual: Iterable[int]) -> tuple[int, ...]:
@@ -59,7 +59,7 @@ def values_reaching(shipped: Collection[int], usual: Iterable[int]) -> tuple[int
 
 
 def option_knobs(usage: Usage, target: Target) -> list[Knob]:
-    warps = tuple(1 << power for power in range(6) if target.warp_size << power <= 1024)
+    warps = powers_of_two(1024 // target.warp_size)
     knobs = [Knob("num_warps", warps, load=-1)]
     if usage.may_loop:
         knobs.append(Knob("num_stages", tuple(range(1, MOST_STAGES + 1)), load=1))
