@@ -65,6 +65,19 @@ def require_checked(recorded, kernel, **changes):
     assert (verdict.decision, verdict.checked) == ("unmeasured", True), verdict.detail
 
 
+def test_a_loop_that_widens_its_index_is_peeled(new_project):
+    project = new_project()
+    shutil.copy(WORKLOADS / "elsewhere.py", project.root)
+    source = (WORKLOADS / "rewritable.py").read_text()
+    assert "seen = start + tl" in source
+    (project.root / "rewritable.py").write_text(
+        source.replace("seen = start + tl", "seen = start.to(tl.int64) + tl")
+    )
+    program = "from rewritable import *; prefix(torch.randn(45))"
+    with contextlib.closing(project.record(program, "prefix_kernel", target="H100")) as recorded:
+        require_checked(recorded, "prefix", PEEL=1, STEP=8)
+
+
 @pytest.mark.parametrize(
     ("kernel", "changes"),
     [

@@ -204,6 +204,13 @@ def _inlined(node: ast.expr, values: Mapping[str, ast.expr]) -> ast.expr:
         def visit_Name(self, name: ast.Name) -> ast.expr:
             return values.get(name.id, name)
 
+        def visit_Call(self, call: ast.Call) -> ast.AST:
+            match call.func:
+                # What takes a name's place may be a plain int, which has no methods.
+                case ast.Attribute(value=value, attr="to") if names_in(value) & values.keys():
+                    call = ast.Call(parse_expression("tl.cast"), [value, *call.args], call.keywords)
+            return self.generic_visit(call)
+
         def visit_BinOp(self, operation: ast.BinOp) -> ast.expr:
             self.generic_visit(operation)
             match operation:
