@@ -58,6 +58,26 @@ def test_a_range_stops_borrowing_from_one_whose_leader_was_hopeless_there():
     assert not [config for config in tried if math.prod(value for _, value in config) < 16**4 / 8]
 
 
+@pytest.mark.parametrize("width", [1, 14])
+def test_a_range_that_the_budget_starved_still_gets_what_another_found_late(width):
+    knobs = [Knob(name, POWERS) for name in "abcd"]
+    major, minor, unlike = (Search(tuple((knob.name, 16) for knob in knobs), knobs) for _ in range(3))
+    budget, counts = Budget(math.inf, width), Counter()
+
+    def rank(search, configs, to_beat):
+        counts[search] += len(configs)
+        if counts[major] > 30:
+            budget.deadline = 1
+        sums = [sum(math.log2(value / 16) for _, value in config) for config in configs]
+        named = {"backend": "", "summary": "", "patch": "", "outcome": "timed"}
+        return [Attempt(**named, rank=1.3 ** (-each if search is unlike else each)) for each in sums]
+
+    assert {minor, unlike} <= explore({major: 1000, minor: 1, unlike: 1}, rank, budget)
+    assert major.best_speedup > 4 and minor.centre == major.centre
+    assert unlike.best_speedup >= 1 and unlike.centre != major.centre
+    assert max(counts[minor], counts[unlike]) <= budget.batch + 2
+
+
 def test_it_finds_a_far_peak_in_a_small_part_of_the_space():
     peak, knobs = (128, 2, 256, 1, 64, 16), [Knob(name, POWERS) for name in "abcdef"]
 

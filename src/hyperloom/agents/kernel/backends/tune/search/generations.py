@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from hyperloom.agents.kernel.backends.budget import Budget, Claim
+from hyperloom.agents.kernel.backends.budget import LARGEST_BATCH, Budget, Claim
 from hyperloom.agents.kernel.backends.tune.search.local import Search
 from hyperloom.agents.kernel.backends.tune.search.starts import fitted
 from hyperloom.agents.kernel.backends.tune.space.knobs import Config
@@ -56,10 +56,22 @@ def explore(
                 future.add_done_callback(lambda _: budget.end_turn())
                 pending.append((search, configs, future))
             if not pending:
-                return cut_short
+                break
             search, configs, future = pending.popleft()
             for config, attempt in zip(configs, future.result(), strict=True):
                 search.tell(config, attempt.rank, attempt.outcome == "dropped")
                 # As a decode's leaders are in a prefill. They change often, and each would cost an attempt.
                 if attempt.rank and attempt.rank < HOPELESS * search.best_speedup:
                     unlike.add((sources.get((search, config)), search))
+        leaders = [dict(search.centre) for search in searches if search.has_gained]
+        for caught_up in [pool.submit(_catch_up, search, leaders, rank) for search in cut_short]:
+            caught_up.result()
+    return cut_short
+
+
+def _catch_up(search: Search, leaders: Sequence[dict[str, int]], rank: Rank) -> None:
+    """A range with few turns has had its last one long before the others find their best."""
+    offers = dict.fromkeys(fitted(each, search.knobs, search.shipped) for each in leaders)
+    if configs := list(filter(search.is_open, offers))[:LARGEST_BATCH]:
+        for config, attempt in zip(configs, rank(search, configs, search.best_speedup), strict=True):
+            search.tell(config, attempt.rank)
