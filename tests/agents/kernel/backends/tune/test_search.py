@@ -37,6 +37,12 @@ def run(knobs, shipped, speedup, width=1, deadline=math.inf, wait=lambda: None, 
     return dict(next(iter(search.leaders), ())), list(map(dict, dict.fromkeys(tried)))
 
 
+def on_a_slope(configs, is_rising):
+    sums = [sum(math.log2(value / 16) for _, value in config) for config in configs]
+    named = {"backend": "", "summary": "", "patch": "", "outcome": "timed"}
+    return [Attempt(**named, rank=1.3 ** (each if is_rising else -each)) for each in sums]
+
+
 def test_it_crosses_a_ridge_that_single_moves_cannot():
     best, _ = run([TILE, WARPS], (32, 2), lambda tile, warps: tile / 32 if tile == 16 * warps else 0.5)
     assert best == {"tile": 256, "warps": 16}
@@ -49,9 +55,7 @@ def test_a_range_stops_borrowing_from_one_whose_leader_was_hopeless_there():
 
     def rank(search, configs, to_beat):
         tried.extend(configs if search is large else ())
-        sums = [sum(math.log2(value / 16) for _, value in config) for config in configs]
-        named = {"backend": "", "summary": "", "patch": "", "outcome": "timed"}
-        return [Attempt(**named, rank=1.3 ** (each if search is large else -each)) for each in sums]
+        return on_a_slope(configs, is_rising=search is large)
 
     explore({small: 1, large: 1}, rank, Budget(math.inf, 1))
     assert {value for _, value in small.centre} == {1} and {value for _, value in large.centre} == {256}
@@ -68,14 +72,26 @@ def test_a_range_that_the_budget_starved_still_gets_what_another_found_late(widt
         counts[search] += len(configs)
         if counts[major] > 30:
             budget.deadline = 1
-        sums = [sum(math.log2(value / 16) for _, value in config) for config in configs]
-        named = {"backend": "", "summary": "", "patch": "", "outcome": "timed"}
-        return [Attempt(**named, rank=1.3 ** (-each if search is unlike else each)) for each in sums]
+        return on_a_slope(configs, is_rising=search is not unlike)
 
     assert {minor, unlike} <= explore({major: 1000, minor: 1, unlike: 1}, rank, budget)
     assert major.best_speedup > 4 and minor.centre == major.centre
     assert unlike.best_speedup >= 1 and unlike.centre != major.centre
     assert max(counts[minor], counts[unlike]) <= budget.batch + 2
+
+
+def test_a_leader_is_offered_again_if_it_was_in_the_batch_that_the_budget_refused():
+    knobs = [Knob(name, POWERS) for name in "abcd"]
+    major, minor = (Search(tuple((knob.name, 16) for knob in knobs), knobs) for _ in range(2))
+    budget, peak = Budget(math.inf, 14), tuple((knob.name, 256) for knob in knobs)
+
+    def rank(search, configs, to_beat):
+        if major.centre == peak:
+            budget.deadline = 1
+        return on_a_slope(configs, is_rising=True)
+
+    assert minor in explore({major: 1000, minor: 1}, rank, budget)
+    assert minor.centre == peak
 
 
 def test_it_finds_a_far_peak_in_a_small_part_of_the_space():

@@ -71,7 +71,7 @@ def explore(
 
 def _catch_up(search: Search, leaders: Sequence[dict[str, int]], rank: Rank) -> None:
     """A range with few turns has had its last one long before the others find their best."""
-    offers = dict.fromkeys(fitted(each, search.knobs, search.shipped) for each in leaders)
-    if configs := list(filter(search.is_open, offers))[:LARGEST_BATCH]:
+    offers = search.untried(fitted(each, search.knobs, search.shipped) for each in leaders)
+    if configs := offers[:LARGEST_BATCH]:
         for config, attempt in zip(configs, rank(search, configs, search.best_speedup), strict=True):
             search.tell(config, attempt.rank)

@@ -97,7 +97,7 @@ class Search:
         if self.centre not in self._timed_twice:
             self._timed_twice.add(self.centre)
             configs.append(self.centre)
-        candidates = filter(self.is_open, itertools.chain(self._starts, hints, self._candidates()))
+        candidates = filter(self._is_open, itertools.chain(self._starts, hints, self._candidates()))
         for config in itertools.islice(candidates, count - len(configs)):
             self._asked.add(config)
             configs.append(config)
@@ -122,12 +122,9 @@ class Search:
         if (own or 0) > self.best_speedup * GAIN:
             self.centre, self._since_gain = config, 0
 
-    def is_open(self, config: Config) -> bool:
-        def is_heavier(other: Config) -> bool:
-            steps = steps_between(other, config)
-            return all(self.knobs[position].load * (new - old) > 0 for position, old, new in steps)
-
-        return config not in self._asked and not any(map(is_heavier, self._too_heavy))
+    def untried(self, configs: Iterable[Config]) -> list[Config]:
+        """Those without a result, even if they were asked for in a batch that the budget refused."""
+        return [each for each in dict.fromkeys(configs) if each not in self._scores and self._may_fit(each)]
 
     def _ranked(self) -> list[Config]:
         usable = {config: each for config, each in self._scores.items() if each}
@@ -161,7 +158,7 @@ class Search:
         for region in self._regions[self.centre]:
             if self._fruitless[region] >= RESTART_PATIENCE:
                 continue
-            for config in filter(self.is_open, self._by_promise(region)):
+            for config in filter(self._is_open, self._by_promise(region)):
                 if self._fruitless[region] >= RESTART_PATIENCE:
                     break
                 self._fruitless[region] += 1
@@ -213,3 +210,13 @@ class Search:
         """Near the roofline a notch gains too little to move the centre, though several may add up."""
         notches = (move for move in moves(parent, self.knobs) if not self.knobs[move[0]].first)
         return [moved(parent, move, self.knobs) for move in notches]
+
+    def _is_open(self, config: Config) -> bool:
+        return config not in self._asked and self._may_fit(config)
+
+    def _may_fit(self, config: Config) -> bool:
+        def is_heavier(other: Config) -> bool:
+            steps = steps_between(other, config)
+            return all(self.knobs[position].load * (new - old) > 0 for position, old, new in steps)
+
+        return not any(map(is_heavier, self._too_heavy))
