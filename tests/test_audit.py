@@ -15,6 +15,7 @@ import torch
 from places import CHECKOUT, WORKLOADS
 
 from hyperloom.records.domain import Domain, Pattern, Size, SizeRange
+from hyperloom.runtime import load
 from hyperloom.targets import target_named
 
 SEED = 1
@@ -103,6 +104,24 @@ def test_the_audit_finds_planted_faults(project, sources):
     assert {re.sub(r"n=\d+, ", "", call) for call in masked["patched_outside"]} == {"n=257", "in float16"}
     assert (masked["calls"], masked["inside"], masked["shipped_inside"]) == (40, 30, [])
     assert "n=512" in tallies["even"]["shipped_inside"]
+
+
+def test_the_audit_watches_a_launcher_in_another_file(project, monkeypatch):
+    monkeypatch.syspath_prepend(CHECKOUT / "benchmarks")
+    from auditing.callees import Callees
+
+    project.write("library/far/__init__.py", "")
+    project.write("library/far/inner.py", "def launch(x):\n    return x\n")
+    project.write(
+        "library/far/outer.py", "from far.inner import launch\n\ndef call(a, b):\n    launch(a + b)\n"
+    )
+    root = project.root / "library"
+    callees = Callees(load(root / "far/outer.py", "call"), root, vectors_of(3, 4))
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    for length in range(2, 6):
+        callees.forget()
+        callees.launcher(torch.zeros(length), 1)
+        assert callees.is_inside() == (length in (3, 4))
 
 
 def test_the_audit_reads_a_domain_that_looks_into_an_object():

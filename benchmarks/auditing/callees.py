@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import sys
+from pathlib import Path
 
 from auditing import domain
 
@@ -9,19 +11,22 @@ from auditing import domain
 class Callees:
     """Watches the shipped functions whose parameters the rows name, when `launcher` is called."""
 
-    def __init__(self, launcher, rows):
+    def __init__(self, launcher, root, rows):
         self.launcher, self._rows, self._calls = launcher, rows, []
-        namespace = inspect.unwrap(launcher).__globals__
-        functions = {name: value for name, value in namespace.items() if inspect.isfunction(value)}
+        # Under every name that it has, since a file that imports a function calls it by its own.
+        functions = [
+            (namespace, name, value)
+            for namespace in _namespaces_under(root)
+            for name, value in namespace.items()
+            if inspect.isfunction(value)
+        ]
         for parameters in set(map(domain.parameters_of, rows)):
-            matching = {
-                name: function
-                for name, function in functions.items()
-                if parameters == set(inspect.signature(function).parameters)
-            }
+            matching = [
+                each for each in functions if parameters == set(inspect.signature(each[2]).parameters)
+            ]
             if not matching:
-                raise LookupError(f"no function beside {launcher.__name__} takes {sorted(parameters)}")
-            for name, function in matching.items():
+                raise LookupError(f"no function that {launcher.__name__} reaches takes {sorted(parameters)}")
+            for namespace, name, function in matching:
                 namespace[name] = self._watched(function)
                 if function is launcher:
                     self.launcher = namespace[name]
@@ -58,3 +63,8 @@ class Callees:
             return function(*args, **kwargs)
 
         return watched
+
+
+def _namespaces_under(root):
+    namespaces = (vars(module) for module in list(sys.modules.values()) if inspect.ismodule(module))
+    return [each for each in namespaces if Path(each.get("__file__") or "").is_relative_to(root.resolve())]

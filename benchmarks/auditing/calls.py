@@ -52,7 +52,7 @@ class Audit:
 
     def __init__(self, subject, shipped_root, patched_root, rows, seed):
         self._subject, self._random = subject, randomness.Random(f"{seed} {subject.name}")
-        self._callees = Callees(load(shipped_root / subject.file, subject.launcher), rows or ())
+        self._callees = Callees(load(shipped_root / subject.file, subject.launcher), shipped_root, rows or ())
         self._patched = load(patched_root / subject.file, subject.launcher)
         self._shipped_root, self._patched_root = shipped_root, patched_root
         self._inside_sizes = []
@@ -125,7 +125,8 @@ class Audit:
                     result = launcher(**wrapped)
                 torch.cuda.synchronize()
             except Exception as error:
-                return Outcome(launches=launches, fault=f"raised {type(error).__name__}: {str(error)[-300:]}")
+                reason = " ".join(str(error).split())[-300:]
+                return Outcome(launches=launches, fault=f"raised {type(error).__name__}: {reason}")
         values = {name: value for name, value in own.items() if name not in self._subject.scratch}
         return Outcome({"result": result} | values, launches, fences.breach())
 

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 
 import torch
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
@@ -22,11 +23,20 @@ def noting_launches():
 
         return noted
 
+    def unnoted_bench(*args, **kwargs):
+        """Only the first side to meet a shape tunes. The other reads its choice from the disk."""
+        count = len(launches)
+        times = bench(*args, **kwargs)
+        del launches[count:]
+        return times
+
     for kind, run in originals.items():
         kind.run = noting(run)
+    bench, Autotuner._bench = Autotuner._bench, unnoted_bench
     try:
         yield launches
     finally:
+        Autotuner._bench = bench
         for kind, run in originals.items():
             kind.run = run
 

@@ -181,6 +181,21 @@ def test_it_starts_again_with_a_rewrite_that_pays_only_far_from_the_best_config_
     assert best == {"a": 2, "b": 128, "c": 128, "d": 1, "plain": 1}
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rewrite_that_fixes_a_tile_gets_its_own_tiles_long_before_the_search_stalls(seed):
+    tiles = [Knob(name, POWERS, is_tile=True, load=1) for name in "mnk"]
+    hints = [Knob(f"hint{number}", (0, 1), first=1) for number in range(8)]
+    knobs = [*tiles, WARPS, Knob("plain", (0, 1), first=1, family="dot", requires=(("k", 2),)), *hints]
+
+    def speedup(m, n, k, warps, plain, **hints):
+        peak, height = ((8, 32, 2, 2), 4) if plain else ((32, 16, 8, 4), 2)
+        distance = sum(abs(math.log2(a / b)) for a, b in zip((m, n, k, warps), peak, strict=True))
+        return height / (1.8 if plain else 1.4) ** distance * 1.02 ** sum(hints.values())
+
+    _, tried = run(knobs, (16, 16, 16, 4, *[0] * 9), speedup, width=17, seed=seed)
+    assert any(each["plain"] and speedup(**each) >= 4 for each in tried[:100])
+
+
 def test_at_the_roofline_it_follows_gains_that_count_only_together():
     def speedup(tile, warps):
         return {16: 1, 32: 1.004, 64: 1.008, 128: 1.03}.get(tile, 0.9) * (1 if warps == 4 else 0.9)

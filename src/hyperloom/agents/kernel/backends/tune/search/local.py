@@ -32,6 +32,8 @@ FAR_FROM_COPY = 0.7
 PARENTS = 4
 PATIENCE_PER_MOVE, LEAST_PATIENCE = 3, 30
 RESTARTS, RESTART_PATIENCE = 4, 12
+RETILINGS = 2
+"""In each batch."""
 LEAPS, LEAP_STARTS, LEAP_MOVES = 60, 10, (2, 6)
 LEAST_TO_MODEL = 6
 """With fewer results, it tries single moves, which show what each knob does."""
@@ -134,6 +136,7 @@ class Search:
         return max((self._scores[config] or 0 for config in configs), default=0)
 
     def _candidates(self) -> Iterator[Config]:
+        yield from itertools.islice(filter(self._is_open, self._retilings()), RETILINGS)
         nearest = neighbours(self.centre, self.knobs)
         of_copy = self.best_speedup * self._copy_share
         if self._since_gain >= max(LEAST_PATIENCE, PATIENCE_PER_MOVE * len(nearest)):
@@ -151,6 +154,21 @@ class Search:
             if len(self._scores) < LEAST_TO_MODEL:
                 yield from nearest
             yield from self._by_promise()
+
+    def _retilings(self) -> Iterator[Config]:
+        """A rewrite that fixes one tile needs the others, and the warps, chosen again.
+
+        Its first timings put the model off, and the budget usually ends before a restart would come.
+        """
+        reshaping = {at for at, knob in enumerate(self.knobs) if knob.is_tile or knob.load < 0}
+        for position, knob in enumerate(self.knobs):
+            if not knob.requires:
+                continue
+            yield moved(self.shipped, (position, knob.first), self.knobs)
+            if best := next((each for each in self._ranked() if each in Region(position, True)), None):
+                for config in (*balanced(best, self.knobs, 2), *neighbours(best, self.knobs)):
+                    if {at for at, _, _ in steps_between(best, config)} <= reshaping:
+                        yield config
 
     def _restarts(self) -> Iterator[Config]:
         if self.centre not in self._regions:
