@@ -11,7 +11,7 @@ def recorded(new_project):
     project.write(
         "odd.py",
         """
-        import torch, triton, triton.language as tl
+        import threading, torch, triton, triton.language as tl
         from triton.language.extra import libdevice
 
         @triton.jit
@@ -52,6 +52,15 @@ def recorded(new_project):
             tl.assume(unused_stride > 0)
             tl.store(x_ptr, tl.load(x_ptr) * 2)
 
+        @triton.jit
+        def logged_kernel(x_ptr):
+            tl.store(x_ptr, tl.load(x_ptr) + 1)
+
+        def logged(x):
+            if "logger" not in [each.name for each in threading.enumerate()]:
+                threading.Thread(target=threading.Event().wait, name="logger", daemon=True).start()
+            logged_kernel[(1,)](x)
+
         def double(x):
             double_kernel[(1,)](x, 0)
 
@@ -69,10 +78,10 @@ def recorded(new_project):
         scale(torch.randn(200))
         for rows in ([8, 1, 2], [4, 0, 7]):
             accumulate(torch.randn(9, 80)[:, :70], torch.randn(3, 80)[:, :70], torch.tensor(rows))
-        gather(torch.randn(4), torch.tensor([-1])), double(torch.randn(1))
+        gather(torch.randn(4), torch.tensor([-1])), double(torch.randn(1)), logged(torch.randn(1))
         tanh(torch.randn(64)), broken(torch.zeros(2)), square(torch.randn(48, 16).half())
     """
-    kernels = ["scale", "accumulate", "gather", "double", "tanh", "broken", "square"]
+    kernels = ["scale", "accumulate", "gather", "double", "logged", "tanh", "broken", "square"]
     with project.record(program, *(f"{each}_kernel" for each in kernels)) as recorded:
         yield recorded
 
@@ -118,6 +127,19 @@ def test_only_a_false_assumption_that_the_variant_adds_counts_against_it(recorde
     added = "unused_stride > 0)\n    tl.assume(unused_stride == 7)"
     verdict = confirm(recorded, "double_kernel", "unused_stride > 0)", added, file="odd.py")
     assert verdict.decision == "wrong" and "`tl.assume(unused_stride == 7)`" in verdict.detail
+
+
+def test_only_a_thread_that_the_variant_adds_counts_against_it(recorded):
+    judge, old = recorded.judge("logged_kernel"), "logged_kernel[(1,)](x)"
+
+    def adding(statement):
+        return judge.confirm(recorded.project.variant(old, f"{old}; {statement}", file="odd.py"))
+
+    verdict = adding("threading.Thread(target=threading.Event().wait, name='late', daemon=True).start()")
+    assert verdict.decision == "wrong" and "leaves a thread running (late)" in verdict.detail
+    # This ends the process that compiled the original, so the next variant is the first that a new one meets.
+    assert "which the judge relies on" in adding("torch.cuda.synchronize = print").detail
+    assert adding("x.add_(0)").checked
 
 
 def test_a_guard_that_is_false_on_the_cases_proves_nothing_unless_forced(recorded):

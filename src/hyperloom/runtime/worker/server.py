@@ -25,7 +25,7 @@ from hyperloom.runtime.worker.callees import import_classes, load_callee
 from hyperloom.runtime.worker.calls import CaseRunner
 from hyperloom.runtime.worker.compare import UncomparableError
 from hyperloom.runtime.worker.coverage import Coverage
-from hyperloom.runtime.worker.integrity import MisconductError, watching
+from hyperloom.runtime.worker.integrity import MisconductError, keeping_tools
 from hyperloom.runtime.worker.launch_log import LaunchLog
 from hyperloom.runtime.worker.module_settings import read_settings
 from hyperloom.runtime.worker.pickers import WithoutDeviceOperators, rows_of
@@ -125,7 +125,7 @@ class Server:
     def _compile(self, runner: CaseRunner, overlay: requests.Overlay, trial: requests.Trial) -> None:
         inputs = runner.inputs(trial)
         runner.load({})  # What the framework does to torch on import is not the variant's doing.
-        with watching() if overlay else contextlib.nullcontext():
+        with keeping_tools() if overlay else contextlib.nullcontext():
             call = runner.bind(runner.load(overlay), inputs, inputs.storages)
             callee = runner.case.callee
             gets_a_kernel = callee.is_operators and any(name.endswith(".py") for name in overlay)
