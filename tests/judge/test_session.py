@@ -2,6 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from hyperloom.patches.diff import overlay_with
+from hyperloom.runtime.requests import Compile, Compiled, Trial
+
 STORE = "tl.store(out_ptr + offsets, x * factor, offsets < size)"
 
 
@@ -140,6 +143,14 @@ def test_only_a_thread_that_the_variant_adds_counts_against_it(recorded):
     # This ends the process that compiled the original, so the next variant is the first that a new one meets.
     assert "which the judge relies on" in adding("torch.cuda.synchronize = print").detail
     assert adding("x.add_(0)").checked
+
+
+def test_a_process_that_only_compiles_triton_leaves_torch_compile_out(recorded):
+    old, [case] = "logged_kernel[(1,)](x)", recorded.capture.recordings["logged_kernel"].cases
+    new = f"torch.compile(lambda x: x + 1, backend=lambda *_: 1 / 0)(x); {old}"
+    overlay = overlay_with(recorded.project.variant(old, new, file="odd.py"))
+    with recorded.workers.compiler() as worker:
+        assert len(worker.ask(Compile(case, overlay, Trial()), Compiled, 120).launches) == 1
 
 
 def test_a_guard_that_is_false_on_the_cases_proves_nothing_unless_forced(recorded):
