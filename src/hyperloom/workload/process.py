@@ -21,7 +21,7 @@ from hyperloom.settings import Settings
 from hyperloom.workload.gpu_lock import gpu_lock
 from hyperloom.workload.logs import last_output
 from hyperloom.workload.piped import replayed
-from hyperloom.workload.python import environment
+from hyperloom.workload.python import WITHOUT_TORCH_COMPILE, environment
 from hyperloom.workload.reach import Reach
 from hyperloom.workload.supervised import Supervised
 from hyperloom.workload.workload import Workload
@@ -185,8 +185,7 @@ def _variables(plan: Plan, folder: Path) -> dict[str, str]:
         probe, *others = variables["PYTHONPATH"].split(os.pathsep)
         variables["PYTHONPATH"] = os.pathsep.join([probe, str(folder / "export"), *others])
     if plan.task == "record" or not on_gpu:
-        # With only the first, vLLM still sets out to compile, and fails.
-        variables |= {"TORCHDYNAMO_DISABLE": "1", "TORCH_COMPILE_DISABLE": "1"}
+        variables |= WITHOUT_TORCH_COMPILE
     elif plan.task == "profile":
         # By default the profiler stops recording after 128 MB of events, or on ROCm after a count of them.
         limits = f"ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB={PROFILER_BUFFER_MB}\n"

@@ -14,6 +14,8 @@ from hyperloom.runtime import json_records, wire
 
 BOOT = Path(runtime.__file__).parent / "boot"
 OLDEST_TRITON = (3, 4)
+WITHOUT_TORCH_COMPILE = {"TORCHDYNAMO_DISABLE": "1", "TORCH_COMPILE_DISABLE": "1"}
+"""With only the first, vLLM still sets out to compile, and fails."""
 
 
 def environment(*, gpu: bool, interpret: bool = False) -> dict[str, str]:

@@ -13,7 +13,7 @@ from hyperloom.keys import without_secrets
 from hyperloom.runtime import json_records, wire
 from hyperloom.runtime.requests import Failure, Preload, Setup
 from hyperloom.workload.logs import last_output
-from hyperloom.workload.python import environment, only_gpu
+from hyperloom.workload.python import WITHOUT_TORCH_COMPILE, environment, only_gpu
 from hyperloom.workload.supervised import END_LIMIT_S, Supervised
 
 START_LIMIT_S, CLOSE_LIMIT_S = 600, 5
@@ -90,6 +90,9 @@ class LocalWorker(Worker):
         variables = without_secrets(environment(gpu=setup.mode == "gpu", interpret=setup.mode == "interpret"))
         if self._gpu is not None:
             variables |= only_gpu(self._gpu, setup.target, variables)
+        if setup.mode == "compile":
+            # Its tensors are on the CPU, so torch.compile would build C++ that nothing needs, for seconds.
+            variables |= WITHOUT_TORCH_COMPILE
         # A cache that others have written to could serve a stale build.
         for cache in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "AITER_ROOT_DIR"):
             variables[cache] = str(Path(setup.scratch, cache.lower()))

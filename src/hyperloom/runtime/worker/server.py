@@ -54,9 +54,6 @@ class Server:
         else:
             pretend_torch(setup.target)
             pretend_triton(setup.target)
-        if setup.mode == "compile":
-            # Its tensors are on the CPU, so torch.compile would build C++ that nothing needs, for seconds.
-            os.environ["TORCHDYNAMO_DISABLE"] = "1"
         # Triton hashes all of itself, for a second. This cache is the run's own, and needs no such key.
         triton.runtime.cache.triton_key = lambda: triton.__version__
         watch(self._log)
