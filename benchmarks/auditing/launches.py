@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+from unittest.mock import patch
 
 import torch
 from triton.runtime.autotuner import Autotuner
@@ -14,7 +15,7 @@ DEFAULT_OPTIONS = {"num_warps": 4, "num_ctas": 1, "waves_per_eu": 0, "matrix_ins
 @contextlib.contextmanager
 def noting_launches():
     """Gives a list that grows by each launch's kernel name, grid, scalars and options."""
-    launches, originals = [], {kind: kind.run for kind in (JITFunction, InterpretedFunction)}
+    launches, bench = [], Autotuner._bench
 
     def noting(run):
         def noted(kernel, *args, grid, warmup, **kwargs):
@@ -30,15 +31,12 @@ def noting_launches():
         del launches[count:]
         return times
 
-    for kind, run in originals.items():
-        kind.run = noting(run)
-    bench, Autotuner._bench = Autotuner._bench, unnoted_bench
-    try:
+    with (
+        patch.object(JITFunction, "run", noting(JITFunction.run)),
+        patch.object(InterpretedFunction, "run", noting(InterpretedFunction.run)),
+        patch.object(Autotuner, "_bench", unnoted_bench),
+    ):
         yield launches
-    finally:
-        Autotuner._bench = bench
-        for kind, run in originals.items():
-            kind.run = run
 
 
 def _describe(function, args, grid, kwargs):
