@@ -319,3 +319,23 @@ def extend(x, offsets, longest, pool, prefixes, slots):
 def extend_call(*lengths, cached=0):
     prefixes = cached * torch.arange(len(lengths) + 1).int()
     return *varlen_call(*lengths), torch.zeros(500), prefixes, torch.arange(cached * len(lengths))
+
+
+@triton.jit
+def buffered_kernel(x_ptr, out_ptr, counts_ptr, starts_ptr, stride, HEADS: tl.constexpr, BLOCK: tl.constexpr):
+    row, at = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    scale = tl.load(counts_ptr + row) + tl.load(starts_ptr + row + 1) - tl.load(starts_ptr + row)
+    x = tl.load(x_ptr + row * HEADS * 4 + at, at < HEADS * 4)
+    tl.store(out_ptr + row * stride + at, x * scale, at < HEADS * 4)
+
+
+def buffered(x, out, counts, starts):
+    batch, heads = len(x), x.shape[1] // 4
+    grid = (batch, triton.cdiv(heads * 4, 8))
+    buffered_kernel[grid](x, out, counts, starts, out.stride(0), HEADS=heads, BLOCK=8)
+
+
+def buffered_call(batch, largest_batch, heads=6):
+    """The output and the counts have room for the largest batch."""
+    buffers = torch.zeros(largest_batch, heads, 4), torch.ones(largest_batch, dtype=torch.int32)
+    return torch.randn(batch, 6 * 4), *buffers, 5 * torch.arange(batch + 1, dtype=torch.int32)

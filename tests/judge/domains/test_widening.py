@@ -180,6 +180,14 @@ def test_a_pool_that_is_mostly_unused_does_not_pin_the_sizes(project, sized):
     assert [serves(*sized.mostly_unused_call(sequences)) for sequences in (4, 5, 8, 9)] == [0, 1, 1, 0]
 
 
+def test_a_buffer_for_as_many_sequences_as_there_are_heads_is_a_pool(project, sized):
+    shutil.copy(WORKLOADS / "sized.py", project.root)
+    with project.record("from sized import *; buffered(*buffered_call(4, 6))", "buffered_kernel") as recorded:
+        *_, serves = confirmed(recorded, "buffered", BLOCK=16)
+    assert serves(*sized.buffered_call(3, 6)) and serves(*sized.buffered_call(4, 40))
+    assert not serves(*sized.buffered_call(4, 7, heads=7))
+
+
 def test_no_row_admits_a_call_on_which_the_variant_has_failed(recorded):
     """This edit takes the longest sequence for at most 32 tokens, which a row can tell from `longest`."""
     session = recorded.judge("varlen_kernel")

@@ -53,6 +53,7 @@ class Resizer:
         self.call = call_of(case, examiner.measured)
         self.leaves, self.sizes = leaves(self.call), sizes_of(self.call)
         self.has_indices = any(map(is_index, self.leaves))
+        self._fixed = {*widths_of(case), *case.launch.constexprs.values()}
         self._sighted = values
         self._others = [sizes_of(call_of(each, False)) for each in others if each.callee == case.callee]
 
@@ -98,13 +99,12 @@ class Resizer:
         """The leading sizes that shape the work: the tokens, and perhaps a batch or a number of sequences."""
         found: list[Variable] = []
         taken: set[Slot] = set()
-        fixed = {*widths_of(self.case), *self.case.launch.constexprs.values()}
         for slot in self._leading_slots():
             size = self.sizes[slot]
             # The first tensor's axes and the number of sequences may equal a width or a tile by chance.
             is_later = bool(found) and slot[0] != next(iter(found[0].ties))[0]
             counts_sequences = is_later and self._is_for_each_sequence(slot)
-            is_fixed = (is_later and size in fixed and not is_index(self.leaves[slot[0]])) or (
+            is_fixed = (is_later and size in self._fixed and not is_index(self.leaves[slot[0]])) or (
                 found and size == 1
             )
             if slot in taken or len(found) == len(NAMES) or (is_fixed and not counts_sequences):
@@ -158,6 +158,9 @@ class Resizer:
         """Adds the slots that follow it to `taken`."""
         size, usual = self.sizes[slot], self._examiner.sketch(self.case, Trial())
         likely = self._ties(slot, name, taken, is_generous=False)
+        if taken and size in self._fixed and is_index(self.leaves[slot[0]]):
+            # A buffer for the largest batch may be as long as there are heads, which would change a stride.
+            likely = {each: tie for each, tie in likely.items() if each[1] in (0, None)}
         # A small call may fill its one tile only at many times its size.
         twice, far = (
             self._examiner.sketch(self.case, self._trial_of(likely, times * size)) for times in (2, 16)
