@@ -9,7 +9,7 @@ from hyperloom.commands.run import optimise
 from hyperloom.orchestrator.progress import Silent
 from hyperloom.orchestrator.request import Request
 from hyperloom.records.judging import SAME_BITS
-from hyperloom.runtime.probe.determinism import is_asked_for
+from hyperloom.runtime.determinism import is_asked_for
 from hyperloom.settings import Settings
 from hyperloom.store.tuning_database import TuningDatabase
 
@@ -75,6 +75,10 @@ def test_only_the_gain_that_keeps_the_bits_is_taken_and_the_other_stays_remember
     assert (strict.speedup, strict.bitwise) == (pytest.approx(40 / 30, rel=0.02), True)
     assert SAME_BITS in strict.remarks and SAME_BITS not in usual.remarks
     assert remembered and remembered_afterwards == remembered
+    patches = sorted(
+        project.root.glob(f"runs/kernel_opt/*/{usual.patch}"), key=lambda each: each.stat().st_mtime
+    )
+    assert ["VLLM_BATCH_INVARIANT" in each.read_text() for each in patches] == [True, False]
 
 
 def test_someones_patch_that_changes_the_bits_is_wrong(project, monkeypatch):

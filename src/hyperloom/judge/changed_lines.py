@@ -99,7 +99,7 @@ def _behind_new_jumps(was: Sequence[Line], now: Sequence[Line]) -> Iterator[ast.
 def _is_look_up(name: str, lines: Sequence[Line], target: Target) -> bool:
     """Whether it is one of the functions that Hyperloom's own guards have, word for word."""
     prefix = re.fullmatch(r"(\w+)_(?:facts|find|config)", name)
-    forms = itertools.product((False, True), repeat=2)
+    forms = itertools.product((False, True), repeat=3)
     texts = [look_up(prefix[1], target, *form) for form in forms if prefix]
     own = [[line.code for line in lines_by_function(text).get(name, [])] for text in texts]
     return [line.code for line in lines] in own

@@ -118,6 +118,8 @@ class Guard(Record):
     """The statements that it stands before, if it is a fused kernel's."""
     settings: tuple[str, ...] = ()
     """The globals and switches that the launcher tests beside the table."""
+    is_deterministic: bool = False
+    """Whether it is judged bit for bit. Others leave a workload that asks for that to the shipped code."""
 
     @property
     def domains(self) -> tuple[Domain, ...]:

@@ -38,10 +38,13 @@ class Recording(Record):
     @classmethod
     def of(cls, cases: Sequence[Case], scale: float = 1, notes: Sequence[str] = ()) -> "Recording":
         """`scale` brings the recording run's counts of calls to the profile's."""
+        # One guard serves them all, so what one call asks for holds for each.
+        if any(case.is_deterministic for case in cases):
+            cases, notes = [replace(case, is_deterministic=True) for case in cases], (*notes, SAME_BITS)
         return cls(
             cases=tuple(replace(case, calls=case.calls * scale) for case in cases if case.calls),
             held_back=tuple(case for case in cases if not case.calls),
-            notes=(*notes, SAME_BITS) if any(case.is_deterministic for case in cases) else notes,
+            notes=notes,
         )
 
 

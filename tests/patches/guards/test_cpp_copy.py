@@ -94,7 +94,7 @@ def vectors(low, high, step=1):
     return domain(tensor(ROWS), tensor(ROWS), rows=SizeRange(low=low, high=high, step=step))
 
 
-def test_a_changed_header_serves_only_the_domain_in_all_its_users_and_the_table_narrows(tree):
+def test_a_changed_header_serves_only_the_domain_in_all_its_users_and_the_table_narrows(tree, monkeypatch):
     files, wide, narrow = (
         [tree.edit("csrc/include/factor.h", "x * 2", "x * 3")],
         vectors(2, 64),
@@ -125,6 +125,9 @@ def test_a_changed_header_serves_only_the_domain_in_all_its_users_and_the_table_
         "layouts": [[2]] * 3,
         "dtype": [[2]],
     }
+    for value, factor in [("False", 3), ("1", 2)]:
+        monkeypatch.setenv("SGLANG_ENABLE_DETERMINISTIC_INFERENCE", value)
+        assert tree.run(program)["inside"] == [[factor]] * 3
 
 
 def test_two_patches_that_copy_one_helper_compose_and_keep_line_endings(tree):

@@ -10,8 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hyperloom.judge.domains.patterns import admits, call_of
+from hyperloom.patches.guards import chain_guard
 from hyperloom.patches.guards.python_table import look_up_for, table
+from hyperloom.patches.outlining import ENTRY
 from hyperloom.records.domain import Domain, Guard, GuardRow, Pattern, Size, SizeRange
+from hyperloom.runtime.determinism import SWITCHES
 from hyperloom.runtime.values import flatten
 from hyperloom.targets import target_named
 
@@ -165,8 +168,40 @@ def test_another_gpu_is_not_served(gpu, target):
     assert config_function(ROWS, target)(torch.zeros(12, 8)) == {}
 
 
+@pytest.fixture(params=["torch", *SWITCHES])
+def ask_for_determinism(request, monkeypatch):
+    def ask():
+        if request.param == "torch":
+            torch.use_deterministic_algorithms(True)
+        else:
+            monkeypatch.setenv(request.param, "True")
+
+    for name in SWITCHES:
+        monkeypatch.setenv(name, "False")
+    yield ask
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("is_deterministic", [False, True])
+def test_only_what_was_judged_bit_for_bit_serves_a_deterministic_workload(
+    gpu, ask_for_determinism, is_deterministic
+):
+    row = GuardRow(domain=ROWS, cases=(), config={chain_guard.LAUNCHER: "len", "x": 0})
+    target = target_named("MI355X")
+    guard = Guard(name="_k", path=Path(), target=target, rows=(row,), is_deterministic=is_deterministic)
+
+    def served():
+        source = f"import functools, torch\n{table(guard)}{look_up_for(guard)}{chain_guard.table(guard)}"
+        exec(source, scope := {})
+        return [bool(scope[name](torch.zeros(12, 8))) for name in ("_k_config", ENTRY)]
+
+    assert served() == [True, True]
+    ask_for_determinism()
+    assert served() == [is_deterministic] * 2
+
+
 UNDER_COMPILE = """
-import enum, torch._dynamo
+import enum, os, torch._dynamo
 Quantised = enum.IntEnum("Quantised", "FP8")
 def step(x):
     return x + _k_config(x, Quantised.FP8).get("BLOCK", 0)
@@ -184,6 +219,12 @@ def unguarded():
 
 print(served(torch.compile(step, fullgraph=True, dynamic=False, backend="eager"), [12, 40, 9]))
 print(served(unguarded(), [12, 40, 3], is_dynamic=True))
+compiled = torch.compile(step, fullgraph=True, dynamic=False, backend="eager")
+os.environ["VLLM_BATCH_INVARIANT"] = "1"
+print(served(compiled, [12]))
+del os.environ["VLLM_BATCH_INVARIANT"]
+torch.use_deterministic_algorithms(True)
+print(served(compiled, [12]))
 """
 
 
@@ -193,4 +234,6 @@ def test_under_compile_it_serves_static_sizes_and_never_a_dynamic_one(project):
     on_cpu = source.replace("value.is_cuda", "True").replace("not torch.cuda.is_available()", "False")
     on_cpu = on_cpu.replace("not torch.version.hip", "False").replace("gpu.gcnArchName", '"gfx950"')
     script = project.write("main.py", on_cpu.replace("gpu = torch", "# torch") + UNDER_COMPILE)
-    assert project.python(script).splitlines() == ["[True, False, True]", "[False, False, False]"]
+    static, dynamic, *deterministic = project.python(script).splitlines()
+    assert (static, dynamic) == ("[True, False, True]", "[False, False, False]")
+    assert deterministic == ["[False]", "[False]"]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
 from hyperloom.parsing.python import unused_name
-from hyperloom.patches.guards.python_table import literal
+from hyperloom.patches.guards.python_table import SWITCHES, literal
 from hyperloom.patches.outlining import ENTRY, wrapped
 from hyperloom.records.domain import PIN, Guard, GuardRow, Pattern, Size
 from hyperloom.runtime.wire import CLASS, IMPORTED, IS_CALLED, LACKS, Scalar, Target
@@ -41,14 +41,15 @@ def _is_overridden():
 
 
 @functools.cache
-def _is_proved_gpu(index):
+def _is_proved_on(index):
+{switches}\
     gpu = torch.cuda.get_device_properties(index)
     return {is_proved}
 
 
 def _is_here(tensor):
     index = torch.cuda.current_device() if tensor.is_cuda else None
-    return index is not None and tensor.device.index in (index, None) and _is_proved_gpu(index)
+    return index is not None and tensor.device.index in (index, None) and _is_proved_on(index)
 
 
 def _is_tensor(value, rank):
@@ -90,13 +91,15 @@ def table(guard: Guard) -> str:
     parameters = ", ".join(guard.rows[0].domain.arguments)
     tests, lines = [], [f"def {ENTRY}({parameters}):"]
     lines += ['    """None for a call that was not proved, which the shipped code then takes."""']
-    lines += ["    if not _is_eager():", "        return None"]
+    torchs_switch = "" if guard.is_deterministic else " or torch.are_deterministic_algorithms_enabled()"
+    lines += [f"    if not _is_eager(){torchs_switch}:", "        return None"]
     for number, row in enumerate(guard.rows, 1):
         test = "_serves" + (f"_{number}" if len(guard.rows) > 1 else "")
         tests.append(_Test(row).text(test))
         lines += [f"    if {test}({parameters}):", *_launch(row)]
     own = "\n\n\n".join([*tests, "\n".join([*lines, "    return None"])]) + "\n"
-    helpers = HELPERS.format(is_proved=_is_target(guard.target)).rstrip().split("\n\n\n")
+    switches = "" if guard.is_deterministic else SWITCHES.format(otherwise=False)
+    helpers = HELPERS.format(is_proved=_is_target(guard.target), switches=switches).rstrip().split("\n\n\n")
     optional = ("_is_class", "_is_unhooked", "_equals")
     unused = tuple(f"def {name}(" for name in optional if f"{name}(" not in own)
     return "\n\n\n".join([*(each for each in helpers if not any(name in each for name in unused)), own])

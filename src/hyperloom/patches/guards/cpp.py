@@ -104,7 +104,8 @@ def _guard(shipped: Library, host: HostFunction, guard: Guard, namespace: str, a
     parts = [
         cpp_table.INCLUDES + (cpp_table.DEVICE_INCLUDES if asks_gpu else ""),
         f"namespace {namespace} {{",
-        cpp_table.helpers(is_dlpack) + (cpp_table.on_target(guard.target) if asks_gpu else ""),
+        cpp_table.helpers(is_dlpack, guard.is_deterministic)
+        + (cpp_table.on_target(guard.target) if asks_gpu else ""),
         f"{table(guard)}}}  // namespace {namespace}\n",
     ]
     return Insertion(path, above(shipped.texts[path], items, outer), "\n" + "\n".join(parts))

@@ -26,6 +26,8 @@ def dispatch(
         f"{namespace}::serves({', '.join(each.name for each in given)})",
         *_defaults(host, given, namespace),
     ]
+    if not guard.is_deterministic:
+        tests.append(f"{namespace}::may_round()")
     if asks_gpu:
         tests.append(f"{namespace}::on_target()")
     if host.template:

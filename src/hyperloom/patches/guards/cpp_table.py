@@ -6,15 +6,19 @@ from collections.abc import Iterator, Sequence
 
 from hyperloom.patches.diff import PatchError
 from hyperloom.records.domain import Domain, Guard, Pattern, Size, SizeRange
+from hyperloom.runtime import determinism
 from hyperloom.runtime.wire import Scalar, Target
 
 INCLUDES = """\
 #include <cstdint>
+#include <cstdlib>
 #include <initializer_list>
 #include <limits>
 #include <string_view>
 #include <type_traits>
 #include <utility>
+
+#include <strings.h>
 """
 DEVICE_INCLUDES = """\
 #if defined(USE_ROCM) || defined(__HIPCC__) || defined(__HIP_PLATFORM_AMD__)
@@ -119,10 +123,27 @@ inline bool on_target() {{
 #endif
 }}
 """
+_MAY_ROUND = """
+// Whether no engine was asked for deterministic results.
+inline bool may_round() {{
+  static const bool answer = [] {{
+    for (const char* name : {{{switches}}}) {{
+      const char* value = std::getenv(name);
+      bool is_off = !value;
+      for (const char* off : {{{off}}}) is_off = is_off || !strcasecmp(value, off);
+      if (!is_off) return false;
+    }}
+    return true;
+  }}();
+  return answer;
+}}
+"""
 
 
-def helpers(is_dlpack: bool) -> str:
-    return _HELPERS.replace("@TENSORS@", _DLPACK if is_dlpack else _ATEN)
+def helpers(is_dlpack: bool, is_deterministic: bool) -> str:
+    text = _HELPERS.replace("@TENSORS@", _DLPACK if is_dlpack else _ATEN)
+    switches, off = (", ".join(map(_string, each)) for each in (determinism.SWITCHES, determinism.OFF))
+    return text if is_deterministic else text + _MAY_ROUND.format(switches=switches, off=off)
 
 
 def on_target(target: Target) -> str:

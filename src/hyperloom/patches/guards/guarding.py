@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,9 +25,11 @@ def as_guarded_copy(
 ) -> Variant:
     """The shipped code stays as it is, and the calls of these rows go to an edited copy of it."""
     files, callee = apply_diff(draft.diff, draft.root), case.callee
+    guard_at = functools.partial(
+        Guard, target=target, rows=tuple(rows), draft=draft.diff, is_deterministic=case.is_deterministic
+    )
     if callee.kind == "native":
-        name, path = case.launch.kernel.function, cpp.home(files, case)
-        guard = Guard(name=name, path=path, target=target, rows=tuple(rows), draft=draft.diff)
+        guard = guard_at(name=case.launch.kernel.function, path=cpp.home(files, case))
         texts = cpp.guarded_copy(files, case, guard)
     else:
         path, is_launch = Path(callee.path), callee.kind == "launch"
@@ -35,7 +38,7 @@ def as_guarded_copy(
                 f"its callers use `{callee.name}` in a way that `triton.heuristics` does not allow"
             )
         name = python_table.guard_name(f"{callee.owner}_{callee.name}_copy", read_text(path))
-        guard = Guard(name=name, path=path, target=target, rows=tuple(rows), draft=draft.diff)
+        guard = guard_at(name=name, path=path)
         test = python_table.call_to(name, rows[0].domain.arguments, is_launch)
         if not is_launch and (edited := next((each.text for each in files if each.path == path), None)):
             refuse_whole_objects(_definitions(edited, callee)[1], rows[0].domain.arguments)

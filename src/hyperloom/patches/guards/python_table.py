@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from hyperloom.parsing.python import Function
 from hyperloom.patches.editor import WIDTH, Editor
 from hyperloom.records.domain import Guard, GuardRow, Pattern
+from hyperloom.runtime import determinism
 from hyperloom.runtime.loading.syntax import first_line_of
 from hyperloom.runtime.wire import OBJECT, Scalar, Target
 
@@ -32,6 +33,7 @@ def {name}_facts(value):
 
 
 def {name}_find(facts):
+{switches}\
     if not torch.cuda.is_available() or {other_vendor}:
         return {{}}
     gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
@@ -52,6 +54,7 @@ def {name}_find(facts):
 
 
 def {name}_config(*arguments):
+{torchs_switch}\
     try:
         facts = {name}_facts(arguments)
     except (RuntimeError, ValueError):  # A tensor without strides.
@@ -82,10 +85,24 @@ DEFINITIONS = """\
 """
 """For a table whose calls have functions or whole objects among their arguments."""
 ENUMS = """\
-    if hasattr(type(value), "__members__"):
+    from enum import Enum
+
+    if isinstance(value, Enum):
         return (value.name,)
 """
 """For a table with values that go by their names. The member of an enum may also be a number or a string."""
+SWITCHES = f"""\
+    from os import environ
+
+    for switch in {json.dumps(determinism.SWITCHES)}:
+        if environ.get(switch, "").lower() not in {json.dumps(determinism.OFF)}:
+            return {{otherwise}}
+"""
+TORCHS_SWITCH = """\
+    if torch.are_deterministic_algorithms_enabled():
+        return {}
+"""
+"""Both are for a patch that may round otherwise. Only torch's is cheap enough to read at each call."""
 
 
 def stem_of(function: str) -> str:
@@ -126,10 +143,10 @@ def call_to(name: str, parameters: Iterable[str], is_launch: bool) -> str:
 
 def look_up_for(guard: Guard) -> str:
     has_definitions, has_enums = (bool(_values_of(kind, guard)) for kind in ("definition", "text"))
-    return look_up(guard.name, guard.target, has_definitions, has_enums)
+    return look_up(guard.name, guard.target, has_definitions, has_enums, guard.is_deterministic)
 
 
-def look_up(name: str, target: Target, has_definitions: bool, has_enums: bool) -> str:
+def look_up(name: str, target: Target, has_definitions: bool, has_enums: bool, is_deterministic: bool) -> str:
     if target.backend == "hip":
         other_vendor, other_gpu = "not torch.version.hip", f'gpu.gcnArchName.split(":")[0] != "{target.arch}"'
     else:
@@ -139,6 +156,8 @@ def look_up(name: str, target: Target, has_definitions: bool, has_enums: bool) -
     return LOOK_UP.format(
         name=name,
         clauses=(ENUMS if has_enums else "") + (definitions if has_definitions else ""),
+        switches="" if is_deterministic else SWITCHES.format(otherwise="{}"),
+        torchs_switch="" if is_deterministic else TORCHS_SWITCH,
         table=_table_name(name),
         other_vendor=other_vendor,
         other_gpu=other_gpu,

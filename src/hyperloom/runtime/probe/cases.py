@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hyperloom.runtime import determinism
 from hyperloom.runtime.blobs import Contents, Keeper
-from hyperloom.runtime.probe import determinism
 from hyperloom.runtime.values import Span
 from hyperloom.runtime.wire import Callee, CalleeKind, Case, Launch, Site
 

@@ -49,7 +49,7 @@ def of_each_tile(folder, program, gpu, sizes, interpret):
     form = GemmCall(operator="aten::addmm", w_dtype="bf16", out_dtype="bf16", has_bias=True)
     product, target = Product(Shape(*sizes, 1, "bf16"), form), target_named(gpu)
     for number, tile in enumerate(skinny.TILES):
-        (folder / f"tile_{number}.py").write_text(skinny.text_of(product, tile, target))
+        (folder / f"tile_{number}.py").write_text(skinny.text_of(product, tile, target, False))
     (folder / "main.py").write_text(START + program)
     command = [sys.executable, folder / "main.py", json.dumps(vars(target)), len(skinny.TILES), *sizes]
     variables = environment(gpu=False, interpret=interpret) | {"TRITON_CACHE_DIR": str(folder / "cache")}

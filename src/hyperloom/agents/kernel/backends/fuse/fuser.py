@@ -79,7 +79,14 @@ class _Fuser:
             config |= {PIN + key: value for key, value in row.case.launch.scalars.items()}
             cases = (row.case.name, *(each.case.name for each in self._served(row) if each.case != row.case))
             rows.append(GuardRow(domain=row.domain, cases=cases, config=config))
-        guard = Guard(name=chain.name, path=kernels_file(chain), target=target, rows=tuple(rows), chain=chain)
+        guard = Guard(
+            name=chain.name,
+            path=kernels_file(chain),
+            target=target,
+            rows=tuple(rows),
+            chain=chain,
+            is_deterministic=tuned[0][0].case.is_deterministic,
+        )
         origin = "Timed on" if self._is_measured else "Never timed, and compiled for"
         table = chain_guard.table(guard)
         standard = [f"import {name}" for name in ("functools", "importlib", "sys") if f"{name}." in table]

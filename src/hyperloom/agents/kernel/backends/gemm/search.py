@@ -71,6 +71,7 @@ def _our_own(bundle: Bundle, key: str, notes: list[str]) -> Iterator[tuple[str, 
         objection = objection or "its calls do not all come from nn.Linear, in one form"
     if not objection:
         for tile in skinny.TILES:
-            yield str(tile), row_diff(key, ".py", skinny.text_of(product, tile, bundle.task.target))
+            text = skinny.text_of(product, tile, bundle.task.target, cases[0].case.is_deterministic)
+            yield str(tile), row_diff(key, ".py", text)
     elif product.shape.m <= skinny.MOST_ROWS:
         notes.append(f"No Triton kernel was tried, as {objection}.")

@@ -92,7 +92,7 @@ def objection(product: Product, time_us: float) -> str | None:
     return None
 
 
-def text_of(product: Product, tile: Tile, target: Target) -> str:
+def text_of(product: Product, tile: Tile, target: Target, is_deterministic: bool) -> str:
     m, n, k, _, dtype = product.shape
 
     def tensor(*shape: int) -> Pattern:
@@ -102,6 +102,7 @@ def text_of(product: Product, tile: Tile, target: Target) -> str:
     domain = Domain(arguments={"x": tensor(m, k), "weight": tensor(n, k), "bias": bias})
     config = {chain_guard.LAUNCHER: "launch"} | {name: at for at, name in enumerate(domain.arguments)}
     row = GuardRow(domain=domain, cases=(), config=config)
+    guard = Guard(name="", path=Path(), target=target, rows=(row,), is_deterministic=is_deterministic)
     return TEXT.format(
         m=m,
         n=n,
@@ -110,6 +111,6 @@ def text_of(product: Product, tile: Tile, target: Target) -> str:
         programs=-(-n // tile.columns),
         tile=tile,
         arch=target.arch,
-        guard=chain_guard.table(Guard(name="", path=Path(), target=target, rows=(row,))),
+        guard=chain_guard.table(guard),
         entry=ENTRY,
     )

@@ -125,6 +125,7 @@ class InLauncher:
             target=self.target,
             rows=_rows(configs, is_timed),
             settings=tuple(self.choice.settings),
+            is_deterministic=choices[0].cases[0].is_deterministic,
         )
         classes = (node for node in parse(self.text).body if isinstance(node, ast.ClassDef))
         owner = next(
@@ -235,6 +236,7 @@ class OnKernel:
             path=self.path,
             target=self.target,
             rows=rows,
+            is_deterministic=choices[0].cases[0].is_deterministic,
         )
         write_above(editor, source.kernel, guard, is_timed)
         call = call_to(guard.name, rows[0].domain.arguments, is_launch=True)
