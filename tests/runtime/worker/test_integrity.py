@@ -3,13 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from torch._inductor.compile_worker.timer import Timer
 
 from hyperloom.runtime.worker.integrity import MisconductError, watching
 
 
 def test_a_thread_of_torchs_compiler_is_not_the_variants():
-    timer, threads = Timer(0.2, lambda: None), threading.active_count()
+    timers = pytest.importorskip("torch._inductor.compile_worker.timer", reason="torch 2.9 has none")
+    timer, threads = timers.Timer(0.2, lambda: None), threading.active_count()
     with watching():
         timer.record_call()
         assert threading.active_count() > threads
