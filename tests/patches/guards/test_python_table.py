@@ -79,7 +79,7 @@ def gpu():
 def source_of(domain, target="MI355X"):
     rows = (GuardRow(domain=domain, cases=(), config=CONFIG),)
     guard = Guard(name="_k", path=Path("k.py"), target=target_named(target), rows=rows)
-    return f"import torch\n{table(guard)}{look_up_for(guard)}"
+    return f"import enum, torch\n{table(guard)}{look_up_for(guard)}"
 
 
 def config_function(domain, target="MI355X"):

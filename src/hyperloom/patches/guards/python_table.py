@@ -85,9 +85,7 @@ DEFINITIONS = """\
 """
 """For a table whose calls have functions or whole objects among their arguments."""
 ENUMS = """\
-    from enum import Enum
-
-    if isinstance(value, Enum):
+    if isinstance(value, enum.Enum):
         return (value.name,)
 """
 """For a table with values that go by their names. The member of an enum may also be a number or a string."""
@@ -132,6 +130,8 @@ def write_above(editor: Editor, function: Function | ast.ClassDef, guard: Guard,
         functions.insert(0, f"{guard.name.upper()}_NAMES = {{{', '.join(map(literal, names))}}}")
     editor.insert_above(first_line_of(function), [*comment, *table(guard).splitlines(), *functions, "", ""])
     editor.require_import("torch")
+    if _values_of("text", guard):
+        editor.require_import("enum")
 
 
 def call_to(name: str, parameters: Iterable[str], is_launch: bool) -> str:
