@@ -20,12 +20,12 @@ LONGEST = 512
 def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
     """Raises ValueError where the change does not suit the call."""
     generator = torch.Generator().manual_seed(seed)
-    after, old = list(leaves), leaves[change.leaf]
+    after, old, call = list(leaves), leaves[change.leaf], _regrouped(leaves, "most", 1)
     if change.how == "regrouped":
         after = _regrouped(leaves, "uneven", change.unit).after
     elif change.how == "negative" and _is_for_each_row(leaves, change.leaf):
         after[change.leaf] = _like(old, _negative(old))
-    elif change.leaf in _regrouped(leaves, "most", 1).rebuilt:
+    elif change.leaf in call.rebuilt:
         raise ValueError("it describes sequences or routes, which change together")
     elif change.how == "shuffled" and (old.dim() == 1 or old.shape[-1] > 2):
         after[change.leaf] = _like(old, old[..., torch.randperm(old.shape[-1], generator=generator)])
@@ -33,6 +33,10 @@ def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
         after = _longer(leaves, change.leaf, generator)
     elif change.how == "shorter" and _is_for_each_row(leaves, change.leaf):
         after[change.leaf] = _like(old, _shorter(old, change.unit))
+    if change.how not in ("regrouped", "negative") and change.leaf in call.with_prefixes:
+        # No caller has a sequence that is shorter than its new tokens, and what it gives depends on the tile.
+        least = old.new_tensor(call.with_prefixes[change.leaf])
+        after[change.leaf] = _like(old, after[change.leaf].maximum(least))
     pairs = [(one, other) for one, other in zip(leaves, after, strict=True) if is_index(one)]
     if all(one is other or torch.equal(one, other) for one, other in pairs):
         raise ValueError("it changes nothing")
