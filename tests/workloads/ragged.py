@@ -289,3 +289,28 @@ def bounds(x, offsets, most_query, most_key):
 
 def bounds_call(most, *lengths):
     return *single_call(*lengths), most, most
+
+
+@triton.jit
+def paged_kernel(x_ptr, pool_ptr, offsets_ptr, totals_ptr, pages_ptr, out_ptr, STEP: tl.constexpr):
+    sequence, total = tl.program_id(0), 0.0
+    start, end = tl.load(offsets_ptr + sequence), tl.load(offsets_ptr + sequence + 1)
+    cached = tl.load(totals_ptr + sequence) - (end - start)
+    for done in range(0, cached, STEP):  # A tile lies in one page, and the pages' keys lie apart.
+        page, lanes = tl.load(pages_ptr + sequence * 12 + done // 16), done % 16 + tl.arange(0, STEP)
+        total += tl.sum(tl.load(pool_ptr + page * 32 + lanes, done + tl.arange(0, STEP) < cached, 0.0))
+    for first in range(start, end, STEP):
+        at = first + tl.arange(0, STEP)
+        tl.store(out_ptr + at, tl.load(x_ptr + at, at < end) + total, at < end)
+
+
+def paged(x, offsets, keys, totals, pages):
+    """As in vLLM, nothing but the whole lengths tells of a cached prefix."""
+    out = torch.empty_like(x)
+    paged_kernel[(len(totals),)](x, keys, offsets, totals, pages, out, STEP=16)
+    return out
+
+
+def paged_call(*lengths):
+    keys, _ = torch.randn(300, 2, 16).unbind(1)
+    return *single_call(*lengths), keys, torch.tensor(lengths).int(), torch.randint(300, (len(lengths), 12))

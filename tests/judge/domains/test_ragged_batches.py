@@ -16,6 +16,7 @@ PROGRAM = """
     bucket(torch.randn(100), torch.tensor([3])), bucket(torch.randn(40), torch.tensor([3, 1, 2, 2, 1, 7]))
     gather(torch.randn(50), torch.randint(50, (70,))), lora(*lora_call(8))
     told(*prefix_call(20, 20)), state(*state_call(5, 6, 7, 8, 9, 10)), capped(*capped_call(*[12] * 6))
+    paged(*paged_call(20, 31))
 """
 LAUNCHERS = [
     "single",
@@ -29,6 +30,7 @@ LAUNCHERS = [
     "told",
     "state",
     "capped",
+    "paged",
 ]
 BESIDE_THE_ORIGINAL = """
     import os, types
@@ -95,3 +97,16 @@ def test_a_call_beside_the_recorded_one_is_served(recorded, ragged, name, call):
     case, arguments = recorded.cases(f"{name}_kernel")[0], eval(call, vars(ragged))
     pattern = by_parameter(case, call_of(case, False, flatten((arguments, {}))[0]))
     assert any(admits(domain, pattern) for domain in with_tiles_of_32(recorded, name, "BLOCK").domain)
+
+
+def test_new_prompts_are_also_tried_after_a_prefix_that_only_their_lengths_tell_of(recorded):
+    session = recorded.judge("paged_kernel")
+    assert session.confirm(recorded.tuned("paged_kernel", STEP=8)).checked
+    verdict = session.confirm(recorded.tuned("paged_kernel", STEP=32))
+    assert verdict.decision == "wrong" and "longer indices or lengths" in verdict.detail
+
+
+def test_a_pool_whose_pages_lie_apart_grows_no_further_than_its_offsets_reach(recorded, monkeypatch):
+    monkeypatch.setattr("hyperloom.judge.domains.spare.MOST_ELEMENTS", 32 * 3000)
+    [domain] = recorded.judge("paged_kernel").confirm(recorded.tuned("paged_kernel", STEP=8)).domain
+    assert domain.arguments["keys"].shape[0].within.high == 3000

@@ -17,6 +17,7 @@ from hyperloom.runtime.requests import Resize, Trial
 
 SPARE_ROOM = 64
 """How many times longer than recorded a pool or a table may be."""
+MOST_ELEMENTS = 2**31 - 1
 PREFIX = 301
 """Cached tokens for each sequence: several tiles and a rest."""
 ROUND_PREFIXES = tuple(3 << power for power in range(8))
@@ -106,5 +107,6 @@ class SpareLengths:
     def _most(self, slots: Sequence[Slot]) -> int:
         """No further than 32-bit offsets reach, unless the recorded call went further."""
         size = self._resizer.sizes[slots[0]]
-        row = max(math.prod(shape_of(self._resizer.leaves[place])[1:]) for place, _ in slots)
-        return max(2 * size + 1, min(SPARE_ROOM * size, (2**31 - 1) // max(1, row)))
+        leaves = [self._resizer.leaves[place] for place, _ in slots]
+        row = max(one.strides[0].factor if one.strides else math.prod(shape_of(one)[1:]) for one in leaves)
+        return max(2 * size + 1, min(SPARE_ROOM * size, MOST_ELEMENTS // max(1, row)))

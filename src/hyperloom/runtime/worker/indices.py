@@ -55,14 +55,15 @@ class ResizedCall:
             if is_index(leaf) and leaf.dim() == 1 and 0 < len(leaf) <= LONGEST_TABLE
         }
         self._done: set[int] = set()
-        self.with_prefixes: dict[int, tuple[int, ...]] = {}
-        """The tables of whole lengths, each with its new tokens. They may also change alone, down to those."""
+        self._with_prefixes: set[int] = set()
+        self.new_tokens: dict[int, tuple[int, ...]] = {}
+        """For each table that may hold whole lengths, with the cached prefixes. It may grow alone."""
         self._unit = unit
 
     @property
     def rebuilt(self) -> set[int]:
         """The places of the tables that can only change together."""
-        return self._done - self.with_prefixes.keys()
+        return self._done - self._with_prefixes
 
     def route_again(self) -> None:
         routes, (old, new) = next(self._routes(), None), next(iter(self._changes.items()))
@@ -114,8 +115,11 @@ class ResizedCall:
                 forms = zip(_forms(lengths), _forms(new), strict=True)
                 if form := next((form for old, form in forms if old == table), None):
                     self._set(place, form)
+                    if form == new and _forms(lengths)[1] in self._tables.values():
+                        self.new_tokens[place] = lengths  # Beside offsets, which tell the new tokens too.
                 elif _is_no_shorter(table, lengths):
-                    self.with_prefixes[place] = lengths
+                    self._with_prefixes.add(place)
+                    self.new_tokens[place] = lengths
                     self._set(place, list(map(max, self.after[place].tolist(), new)))
             for place, leaf in enumerate(self.before):
                 if type(leaf) is int and leaf == self.after[place] == max(lengths) > 1:

@@ -25,7 +25,7 @@ def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
         after = _regrouped(leaves, "uneven", change.unit).after
     elif change.how == "negative" and _is_for_each_row(leaves, change.leaf):
         after[change.leaf] = _like(old, _negative(old))
-    elif change.leaf in call.rebuilt:
+    elif change.leaf in call.rebuilt and not (change.how == "longer" and change.leaf in call.new_tokens):
         raise ValueError("it describes sequences or routes, which change together")
     elif change.how == "shuffled" and (old.dim() == 1 or old.shape[-1] > 2):
         after[change.leaf] = _like(old, old[..., torch.randperm(old.shape[-1], generator=generator)])
@@ -33,9 +33,9 @@ def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
         after = _longer(leaves, change.leaf, generator)
     elif change.how == "shorter" and _is_for_each_row(leaves, change.leaf):
         after[change.leaf] = _like(old, _shorter(old, change.unit))
-    if change.how not in ("regrouped", "negative") and change.leaf in call.with_prefixes:
+    if change.how not in ("regrouped", "negative") and change.leaf in call.new_tokens:
         # No caller has a sequence that is shorter than its new tokens, and what it gives depends on the tile.
-        least = old.new_tensor(call.with_prefixes[change.leaf])
+        least = old.new_tensor(call.new_tokens[change.leaf])
         after[change.leaf] = _like(old, after[change.leaf].maximum(least))
     pairs = [(one, other) for one, other in zip(leaves, after, strict=True) if is_index(one)]
     if all(one is other or torch.equal(one, other) for one, other in pairs):
