@@ -1,4 +1,4 @@
-"""The MCP SDK's client takes one edit of a shipping kernel from the listing to the run's patch, and times it.
+"""The MCP SDK's client takes one edit of a shipping kernel from the listing to its verdict, and times it.
 
 Exits with 1 unless the edit is kept. Without a GPU, `--small` takes it as far as `unmeasured`.
 """
@@ -98,7 +98,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         (keep := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=f"{CASE.name}-", dir=keep)).resolve()
-        # A hurried tuner leaves a patch that the edit has to beat, and can.
+        # The tuner is hurried, since only the run's recorded calls are needed.
         first = run_hyperloom(
             CASE, sources, folder, ["--backend", "tune", "--budget", "0.1s"], small=options.small
         )

@@ -179,6 +179,15 @@ class TestOnAScriptedGpu:
             files_of([dataclasses.replace(case, lookups=moved)], (), run.judge.picked)
 
 
+def test_a_table_that_gains_nowhere_is_not_confirmed_and_its_search_is_remembered(project, monkeypatch):
+    monkeypatch.chdir(with_experts(project).root)
+    ScriptedGpu(lambda launch: 30, noise=lambda launch: 1e-4).install(monkeypatch)
+    result, _ = optimise(Request(command=project.program(PROGRAM)), SETTINGS, Silent())
+    assert result.kernels[0].detail.startswith("No attempt was an improvement")
+    stored = TuningDatabase.under(project.root / "runs").everything()
+    assert stored and all(each.nearest_miss and not each.winner for each in stored)
+
+
 def test_verify_names_the_wrong_row_of_a_table_although_no_recorded_call_gets_it(project, monkeypatch):
     """The recorded scales are all equal, which hides the fault too."""
     monkeypatch.chdir(with_experts(project).root)

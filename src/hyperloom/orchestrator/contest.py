@@ -97,6 +97,7 @@ class Contests:
         else:
             own = [each for each in members[0].attempts if each.backend == backend.name]
             verdict = _without_finalist(backend.name, own, proposal)
+            notes += self._remember(contest, verdict)
             if proposal.awaited or (own and members[0].verdict):
                 notes.append(verdict.detail)
             blank: dict[str, object] = {"finalist": None, "verdict": verdict, "patch_base": {}}
@@ -112,16 +113,21 @@ class Contests:
     def _backends_of(self, branch: Branch) -> list[Backend]:
         return [each for each in self.backends if each.takes(branch.recording.cases[0].callee.kind)]
 
+    def _remember(self, contest: Contest, verdict: Verdict) -> Sequence[str]:
+        assert contest.proposal
+        # What is refused here for its rounding may be another workload's best.
+        if any(case.is_deterministic for case in contest.members[0].recording.cases):
+            return ()
+        findings, floor = contest.proposal.findings, self.context.settings.noise_floor
+        return remember(self.context.tunings, findings, verdict, floor)
+
     def _challenge(self, contest: Contest, finalist: Variant, notes: list[str]) -> list[Branch]:
         context, members, proposal = self.context, contest.members, contest.proposal
         assert proposal
         found = confirmed(
             context, members, finalist, proposal.is_draft or self.backends[contest.turn].writes_code
         )
-        # What is refused here for its rounding may be another workload's best.
-        if not any(case.is_deterministic for case in members[0].recording.cases):
-            floor = context.settings.noise_floor
-            notes += remember(context.tunings, proposal.findings, found[0].verdict, floor)
+        notes += self._remember(contest, found[0].verdict)
         # Never after a verdict on speed: a second draw would raise the rate of false keeps.
         if decisive(found).decision in REFUSED and proposal.fallback:
             notes.append(

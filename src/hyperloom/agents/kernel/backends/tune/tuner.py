@@ -97,7 +97,8 @@ def tune(
     if left := len(task.baseline.cases) - sum(len(group.cases) for group in tuned):
         notes.append(f"The shipped config stays on {counted(left, 'minor case')}, which the search left out.")
     # With no gain anywhere, the nearest miss still goes to the judge, whose figure the report then gives.
-    chosen = gains or winners[:1]
+    # That of a table would be timed at every batch size, and most are as shipped.
+    chosen = gains if gains or is_chosen else winners[:1]
     finalist = tuner.variant([(each.group, each.config) for each in chosen]) if chosen else None
     fallback = tuner.without_rewrites(gains)
     try:
