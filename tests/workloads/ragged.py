@@ -314,3 +314,26 @@ def paged(x, offsets, keys, totals, pages):
 def paged_call(*lengths):
     keys, _ = torch.randn(300, 2, 16).unbind(1)
     return *single_call(*lengths), keys, torch.tensor(lengths).int(), torch.randint(300, (len(lengths), 12))
+
+
+@triton.jit
+def pooled_kernel(pool_ptr, lengths_ptr, pages_ptr, out_ptr, STEP: tl.constexpr):
+    sequence, total = tl.program_id(0), 0.0
+    length = tl.load(lengths_ptr + sequence)
+    for done in range(0, length, STEP):  # A tile lies in one page.
+        page, lanes = tl.load(pages_ptr + sequence * 4 + done // 16), tl.arange(0, STEP)
+        total += tl.sum(tl.load(pool_ptr + page * 16 + lanes, done + lanes < length, 0.0))
+    tl.store(out_ptr + sequence, total)
+
+
+def pooled(pool, lengths, pages):
+    out = pool.new_empty(len(lengths))
+    pooled_kernel[(len(lengths),)](pool, lengths, pages, out, STEP=16)
+    return out
+
+
+def pooled_call():
+    """A server has used little of its pool, and gave out the first pages in order."""
+    pool = torch.zeros(50_000, 16)
+    pool[:12].normal_()
+    return pool, torch.tensor([50, 61, 35]), torch.arange(12).view(3, 4)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from hyperloom.judge.baseline import shapes_of
-from hyperloom.judge.domains.patterns import call_of, sizes_of
+from hyperloom.judge.domains.patterns import call_of, is_index, leaves, sizes_of
 from hyperloom.judge.pool.pool import Workers
 from hyperloom.judge.pool.process import Worker, WorkerError
 from hyperloom.judge.refusals import UnprovedError, WrongError
@@ -20,6 +20,7 @@ from hyperloom.runtime.requests import (
     Compiled,
     Failure,
     Overlay,
+    Resize,
     Sketch,
     Survey,
     Surveyed,
@@ -66,6 +67,22 @@ class Examiner:
     def refilling(self) -> Trial:
         return Trial("refilled", self.seed)
 
+    def values_for_other_calls(self, case: Case, sighted: Trial) -> Trial:
+        """Rotated, so that an output cannot hold the answer from an earlier call."""
+        if sighted.kind == "random":
+            return sighted
+        call, rotated, random = call_of(case, False), Trial("rotated", self.seed), Trial("random", self.seed)
+        if not any(map(is_index, leaves(call))):
+            return rotated
+        # Rotating a pool that is mostly unused leaves only zeros where the indices point.
+        same = tuple(Resize(*slot, size) for slot, size in list(sizes_of(call).items())[:1])
+        taken = (
+            values
+            for values in (rotated, random)
+            if self.survey(case, dataclasses.replace(values, sizes=same, spread="untouched"))
+        )
+        return next(taken, rotated)
+
     def unseen(
         self,
         recorded: Sequence[Question],
@@ -81,7 +98,7 @@ class Examiner:
             if (case.callee.is_operators or not is_mechanical) and case.callee.kind != "launch":
                 trials.append(dataclasses.replace(sighted, layout="shifted"))
             if number < CASES_WITH_OTHER_CALLS:
-                trials += other_indices(case, self.seed)
+                trials += other_indices(case, self.values_for_other_calls(case, sighted))
                 trials += () if is_guarded else what_a_guard_pins(case, sighted)
             questions += [(case, trial) for trial in trials]
         questions += [(case, Trial()) for case in held_back]

@@ -66,12 +66,13 @@ class Prover:
     def indices_only(self, variant: Variant, names: Sequence[str], is_thorough: bool) -> Proof:
         """For a timed search. A config that relies on the recorded indices should not become its finalist."""
         recorded = self._recorded(names)
-        others = list(other_indices(recorded[0][0], self.examiner.seed)) if is_thorough else []
-        if is_thorough and recorded[0][0].callee.picker:  # One wrong row would cost the whole table.
+        if not is_thorough:
+            return Proof(variant, pending=tuple(recorded))
+        case, sighted = recorded[0]
+        others = list(other_indices(case, self.examiner.values_for_other_calls(case, sighted)))
+        if case.callee.picker:  # One wrong row would cost the whole table.
             others.append(Trial("random", self.examiner.seed))
-        return Proof(
-            variant, pending=(*recorded, *self.examiner.accepted((recorded[0][0], each) for each in others))
-        )
+        return Proof(variant, pending=(*recorded, *self.examiner.accepted((case, each) for each in others)))
 
     def of_a_draft(self, variant: Variant) -> Proof:
         """For a free edit, on all that a guarded copy of it would have to pass."""

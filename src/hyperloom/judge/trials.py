@@ -18,7 +18,7 @@ def other_values(case: Case, sighted: Trial, seed: int, on_gpu: bool) -> Iterato
         yield Trial("rotated", seed, layout="aliased")
 
 
-def other_indices(case: Case, seed: int) -> Iterator[Trial]:
+def other_indices(case: Case, values: Trial) -> Iterator[Trial]:
     """Lengths and boundaries meet each of the shipped tiles an odd number of times."""
     tables = [place for place, leaf in enumerate(leaves(call_of(case, False))) if is_index(leaf)][
         :MOST_TABLES
@@ -29,7 +29,7 @@ def other_indices(case: Case, seed: int) -> Iterator[Trial]:
     for place in tables:
         changes += [Reindex("shuffled", place), Reindex("longer", place), Reindex("negative", place)]
         changes += [Reindex("shorter", place, unit) for unit in units]
-    return (Trial("rotated", seed, reindex=change) for change in changes)
+    return (dataclasses.replace(values, reindex=change) for change in changes)
 
 
 def what_a_guard_pins(case: Case, sighted: Trial) -> Iterator[Trial]:

@@ -16,7 +16,7 @@ PROGRAM = """
     bucket(torch.randn(100), torch.tensor([3])), bucket(torch.randn(40), torch.tensor([3, 1, 2, 2, 1, 7]))
     gather(torch.randn(50), torch.randint(50, (70,))), lora(*lora_call(8))
     told(*prefix_call(20, 20)), state(*state_call(5, 6, 7, 8, 9, 10)), capped(*capped_call(*[12] * 6))
-    paged(*paged_call(20, 31))
+    paged(*paged_call(20, 31)), pooled(*pooled_call())
 """
 LAUNCHERS = [
     "single",
@@ -31,6 +31,7 @@ LAUNCHERS = [
     "state",
     "capped",
     "paged",
+    "pooled",
 ]
 BESIDE_THE_ORIGINAL = """
     import os, types
@@ -110,3 +111,8 @@ def test_a_pool_whose_pages_lie_apart_grows_no_further_than_its_offsets_reach(re
     monkeypatch.setattr("hyperloom.judge.domains.spare.MOST_ELEMENTS", 32 * 3000)
     [domain] = recorded.judge("paged_kernel").confirm(recorded.tuned("paged_kernel", STEP=8)).domain
     assert domain.arguments["keys"].shape[0].within.high == 3000
+
+
+def test_other_indices_are_tried_on_a_pool_that_is_mostly_unused(recorded):
+    verdict = recorded.judge("pooled_kernel").confirm(recorded.tuned("pooled_kernel", STEP=32))
+    assert verdict.decision == "wrong" and "indices or lengths" in verdict.detail

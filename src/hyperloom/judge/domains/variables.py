@@ -59,20 +59,7 @@ class Resizer:
 
     @functools.cached_property
     def _values(self) -> Trial:
-        """Rotated, so that an output cannot hold the answer from an earlier call."""
-        if self._sighted.kind == "random":
-            return self._sighted
-        rotated, random = (Trial(kind, self._examiner.seed) for kind in ("rotated", "random"))
-        if not self.has_indices:
-            return rotated
-        # Rotating a pool that is mostly unused leaves only zeros where the indices point.
-        same = tuple(Resize(*slot, size) for slot, size in list(self.sizes.items())[:1])
-        sighted = (
-            values
-            for values in (rotated, random)
-            if self._examiner.survey(self.case, dataclasses.replace(values, sizes=same, spread="untouched"))
-        )
-        return next(sighted, rotated)
+        return self._examiner.values_for_other_calls(self.case, self._sighted)
 
     def trial(self, sizes: Mapping[Slot, int]) -> Trial:
         resizes = tuple(Resize(*slot, size) for slot, size in sizes.items())
