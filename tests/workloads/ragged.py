@@ -317,19 +317,21 @@ def paged_call(*lengths):
 
 
 @triton.jit
-def pooled_kernel(pool_ptr, lengths_ptr, pages_ptr, out_ptr, STEP: tl.constexpr):
+def pooled_kernel(pool_ptr, lengths_ptr, pages_ptr, out_ptr, counts_ptr, STEP: tl.constexpr):
     sequence, total = tl.program_id(0), 0.0
     length = tl.load(lengths_ptr + sequence)
     for done in range(0, length, STEP):  # A tile lies in one page.
         page, lanes = tl.load(pages_ptr + sequence * 4 + done // 16), tl.arange(0, STEP)
         total += tl.sum(tl.load(pool_ptr + page * 16 + lanes, done + lanes < length, 0.0))
     tl.store(out_ptr + sequence, total)
+    tl.store(counts_ptr + sequence, length)
 
 
 def pooled(pool, lengths, pages):
-    out = pool.new_empty(len(lengths))
-    pooled_kernel[(len(lengths),)](pool, lengths, pages, out, STEP=16)
-    return out
+    """Like attention's sum of weights, the counts are not zeros even where the pool is."""
+    out, counts = pool.new_empty(len(lengths)), pool.new_empty(len(lengths))
+    pooled_kernel[(len(lengths),)](pool, lengths, pages, out, counts, STEP=16)
+    return out, counts
 
 
 def pooled_call():

@@ -74,7 +74,7 @@ class Examiner:
         call, rotated, random = call_of(case, False), Trial("rotated", self.seed), Trial("random", self.seed)
         if not any(map(is_index, leaves(call))):
             return rotated
-        # Rotating a pool that is mostly unused leaves only zeros where the indices point.
+        # The indices may then point at values that the original has no use for, such as a mask's.
         same = tuple(Resize(*slot, size) for slot, size in list(sizes_of(call).items())[:1])
         taken = (
             values

@@ -26,3 +26,8 @@ def test_no_sequence_becomes_shorter_than_its_new_tokens(how, unit):
         after = reindexed(before, Reindex(how, WHOLE_LENGTHS, unit), seed)
         assert (after[WHOLE_LENGTHS] >= after[OFFSETS].diff()).all()
         assert not torch.equal(after[WHOLE_LENGTHS], before[WHOLE_LENGTHS])
+
+
+def test_a_single_token_is_tried_with_a_longer_prefix():
+    after = reindexed(step(new=[1], whole=[70]), Reindex("longer", WHOLE_LENGTHS), 0)
+    assert after[WHOLE_LENGTHS] > 70 and after[OFFSETS].tolist() == [0, 1]

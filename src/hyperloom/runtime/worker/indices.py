@@ -172,6 +172,8 @@ class ResizedCall:
                 count -= 1  # One place of padding looks like one more route.
             if count < 2 or min(in_use) < 0 or len(seen) > count + 1:
                 continue
+            if table == [0, 1]:
+                continue  # The offsets of a single token.
             for (other, owners), block in itertools.product(self._tables.items(), ROUTE_BLOCKS):
                 is_each_blocks = len(owners) in (len(table) // block, -(-len(table) // block))
                 is_padded_at_ends = all(route < count for route in in_use[::block]) or used is None

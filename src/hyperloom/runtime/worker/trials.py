@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from hyperloom.runtime.requests import Trial
-from hyperloom.runtime.values import flatten, leaves_of, rebuild, tensors_in, with_leaves
+from hyperloom.runtime.values import flatten, is_index, leaves_of, rebuild, tensors_in, with_leaves
 from hyperloom.runtime.worker.buffers import FENCE_BYTES, WIDEST_FENCE_BYTES, fence_for
 from hyperloom.runtime.worker.layouts import LAYOUTS
 from hyperloom.runtime.worker.reindexing import reindexed
@@ -67,9 +67,12 @@ def _with_other_values(recorded: Inputs, payloads: Sequence[bool], trial: Trial)
         return recorded
     storages = list(recorded.storages)
     if trial.kind in ("refilled", "rotated"):
+        may_have_pools = trial.kind == "rotated" and any(map(is_index, recorded.tensors()))
         for index, storage in enumerate(storages):
             if payloads[index]:  # Each by its own amount, or an output could go on holding the answer.
                 storages[index] = rotate(storage, torch.empty_like(storage), trial.number + index)
+                if may_have_pools:
+                    _fill_unused(storages[index])
         return Inputs(recorded.arguments, storages)
     floats = [
         (index, each.dtype)
@@ -101,6 +104,16 @@ def rotate(source: Any, into: Any, seed: int) -> Any:
         source[size:],
     )
     return into
+
+
+def _fill_unused(storage: Any) -> None:
+    """A server's pool is mostly zeros. Other indices would point at those, where any kernel is right."""
+    words = storage[: len(storage) // 8 * 8].view(torch.int64)
+    if 0 < 2 * int(words.count_nonzero()) < len(words):
+        used = words[words != 0]
+        whole = len(words) // len(used) * len(used)
+        words[:whole].view(-1, len(used)).copy_(used)
+        words[whole:] = used[: len(words) - whole]
 
 
 def _is_float(tensor: Any) -> bool:
