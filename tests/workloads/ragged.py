@@ -339,3 +339,15 @@ def pooled_call():
     pool = torch.zeros(50_000, 16)
     pool[:12].normal_()
     return pool, torch.tensor([50, 61, 35]), torch.arange(12).view(3, 4)
+
+
+@triton.jit
+def chosen_kernel(keys_ptr, chosen_ptr, out_ptr, COUNT: tl.constexpr):
+    chosen = tl.load(chosen_ptr + tl.program_id(0) * COUNT + tl.arange(0, COUNT))
+    tl.store(out_ptr + tl.program_id(0), tl.sum(tl.load(keys_ptr + chosen, chosen >= 0, 0.0)))
+
+
+def chosen(keys, top):
+    out = keys.new_empty(len(top))
+    chosen_kernel[(len(top),)](keys, top, out, COUNT=top.shape[1])
+    return out

@@ -17,6 +17,7 @@ PROGRAM = """
     gather(torch.randn(50), torch.randint(50, (70,))), lora(*lora_call(8))
     told(*prefix_call(20, 20)), state(*state_call(5, 6, 7, 8, 9, 10)), capped(*capped_call(*[12] * 6))
     paged(*paged_call(20, 31)), pooled(*pooled_call())
+    chosen(torch.randn(50), torch.randint(50, (3, 8)))
 """
 LAUNCHERS = [
     "single",
@@ -32,6 +33,7 @@ LAUNCHERS = [
     "capped",
     "paged",
     "pooled",
+    "chosen",
 ]
 BESIDE_THE_ORIGINAL = """
     import os, types
@@ -116,3 +118,10 @@ def test_a_pool_whose_pages_lie_apart_grows_no_further_than_its_offsets_reach(re
 def test_other_indices_are_tried_on_a_pool_that_is_mostly_unused(recorded):
     verdict = recorded.judge("pooled_kernel").confirm(recorded.tuned("pooled_kernel", STEP=32))
     assert verdict.decision == "wrong" and "indices or lengths" in verdict.detail
+
+
+def test_an_edit_must_keep_the_check_for_a_padded_row_of_choices(recorded):
+    session = recorded.judge("chosen_kernel")
+    edit = recorded.project.variant(", chosen >= 0, 0.0", "", file="ragged.py")
+    verdict = session.confirm(session.guarded(edit))
+    assert verdict.decision == "wrong" and "padded indices" in verdict.detail

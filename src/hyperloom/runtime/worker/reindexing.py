@@ -25,6 +25,8 @@ def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
         after = _regrouped(leaves, "uneven", change.unit).after
     elif change.how == "negative" and _is_for_each_row(leaves, change.leaf):
         after[change.leaf] = _like(old, _negative(old))
+    elif change.how == "padded" and old.dim() > 1 and old.shape[-1] > 2 and old.numel():
+        after[change.leaf] = _like(old, _padded(old))
     elif change.leaf in call.rebuilt and not (change.how == "longer" and change.leaf in call.new_tokens):
         raise ValueError("it describes sequences or routes, which change together")
     elif change.how == "shuffled" and (old.dim() == 1 or old.shape[-1] > 2):
@@ -88,6 +90,13 @@ def _negative(old: Any) -> Any:
         raise ValueError("these may be where sequences start")
     new[len(new) // 2] = -1
     return new.view(old.shape)
+
+
+def _padded(old: Any) -> Any:
+    """A token with too few keys to choose from has a -1 at the end of its row."""
+    rows = old.reshape(-1, old.shape[-1]).clone()
+    rows[len(rows) // 2, -1] = -1
+    return rows.view(old.shape)
 
 
 def _longer(leaves: Sequence[Any], place: int, generator: Any) -> list[Any]:
