@@ -351,3 +351,23 @@ def chosen(keys, top):
     out = keys.new_empty(len(top))
     chosen_kernel[(len(top),)](keys, top, out, COUNT=top.shape[1])
     return out
+
+
+@triton.jit
+def attend_kernel(q_ptr, k_ptr, v_ptr, slots_ptr, out_ptr, COUNT: tl.constexpr):
+    places = tl.program_id(0) * COUNT + tl.arange(0, COUNT)
+    slots = tl.load(slots_ptr + places)
+    weights = tl.exp(tl.load(q_ptr + tl.program_id(0)) * tl.load(k_ptr + slots))
+    values = tl.load(v_ptr + slots) * (1 + tl.arange(0, COUNT))
+    tl.store(out_ptr + tl.program_id(0), tl.sum(weights * values) / tl.sum(weights))
+
+
+def attend(q, k, v, slots):
+    out = torch.empty_like(q)
+    attend_kernel[(len(q),)](q, k, v, slots, out, COUNT=slots.shape[1])
+    return out
+
+
+def attend_call(scale):
+    """The slots were given out in order."""
+    return *(scale * torch.randn(size) for size in (3, 500, 500)), torch.arange(24).view(3, 8)

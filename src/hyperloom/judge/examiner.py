@@ -74,11 +74,13 @@ class Examiner:
         call, rotated, random = call_of(case, False), Trial("rotated", self.seed), Trial("random", self.seed)
         if not any(map(is_index, leaves(call))):
             return rotated
-        # The indices may then point at values that the original has no use for, such as a mask's.
+        recorded = self.survey(case, Trial())
+        preferred = (random, rotated) if recorded and recorded.has_tiny_values else (rotated, random)
+        # Either may be values that the original has no use for, as in a mask.
         same = tuple(Resize(*slot, size) for slot, size in list(sizes_of(call).items())[:1])
         taken = (
             values
-            for values in (rotated, random)
+            for values in preferred
             if self.survey(case, dataclasses.replace(values, sizes=same, spread="untouched"))
         )
         return next(taken, rotated)

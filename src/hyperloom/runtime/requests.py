@@ -161,6 +161,8 @@ class Surveyed:
     """Whether it writes to the last row of each output in which the recorded call does."""
     sequence_tables: tuple[int, ...] = ()
     """The places, among the recorded call's leaves, of the sequences' offsets, starts and lengths."""
+    has_tiny_values: bool = False
+    """In the recorded activation, as dummy weights make them. Attention then hardly depends on its keys."""
 
 
 @dataclass(frozen=True)

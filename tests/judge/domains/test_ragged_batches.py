@@ -17,7 +17,7 @@ PROGRAM = """
     gather(torch.randn(50), torch.randint(50, (70,))), lora(*lora_call(8))
     told(*prefix_call(20, 20)), state(*state_call(5, 6, 7, 8, 9, 10)), capped(*capped_call(*[12] * 6))
     paged(*paged_call(20, 31)), pooled(*pooled_call())
-    chosen(torch.randn(50), torch.randint(50, (3, 8)))
+    chosen(torch.randn(50), torch.randint(50, (3, 8))), attend(*attend_call(1e-4))
 """
 LAUNCHERS = [
     "single",
@@ -34,6 +34,7 @@ LAUNCHERS = [
     "paged",
     "pooled",
     "chosen",
+    "attend",
 ]
 BESIDE_THE_ORIGINAL = """
     import os, types
@@ -125,3 +126,10 @@ def test_an_edit_must_keep_the_check_for_a_padded_row_of_choices(recorded):
     edit = recorded.project.variant(", chosen >= 0, 0.0", "", file="ragged.py")
     verdict = session.confirm(session.guarded(edit))
     assert verdict.decision == "wrong" and "padded indices" in verdict.detail
+
+
+def test_wrong_keys_show_although_dummy_weights_make_every_score_zero(recorded):
+    session = recorded.judge("attend_kernel")
+    edit = recorded.project.variant("tl.load(k_ptr + slots)", "tl.load(k_ptr + places)", file="ragged.py")
+    verdict = session.confirm(session.guarded(edit))
+    assert verdict.decision == "wrong" and "shuffled indices" in verdict.detail

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hyperloom.runtime.launchers import tensor_type
@@ -13,6 +13,8 @@ from hyperloom.runtime.worker.calls import CaseRunner
 from hyperloom.runtime.worker.compare import mismatch
 from hyperloom.runtime.worker.reference import Outcome, Reference
 from hyperloom.runtime.worker.reindexing import sequence_tables
+
+TINY = 2.0**-5
 
 
 def survey(runner: CaseRunner, trial: Trial) -> Surveyed:
@@ -33,7 +35,17 @@ def survey(runner: CaseRunner, trial: Trial) -> Surveyed:
     moved, written = _traffic(runner)
     recorded = rebuild(runner.recorded.arguments, runner.recorded.storages, "cpu")
     tables = sequence_tables(list(leaves_of(recorded)))
-    return Surveyed(refusal, blind, moved, written, launches=launches, sequence_tables=tables)
+    is_tiny = _has_tiny_values(runner.recorded.tensors())
+    return Surveyed(
+        refusal, blind, moved, written, launches=launches, sequence_tables=tables, has_tiny_values=is_tiny
+    )
+
+
+def _has_tiny_values(tensors: Sequence[Any]) -> bool:
+    """The first that holds floats, other than zeros for an output, is nearly always the activation."""
+    floats = (each for each in tensors if each.is_floating_point() and each.itemsize > 1 and each.numel())
+    largest = (max(float(each.amax()), -float(each.amin())) for each in floats)
+    return next(filter(None, largest), TINY) < TINY
 
 
 def _traffic(runner: CaseRunner) -> tuple[int, int]:
