@@ -34,6 +34,7 @@ def recorded(new_project):
 @pytest.mark.parametrize("kernel", TILED)
 def test_a_tile_is_found_and_threaded_through_the_launcher(recorded, kernel):
     judge = recorded.judge(kernel)
+    judge.tools.prover.examiner.seed = 1  # Some seeds give a sum that cancels, which only one order repeats.
     for block in (16, 64) if kernel != "scale_kernel" else (16, 128):
         verdict = judge.confirm(recorded.tuned(kernel, BLOCK=block))
         assert (verdict.decision, verdict.checked) == ("unmeasured", True), verdict.detail
