@@ -19,29 +19,36 @@ LONGEST = 512
 
 def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
     """Raises ValueError where the change does not suit the call."""
-    generator = torch.Generator().manual_seed(seed)
-    after, old, call = list(leaves), leaves[change.leaf], _regrouped(leaves, "most", 1)
+    after, old = list(leaves), leaves[change.leaf]
     if change.how == "regrouped":
         after = _regrouped(leaves, "uneven", change.unit).after
     elif change.how == "negative" and _is_for_each_row(leaves, change.leaf):
         after[change.leaf] = _like(old, _negative(old))
     elif change.how == "padded" and old.dim() > 1 and old.shape[-1] > 2 and old.numel():
         after[change.leaf] = _like(old, _padded(old))
-    elif change.leaf in call.rebuilt and not (change.how == "longer" and change.leaf in call.new_tokens):
+    elif change.how in ("shuffled", "longer", "shorter"):
+        after = _changed_alone(leaves, change, torch.Generator().manual_seed(seed))
+    pairs = [(one, other) for one, other in zip(leaves, after, strict=True) if is_index(one)]
+    if all(one is other or torch.equal(one, other) for one, other in pairs):
+        raise ValueError("it changes nothing")
+    return after
+
+
+def _changed_alone(leaves: Sequence[Any], change: Reindex, generator: Any) -> list[Any]:
+    """The tables that describe the sequences and routes stay, and this one has to fit them."""
+    after, old, call = list(leaves), leaves[change.leaf], _regrouped(leaves, "most", 1)
+    new_tokens = call.new_tokens.get(change.leaf)
+    if change.leaf in call.rebuilt and not (new_tokens and change.how == "longer"):
         raise ValueError("it describes sequences or routes, which change together")
-    elif change.how == "shuffled" and (old.dim() == 1 or old.shape[-1] > 2):
+    if change.how == "shuffled" and (old.dim() == 1 or old.shape[-1] > 2):
         after[change.leaf] = _like(old, old[..., torch.randperm(old.shape[-1], generator=generator)])
     elif change.how == "longer":
         after = _longer(leaves, change.leaf, generator)
     elif change.how == "shorter" and _is_for_each_row(leaves, change.leaf):
         after[change.leaf] = _like(old, _shorter(old, change.unit))
-    if change.how not in ("regrouped", "negative") and change.leaf in call.new_tokens:
+    if new_tokens:
         # No caller has a sequence that is shorter than its new tokens, and what it gives depends on the tile.
-        least = old.new_tensor(call.new_tokens[change.leaf])
-        after[change.leaf] = _like(old, after[change.leaf].maximum(least))
-    pairs = [(one, other) for one, other in zip(leaves, after, strict=True) if is_index(one)]
-    if all(one is other or torch.equal(one, other) for one, other in pairs):
-        raise ValueError("it changes nothing")
+        after[change.leaf] = _like(old, after[change.leaf].maximum(old.new_tensor(new_tokens)))
     return after
 
 

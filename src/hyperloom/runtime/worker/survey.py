@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from hyperloom.runtime.launchers import tensor_type
@@ -35,13 +35,13 @@ def survey(runner: CaseRunner, trial: Trial) -> Surveyed:
     moved, written = _traffic(runner)
     recorded = rebuild(runner.recorded.arguments, runner.recorded.storages, "cpu")
     tables = sequence_tables(list(leaves_of(recorded)))
-    is_tiny = _has_tiny_values(runner.recorded.tensors())
+    is_tiny = _has_tiny_values(tensors_in(recorded))
     return Surveyed(
         refusal, blind, moved, written, launches=launches, sequence_tables=tables, has_tiny_values=is_tiny
     )
 
 
-def _has_tiny_values(tensors: Sequence[Any]) -> bool:
+def _has_tiny_values(tensors: Iterator[Any]) -> bool:
     """The first that holds floats, other than zeros for an output, is nearly always the activation."""
     floats = (each for each in tensors if each.is_floating_point() and each.itemsize > 1 and each.numel())
     largest = (max(float(each.amax()), -float(each.amin())) for each in floats)
