@@ -68,6 +68,9 @@ def test_a_real_gain_survives_the_same_noise():
         ([{"gain": 10, "bound_us": 50}], "inconclusive", "bandwidth bound"),
         ([{"gain": 10, "bound_us": 500}], "keep", "at least"),
         ([{"gain": 2, "original_host_us": 30, "variant_host_us": 300}], "slower", "on the host"),
+        ([{"gain": 10, "original_host_us": 10, "variant_host_us": 80}], "keep", "at least"),
+        ([{"gain": 1.5, "original_host_us": 10, "variant_host_us": 80}], "slower", "on the host"),
+        ([{"gain": 10}, {"original_host_us": 10, "variant_host_us": 80}], "slower", "on the host"),
     ],
 )
 def test_the_keep_rule(cases, decision, reason):

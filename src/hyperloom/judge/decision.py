@@ -78,12 +78,19 @@ def _loss(
     for each, case in zip(evidence, cases, strict=True):
         if case.speedup and each.is_served and losing(case, floor):
             return "slower", f"The variant takes {1 / case.speedup.estimate - 1:.1%} longer on {case.shapes}."
-        if each.variant_host_us > HOST_FACTOR * each.original_host_us + HOST_ALLOWANCE_US:
+        if _burdens_the_host(each):
             return "slower", (
                 f"The variant takes {each.variant_host_us:.0f} us on the host for each call, "
                 f"against the original's {each.original_host_us:.0f} us."
             )
     return None
+
+
+def _burdens_the_host(case: Evidence) -> bool:
+    """Not if the call gains even where the host and the device take turns."""
+    saved_us = typical(case.original) - typical(case.variant)
+    is_far_slower = case.variant_host_us > HOST_FACTOR * case.original_host_us + HOST_ALLOWANCE_US
+    return is_far_slower and case.variant_host_us - case.original_host_us > saved_us
 
 
 def _gain(overall: Interval, noise: float, floor: float) -> tuple[Decision, str]:
