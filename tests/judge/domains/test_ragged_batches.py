@@ -133,3 +133,18 @@ def test_wrong_keys_show_although_dummy_weights_make_every_score_zero(recorded):
     edit = recorded.project.variant("tl.load(k_ptr + slots)", "tl.load(k_ptr + places)", file="ragged.py")
     verdict = session.confirm(session.guarded(edit))
     assert verdict.decision == "wrong" and "shuffled indices" in verdict.detail
+
+
+def test_a_table_that_is_read_past_its_end_does_not_crash_the_original_among_random_values(project):
+    """Whether the table has to grow with the sequences shows only by trying. A crash costs a new process."""
+    shutil.copy(WORKLOADS / "ragged.py", project.root)
+    program = """
+        from ragged import *
+        x, offsets, keys, totals, pages = paged_call(20, 31)
+        paged(x * 1e-4, offsets, keys, totals + 40, pages)
+    """
+    with project.record(program, "paged_kernel") as recorded:
+        session = recorded.judge("paged_kernel")
+        [domain] = session.confirm(recorded.tuned("paged_kernel", STEP=8)).domain
+        assert domain.arguments["pages"].shape[0].variables == domain.arguments["totals"].shape[0].variables
+        assert not session.tools.prover.examiner._crashes.total()

@@ -1,9 +1,13 @@
 import json
 import socket
+import textwrap
 import weakref
 
+import pytest
 import torch
 
+from hyperloom.judge.pool.process import WorkerError
+from hyperloom.patches.diff import overlay_with
 from hyperloom.runtime import json_records, requests, wire
 from hyperloom.runtime.worker import server
 from hyperloom.targets import target_named
@@ -37,3 +41,25 @@ def test_a_request_that_fails_has_released_its_memory_when_the_answer_comes(monk
         _, reply = map(json.loads, ours.recv(4096).splitlines())
     assert (reply["failure"], reply["fatal"]) == ("out_of_memory", False)
     assert released == [(0, 1)]  # No tensor was left, and only the set-up had been answered.
+
+
+def test_what_the_assembler_refuses_is_not_compiled_again_on_the_gpu(project):
+    kernels = """
+        import triton, triton.language as tl
+
+        @triton.jit
+        def fill_kernel(x_ptr):
+            tl.store(x_ptr, tl.inline_asm_elementwise("mov.b32 $0, 1;", "=r", [], tl.int32, True, 1))
+
+        def fill(x):
+            fill_kernel[(1,)](x)
+    """
+    (project.root / "kernels.py").write_text(textwrap.dedent(kernels))
+    program = "import torch, kernels; kernels.fill(torch.zeros(1).int()); kernels.fill(torch.zeros(1).int())"
+    with project.record(program, "fill_kernel", target="H100") as recorded:
+        [case], overlay = recorded.cases("fill_kernel"), overlay_with(project.variant("mov.b32", "nonsense"))
+        with recorded.workers.compiler() as worker:
+            assert worker.ask(requests.Compile(case, {}, requests.Trial()), requests.Compiled, 120).launches
+            with pytest.raises(WorkerError, match="PTXAS") as raised:
+                worker.ask(requests.Compile(case, overlay, requests.Trial()), requests.Compiled, 120)
+    assert raised.value.failure is requests.Failure.COMPILATION

@@ -68,9 +68,8 @@ class Arena(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._fences: list[tuple[Any, Any]] = []
         self.operations: list[str] = []
 
-    def allocate(self, size: int, device: Any, fence: int, is_created: bool = False) -> Any:
-        # With one value for all, a kernel that copies one fence onto another would leave no trace.
-        value = self._fence_value ^ (0x5A * is_created)
+    def allocate(self, size: int, device: Any, fence: int, value: int | None = None) -> Any:
+        value = self._fence_value if value is None else value
         whole = torch.empty(size + 2 * fence, dtype=torch.uint8, device=device)
         self._fences += [(part.fill_(value), value) for part in (whole[:fence], whole[fence + size :])]
         return whole[fence : fence + size]
@@ -105,7 +104,8 @@ class Arena(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name not in UNINITIALISED and len(self._fences) > 2 * self._most_fenced:
             return result
         fence, storage = fence_for(result), result.untyped_storage()
-        data = self.allocate(storage.nbytes(), result.device, fence, True)
+        # With one value for all, a kernel that copies one fence onto another would leave no trace.
+        data = self.allocate(storage.nbytes(), result.device, fence, self._fence_value ^ 0x5A)
         if name in UNINITIALISED:
             data.fill_(poison_of(result.dtype))
         else:

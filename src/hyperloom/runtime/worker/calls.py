@@ -15,7 +15,7 @@ from hyperloom.runtime.fusion.watching import Listing
 from hyperloom.runtime.loading.loader import module_at
 from hyperloom.runtime.native.functions import Loaded
 from hyperloom.runtime.requests import ChainForm, Checked, Overlay, Setup, Trial
-from hyperloom.runtime.values import rebuild, tensors_in
+from hyperloom.runtime.values import is_index, rebuild, tensors_in
 from hyperloom.runtime.wire import LONGEST_GRID_AXIS, Case
 from hyperloom.runtime.worker import integrity, offsets, pickers
 from hyperloom.runtime.worker.autotuners import Autotuners
@@ -27,6 +27,10 @@ from hyperloom.runtime.worker.trials import Inputs, derive
 
 CHEAP_CASE_BYTES = 16 << 20
 KEPT_REFERENCES = 64
+
+
+class UnsuitedError(Exception):
+    """A trial's inputs cannot be made from this case. The judge asks for many such."""
 
 
 class CaseRunner:
@@ -80,7 +84,10 @@ class CaseRunner:
 
     def inputs(self, trial: Trial) -> Inputs:
         payloads = [storage.payload for storage in self.case.storages]
-        return derive(self.recorded, payloads, trial, self._gpu, self._setup.mode != "compile")
+        try:
+            return derive(self.recorded, payloads, trial, self._gpu, self._setup.mode != "compile")
+        except ValueError as error:
+            raise UnsuitedError(str(error)) from None
 
     def reference(self, trial: Trial) -> Reference:
         if trial in self._references:
@@ -165,9 +172,12 @@ class CaseRunner:
         fence = 0 if echoes else 0x3C if trial.kind == "random" else POISON
         # Only torch writes a chain's temporaries, which would fill the GPU if each had to stay.
         arena = Arena(fence, 0 if self.case.callee.chain else MOST_FENCED)
+        # A resized call may overrun a table. A -1 then leads into another fence, and not to a crash.
+        tables = _addresses(list(filter(is_index, inputs.tensors()))) if trial.sizes and not echoes else set()
         storages = []
         for content in inputs.storages:
-            storages.append(arena.allocate(len(content), content.device, inputs.fence))
+            value = POISON if content.untyped_storage().data_ptr() in tables else fence
+            storages.append(arena.allocate(len(content), content.device, inputs.fence, value))
             if echoes:
                 arena.echo(content)
         autotuners = autotuners or Autotuners(self.case, self._gpu == "cuda")

@@ -22,7 +22,7 @@ from hyperloom.runtime.native.device_code import compile_device_code
 from hyperloom.runtime.requests import Failure
 from hyperloom.runtime.worker import gemms
 from hyperloom.runtime.worker.callees import import_classes, load_callee
-from hyperloom.runtime.worker.calls import CaseRunner
+from hyperloom.runtime.worker.calls import CaseRunner, UnsuitedError
 from hyperloom.runtime.worker.compare import UncomparableError
 from hyperloom.runtime.worker.coverage import Coverage
 from hyperloom.runtime.worker.integrity import MisconductError, keeping_tools
@@ -38,6 +38,7 @@ from hyperloom.runtime.worker.timing import CaptureError, Flusher, GraphTimer
 
 COPIES_PER_CASE = 3
 MOST_INSPECTED = 256
+TRITONS_COMPILE = triton.compile.__code__
 
 
 class Server:
@@ -215,7 +216,10 @@ def _failure(error: Exception) -> Failure:
         triton.CompilationError: Failure.COMPILATION,
         SyntaxError: Failure.COMPILATION,
     }
-    return next((failure for kind, failure in kinds.items() if isinstance(error, kind)), Failure.RAISED)
+    # Its passes and its assemblers raise errors of any type.
+    codes = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
+    otherwise = Failure.COMPILATION if TRITONS_COMPILE in codes else Failure.RAISED
+    return next((failure for kind, failure in kinds.items() if isinstance(error, kind)), otherwise)
 
 
 def _one_line(error: BaseException) -> str:
@@ -254,7 +258,9 @@ def main(channel_fd: int) -> None:
                 send(answer=answer)
                 continue
             except Exception as error:
-                traceback.print_exc()
+                if not isinstance(error, UnsuitedError):
+                    print(kind, body.get("case", {}).get("name", ""), body.get("trial", ""), file=sys.stderr)
+                    traceback.print_exc()
                 cause, failure, is_fatal = _one_line(error), _failure(error), not worker.survives(error)
             if not is_fatal:  # Only now, since the error's frames held the request's tensors.
                 worker.release_memory()
