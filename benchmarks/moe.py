@@ -1,6 +1,6 @@
 """A table for vLLM's fused MoE, beside vLLM's default and the best config of its `benchmark_moe.py`.
 
-hyperloom run --backend tune --budget 240 -- python benchmarks/moe.py workload
+hyperloom run --backend tune --budget 200 --validate 0 -- python benchmarks/moe.py workload
 hyperloom export RUN DIR
 python benchmarks/moe.py compare DIR
 """
@@ -28,7 +28,8 @@ SPACE = {
     "num_stages": (2, 3, 4, 5),
 }
 """The batch sizes and the configs that `benchmark_moe.py` searches on NVIDIA."""
-QWEN3_30B = (128, 8, 2048, 768)
+OLMOE = (64, 8, 2048, 1024)
+"""vLLM 0.20 ships no table for this shape."""
 SHARED_MEMORY, MOST_SUMS_PER_THREAD = 227 << 10, 256
 FLUSHED_BYTES = 256 << 20
 FINALISTS = 10
@@ -140,7 +141,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("command", choices=["workload", "compare"])
     parser.add_argument("folder", type=Path, nargs="?", help="from `hyperloom export`")
-    parser.add_argument("--shape", type=int, nargs=4, default=QWEN3_30B, help="experts, top k, hidden, width")
+    parser.add_argument("--shape", type=int, nargs=4, default=OLMOE, help="experts, top k, hidden, width")
     parser.add_argument("--batches", type=int, nargs="+")
     parser.add_argument("--seconds", type=float, default=240, help="for compiling the search's configs")
     options = parser.parse_args()
