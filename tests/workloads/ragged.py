@@ -371,3 +371,26 @@ def attend(q, k, v, slots):
 def attend_call(scale):
     """The slots were given out in order."""
     return *(scale * torch.randn(size) for size in (3, 500, 500)), torch.arange(24).view(3, 8)
+
+
+@triton.jit
+def decode_kernel(q_ptr, pool_ptr, offsets_ptr, slots_ptr, out_ptr, STEP: tl.constexpr):
+    sequence, total = tl.program_id(0), 0.0
+    first, last = tl.load(offsets_ptr + sequence), tl.load(offsets_ptr + sequence + 1)
+    for begin in range(first, last, STEP):
+        at = begin + tl.arange(0, STEP)
+        total += tl.sum(tl.load(pool_ptr + tl.load(slots_ptr + at, at < last, 0), at < last, 0.0))
+    tl.store(out_ptr + sequence, tl.load(q_ptr + sequence) + total)
+
+
+def decode(q, pool, offsets, slots):
+    """As in SGLang, nothing but the offsets tells how long a context is."""
+    out = torch.empty_like(q)
+    decode_kernel[(len(q),)](q, pool, offsets, slots, out, STEP=64)
+    return out
+
+
+def decode_call(*contexts, rows=3000, room=0):
+    """For a graph, the list of slots has room for the longest contexts."""
+    slots = torch.cat([torch.randperm(rows)[: sum(contexts)], torch.zeros(room, dtype=torch.int64)])
+    return torch.randn(len(contexts)), torch.rand(rows), offsets_of(contexts), slots

@@ -58,13 +58,18 @@ class Resize:
 
 @dataclass(frozen=True)
 class Reindex:
-    """Other values for a call's index tensors, at its recorded sizes."""
+    """Other values for a call's index tensors, once it has its sizes."""
 
     how: Literal["regrouped", "shorter", "longer", "shuffled", "negative", "padded"]
     leaf: int = 0
     """The tensor to change. `regrouped` changes all that describe sequences or routes."""
     unit: int = 1
     """Lengths and boundaries become odd multiples of it."""
+
+
+def longer_length(recorded: int) -> int:
+    """What a `longer` change makes of the longest sequence, if there is room."""
+    return max(512, 8 * recorded)
 
 
 @dataclass(frozen=True)

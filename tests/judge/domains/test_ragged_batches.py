@@ -148,3 +148,31 @@ def test_a_table_that_is_read_past_its_end_does_not_crash_the_original_among_ran
         [domain] = session.confirm(recorded.tuned("paged_kernel", STEP=8)).domain
         assert domain.arguments["pages"].shape[0].variables == domain.arguments["totals"].shape[0].variables
         assert not session.tools.prover.examiner._crashes.total()
+
+
+@pytest.mark.parametrize(
+    ("recorded_with", "later_with"),
+    [
+        pytest.param("room=1930", "room=1570", id="a graph's list of slots"),
+        pytest.param("", "", id="a list that grows with the contexts"),
+        pytest.param("rows=70", "rows=430", id="a pool that is full"),
+    ],
+)
+def test_contexts_longer_than_recorded_are_served_only_by_an_edit_that_is_right_there(
+    project, ragged, recorded_with, later_with
+):
+    shutil.copy(WORKLOADS / "ragged.py", project.root)
+    program = f"from ragged import *; decode(*decode_call(30, 40, {recorded_with}))"
+    with project.record(program, "decode_kernel") as recorded:
+        session, [case] = recorded.judge("decode_kernel"), recorded.cases("decode_kernel")
+        later = eval(f"decode_call(30, 400, {later_with})", vars(ragged))
+        pattern = by_parameter(case, call_of(case, False, flatten((later, {}))[0]))
+
+        def serves(end):
+            loop = "for begin in range(first, {}, STEP)"
+            edit = project.variant(loop.format("last"), loop.format(end), file="ragged.py")
+            verdict = session.confirm(session.guarded(edit))
+            return verdict.decision == "unmeasured" and any(admits(each, pattern) for each in verdict.domain)
+
+        assert serves("tl.maximum(first, last)")
+        assert not serves("tl.minimum(last, first + 300)")

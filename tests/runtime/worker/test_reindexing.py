@@ -31,3 +31,32 @@ def test_no_sequence_becomes_shorter_than_its_new_tokens(how, unit):
 def test_a_single_token_is_tried_with_a_longer_prefix():
     after = reindexed(step(new=[1], whole=[70]), Reindex("longer", WHOLE_LENGTHS), 0)
     assert after[WHOLE_LENGTHS] > 70 and after[OFFSETS].tolist() == [0, 1]
+
+
+def with_slots(new, listed, *others):
+    """The list has room to spare, as one for a graph has."""
+    offsets = (torch.tensor([0, *itertools.accumulate(each)]) for each in (new, listed))
+    return [torch.ones(sum(new), 8), torch.ones(999, 8), *offsets, torch.arange(4000) % 900, *others]
+
+
+@pytest.mark.parametrize(
+    ("listed", "before", "after"),
+    [
+        pytest.param([30, 40], [30, 40], [30, 552], id="the lengths"),
+        pytest.param([30, 40], [35, 47], [35, 559], id="with the new tokens"),
+        pytest.param([30, 40], [25, 33], [25, 545], id="without them"),
+        pytest.param([30, 40], [700, 800], [700, 800], id="other slots"),
+        pytest.param([30, 40], 40, 552, id="the longest context"),
+        pytest.param([7, 7], 7, 7, id="the most new tokens"),
+    ],
+)
+def test_what_tells_a_contexts_length_grows_with_it(listed, before, after):
+    call = with_slots([5, 7], listed, torch.tensor(before) if isinstance(before, list) else before)
+    _, pool, new, offsets, slots, other = reindexed(call, Reindex("longer", 4), 0)
+    assert new.tolist() == [0, 5, 12] and offsets.diff().tolist() == [listed[0], listed[1] + 512]
+    assert len(slots) == 4000 and slots.max() < len(pool) and torch.as_tensor(other).tolist() == after
+
+
+def test_the_offsets_of_new_tokens_are_not_taken_for_those_of_contexts():
+    with pytest.raises(ValueError, match="changes nothing"):
+        reindexed(with_slots([5, 7], [0, 0]), Reindex("longer", 4), 0)

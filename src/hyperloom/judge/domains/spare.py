@@ -13,7 +13,7 @@ from hyperloom.judge.domains.patterns import Slot, is_index, shape_of, widths_of
 from hyperloom.judge.domains.variables import Resizer, Variable, is_same_work
 from hyperloom.judge.examiner import Examiner
 from hyperloom.records.domain import SizeRange
-from hyperloom.runtime.requests import Resize, Trial
+from hyperloom.runtime.requests import Reindex, Resize, Trial, longer_length
 
 SPARE_ROOM = 64
 """How many times longer than recorded a pool or a table may be."""
@@ -74,11 +74,23 @@ class SpareLengths:
             sketches = (self._examiner.sketch(self._case, self._bare(slots, each)) for each in lengths)
             trial = self._bare(slots, 2 * size + 1)
             if usual and all(is_same_work(usual, sketch) for sketch in sketches) and resizer.accepted(trial):
-                found.append(Room(slots, SizeRange(low=1, high=most), [trial]))
+                found.append(
+                    Room(slots, SizeRange(low=1, high=most), [trial, *self._longer_contexts(slots, most)])
+                )
             elif len(slots) > 1 and slots[0][1] is None:
                 # The longest query and the longest key are equal in a first step.
                 pending += [[slot] for slot in slots]
         return found
+
+    def _longer_contexts(self, slots: Sequence[Slot], most: int) -> Iterator[Trial]:
+        """A longer list of slots is there to be used, which only the values of its offsets show."""
+        for slot in slots:
+            leaf, size = self._resizer.leaves[slot[0]], self._resizer.sizes[slot]
+            if is_index(leaf) and len(leaf.shape) == 1:
+                grown = self._bare([slot], min(most, size + longer_length(size)))
+                trial = dataclasses.replace(grown, reindex=Reindex("longer", slot[0]))
+                if self._resizer.accepted(trial):
+                    yield trial
 
     def _of_prefixes(self, corners: Sequence[tuple[int, ...]]) -> Iterator[Room]:
         """A benchmark's prompts are new, so their list of cached slots is empty. A server's seldom is."""

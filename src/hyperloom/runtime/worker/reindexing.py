@@ -5,29 +5,39 @@ Each change keeps near what was recorded, so that an original which cannot take 
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from hyperloom.runtime.requests import Reindex
+from hyperloom.runtime.requests import Reindex, longer_length
 from hyperloom.runtime.values import is_index
 from hyperloom.runtime.worker.indices import ResizedCall
 
-LONGEST = 512
-"""A length grows to this, or to eight times the longest that was recorded."""
+
+@dataclass(frozen=True)
+class Contexts:
+    """A list of slots in a pool, which offsets share out among the sequences."""
+
+    place: int
+    """The list's."""
+    offsets: Any
+    pool_rows: int
 
 
 def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
     """Raises ValueError where the change does not suit the call."""
-    after, old = list(leaves), leaves[change.leaf]
+    after, old, generator = list(leaves), leaves[change.leaf], torch.Generator().manual_seed(seed)
     if change.how == "regrouped":
         after = _regrouped(leaves, "uneven", change.unit).after
     elif change.how == "negative" and _is_for_each_row(leaves, change.leaf):
         after[change.leaf] = _like(old, _negative(old))
     elif change.how == "padded" and old.dim() > 1 and old.shape[-1] > 2 and old.numel():
         after[change.leaf] = _like(old, _padded(old))
+    elif change.how == "longer" and (contexts := _contexts_in(leaves, change.leaf)):
+        after = _longer_context(leaves, contexts, generator)
     elif change.how in ("shuffled", "longer", "shorter"):
-        after = _changed_alone(leaves, change, torch.Generator().manual_seed(seed))
+        after = _changed_alone(leaves, change, generator)
     pairs = [(one, other) for one, other in zip(leaves, after, strict=True) if is_index(one)]
     if all(one is other or torch.equal(one, other) for one, other in pairs):
         raise ValueError("it changes nothing")
@@ -122,14 +132,56 @@ def _longer(leaves: Sequence[Any], place: int, generator: Any) -> list[Any]:
     pool = max((leaf for leaf in pools if len(leaf) >= pages), key=torch.numel, default=None)
     if pool is None or len(lengths) > len(table):
         return after
-    most = min(
-        table.shape[1] * (pool.shape[1] if table.shape[1] < len(pool) else 1), max(LONGEST, 8 * longest)
-    )
+    most = min(table.shape[1] * (pool.shape[1] if table.shape[1] < len(pool) else 1), longer_length(longest))
     new = most - torch.randint(max(1, most // 2), lengths.shape, generator=generator)
     new[0] = most
     after[place] = _like(lengths, new)
     after[tables[0]] = _like(table, torch.randint(len(pool), table.shape, generator=generator))
     return after
+
+
+def _contexts_in(leaves: Sequence[Any], place: int) -> Contexts | None:
+    """Only in a list with room for as many slots again, which few tensors have by chance."""
+    slots = leaves[place]
+    values = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.dim() and not is_index(leaf)]
+    for offsets in _tables(leaves).values() if values and slots.dim() == 1 else ():
+        used = int(offsets[-1])
+        if not len(offsets) < used <= len(slots) // 2 or offsets[0] or offsets.diff().min() < 0:
+            continue
+        highest = int(slots[:used].max())
+        pool = max((leaf for leaf in values if len(leaf) > highest), key=torch.numel, default=())
+        # Offsets that end with a tensor's rows share out those, unless it is a pool that is full.
+        rows = {len(leaf) for leaf in values} - {len(pool)} | {len(values[0])}
+        if len(pool) and used not in rows:
+            return Contexts(place, offsets, len(pool))
+    return None
+
+
+def _longer_context(leaves: Sequence[Any], contexts: Contexts, generator: Any) -> list[Any]:
+    """The last sequence gets more slots from all over the pool, and whatever tells its length follows."""
+    slots, offsets, tables = leaves[contexts.place], contexts.offsets, _tables(leaves)
+    lengths, used, after = offsets.diff(), int(offsets[-1]), list(leaves)
+    longest = int(lengths.max())
+    more = min(len(slots) - used, longer_length(longest))
+    rows = torch.randperm(contexts.pool_rows, generator=generator)
+    after[contexts.place] = _like(slots, slots)
+    after[contexts.place][used : used + more] = rows[torch.arange(more) % len(rows)]
+    new_tokens = [
+        each.diff() for each in tables.values() if len(each) == len(offsets) and each is not offsets
+    ]
+    # The list may hold the cached tokens alone, or the new ones too.
+    forms = [lengths, *(lengths + sign * each for each in new_tokens for sign in (1, -1))]
+    for place, table in tables.items():
+        if table is offsets or any(len(table) == len(form) and (table == form).all() for form in forms):
+            after[place] = _like(table, table)
+            after[place][-1] += more
+    if any(each.max() == longest for each in new_tokens):
+        return after
+    return [int(lengths[-1]) + more if type(leaf) is int and leaf == longest else leaf for leaf in after]
+
+
+def _tables(leaves: Sequence[Any]) -> dict[int, Any]:
+    return {at: leaf for at, leaf in enumerate(leaves) if is_index(leaf) and leaf.dim() == 1 and len(leaf)}
 
 
 def _like(old: Any, values: Any) -> Any:

@@ -35,17 +35,17 @@ def derive(recorded: Inputs, payloads: Sequence[bool], trial: Trial, gpu: str, h
     if not trial.is_another_call and trial.layout == "recorded":
         return inputs
     arguments = rebuild(inputs.arguments, inputs.storages, gpu)
-    before = list(leaves_of(arguments))
+    before = after = list(leaves_of(arguments))
     if trial.sizes:
         after = resized(before, trial, has_values)
-    elif trial.reindex:
-        after = reindexed(before, trial.reindex, trial.number)
     elif trial.scalar:
         after = [
             trial.scalar.value if place == trial.scalar.leaf else leaf for place, leaf in enumerate(before)
         ]
-    else:
+    elif trial.layout != "recorded":
         after = LAYOUTS[trial.layout](before)
+    if trial.reindex:
+        after = reindexed(after, trial.reindex, trial.number)
     tree, spans = flatten(with_leaves(arguments, iter(after)))
     # A tensor that should have grown too is overrun in the proportion that the others grew.
     ratios = {
