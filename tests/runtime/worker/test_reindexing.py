@@ -60,3 +60,9 @@ def test_what_tells_a_contexts_length_grows_with_it(listed, before, after):
 def test_the_offsets_of_new_tokens_are_not_taken_for_those_of_contexts():
     with pytest.raises(ValueError, match="changes nothing"):
         reindexed(with_slots([5, 7], [0, 0]), Reindex("longer", 4), 0)
+
+
+def test_new_slots_stay_in_a_pool_that_is_smaller_than_the_new_tokens():
+    call = with_slots([900, 900], [30, 40])
+    *_, offsets, slots = reindexed(call, Reindex("longer", 4), 0)
+    assert offsets[-1] > 70 and slots.max() < 999

@@ -18,6 +18,8 @@ from hyperloom.runtime.requests import Reindex, Resize, Trial, longer_length
 SPARE_ROOM = 64
 """How many times longer than recorded a pool or a table may be."""
 MOST_ELEMENTS = 2**31 - 1
+MOST_NEW_SLOTS = 1 << 24
+"""The list that an engine keeps for its graphs may take GiB already."""
 PREFIX = 301
 """Cached tokens for each sequence: several tiles and a rest."""
 ROUND_PREFIXES = tuple(3 << power for power in range(8))
@@ -87,7 +89,7 @@ class SpareLengths:
         for slot in slots:
             leaf, size = self._resizer.leaves[slot[0]], self._resizer.sizes[slot]
             if is_index(leaf) and len(leaf.shape) == 1:
-                grown = self._bare([slot], min(most, size + longer_length(size)))
+                grown = self._bare([slot], min(most, size + min(longer_length(size), MOST_NEW_SLOTS)))
                 trial = dataclasses.replace(grown, reindex=Reindex("longer", slot[0]))
                 if self._resizer.accepted(trial):
                     yield trial

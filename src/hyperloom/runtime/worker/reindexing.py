@@ -23,6 +23,7 @@ class Contexts:
     """The list's."""
     offsets: Any
     pool_rows: int
+    """The fewest of any tensor that the list may point into."""
 
 
 def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
@@ -143,17 +144,18 @@ def _longer(leaves: Sequence[Any], place: int, generator: Any) -> list[Any]:
 def _contexts_in(leaves: Sequence[Any], place: int) -> Contexts | None:
     """Only in a list with room for as many slots again, which few tensors have by chance."""
     slots = leaves[place]
-    values = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.dim() and not is_index(leaf)]
-    for offsets in _tables(leaves).values() if values and slots.dim() == 1 else ():
+    rows = [
+        len(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.dim() and not is_index(leaf)
+    ]
+    for offsets in _tables(leaves).values() if rows and slots.dim() == 1 else ():
         used = int(offsets[-1])
         if not len(offsets) < used <= len(slots) // 2 or offsets[0] or offsets.diff().min() < 0:
             continue
         highest = int(slots[:used].max())
-        pool = max((leaf for leaf in values if len(leaf) > highest), key=torch.numel, default=())
+        pool = min((each for each in rows if each > highest), default=0)
         # Offsets that end with a tensor's rows share out those, unless it is a pool that is full.
-        rows = {len(leaf) for leaf in values} - {len(pool)} | {len(values[0])}
-        if len(pool) and used not in rows:
-            return Contexts(place, offsets, len(pool))
+        if pool and used != rows[0] and (used == pool or used not in rows):
+            return Contexts(place, offsets, pool)
     return None
 
 
