@@ -394,3 +394,16 @@ def decode_call(*contexts, rows=3000, room=0):
     """For a graph, the list of slots has room for the longest contexts."""
     slots = torch.cat([torch.randperm(rows)[: sum(contexts)], torch.zeros(room, dtype=torch.int64)])
     return torch.randn(len(contexts)), torch.rand(rows), offsets_of(contexts), slots
+
+
+@triton.jit
+def parted_kernel(x_ptr, counts_ptr, parts_ptr, MOST: tl.constexpr, WIDTH: tl.constexpr):
+    row, part = tl.program_id(0), tl.program_id(1)
+    count, lanes = tl.load(counts_ptr + row), tl.arange(0, WIDTH)
+    own = lanes // tl.cdiv(WIDTH, count) == part
+    tl.store(parts_ptr + row * MOST + part, tl.sum(tl.load(x_ptr + row * WIDTH + lanes, own, 0.0)))
+
+
+def parted(x, counts, parts):
+    """As in SGLang's decode, a benchmark's large and even batch has one part for each row."""
+    parted_kernel[parts.shape](x, counts, parts, MOST=parts.shape[1], WIDTH=x.shape[1])

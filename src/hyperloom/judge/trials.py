@@ -28,7 +28,7 @@ def other_indices(case: Case, values: Trial) -> Iterator[Trial]:
     changes = [Reindex("regrouped", place, unit) for place in tables[:1] for unit in units]
     for place in tables:
         changes += [Reindex("shuffled", place), Reindex("longer", place), Reindex("negative", place)]
-        changes += [Reindex("shorter", place, unit) for unit in units]
+        changes += [Reindex("higher", place), *(Reindex("shorter", place, unit) for unit in units)]
         if case.callee.is_triton and not case.callee.picker:  # In torch or C++, a -1 may end the process.
             changes.append(Reindex("padded", place))
     return (dataclasses.replace(values, reindex=change) for change in changes)

@@ -60,7 +60,7 @@ class Resize:
 class Reindex:
     """Other values for a call's index tensors, once it has its sizes."""
 
-    how: Literal["regrouped", "shorter", "longer", "shuffled", "negative", "padded"]
+    how: Literal["regrouped", "shorter", "longer", "higher", "shuffled", "negative", "padded"]
     leaf: int = 0
     """The tensor to change. `regrouped` changes all that describe sequences or routes."""
     unit: int = 1

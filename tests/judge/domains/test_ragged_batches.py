@@ -176,3 +176,18 @@ def test_contexts_longer_than_recorded_are_served_only_by_an_edit_that_is_right_
 
         assert serves("tl.maximum(first, last)")
         assert not serves("tl.minimum(last, first + 300)")
+
+
+def test_a_count_that_was_one_for_every_row_is_tried_higher(project):
+    shutil.copy(WORKLOADS / "ragged.py", project.root)
+    program = "from ragged import *; parted(torch.rand(12, 32), torch.ones(12).int(), torch.zeros(12, 8))"
+    with project.record(program, "parted_kernel") as recorded:
+        session = recorded.judge("parted_kernel")
+
+        def with_width(text):
+            edit = project.variant("tl.cdiv(WIDTH, count)", text, file="ragged.py")
+            return session.confirm(session.guarded(edit))
+
+        assert with_width("((WIDTH + count - 1) // count)").checked
+        verdict = with_width("tl.where(count > 1, WIDTH // count, tl.cdiv(WIDTH, count))")
+        assert verdict.decision == "wrong" and "higher indices" in verdict.detail

@@ -66,3 +66,21 @@ def test_new_slots_stay_in_a_pool_that_is_smaller_than_the_new_tokens():
     call = with_slots([900, 900], [30, 40])
     *_, offsets, slots = reindexed(call, Reindex("longer", 4), 0)
     assert offsets[-1] > 70 and slots.max() < 999
+
+
+@pytest.mark.parametrize(
+    ("value", "limiting", "highest"),
+    [
+        pytest.param(1, (20, 1, 8), 7, id="splits, beside a single head"),
+        pytest.param(0, (3, 32), 2, id="adapters"),
+        pytest.param(8, (20, 1, 8), None, id="a count at its limit"),
+        pytest.param(0, (1, 32), None, id="the only adapter"),
+    ],
+)
+def test_a_value_that_all_rows_share_rises_only_below_what_may_limit_it(value, limiting, highest):
+    call = [torch.ones(20, 128), torch.ones(limiting), torch.full((20,), value)]
+    if highest is None:
+        with pytest.raises(ValueError, match="changes nothing"):
+            reindexed(call, Reindex("higher", 2), 0)
+    else:
+        assert set(reindexed(call, Reindex("higher", 2), 0)[2].tolist()) == set(range(value + 1, highest + 1))

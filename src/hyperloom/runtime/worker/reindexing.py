@@ -14,6 +14,8 @@ from hyperloom.runtime.requests import Reindex, longer_length
 from hyperloom.runtime.values import is_index
 from hyperloom.runtime.worker.indices import ResizedCall
 
+SMALL, MOST_HIGHER = 64, 7
+
 
 @dataclass(frozen=True)
 class Contexts:
@@ -37,7 +39,7 @@ def reindexed(leaves: Sequence[Any], change: Reindex, seed: int) -> list[Any]:
         after[change.leaf] = _like(old, _padded(old))
     elif change.how == "longer" and (contexts := _contexts_in(leaves, change.leaf)):
         after = _longer_context(leaves, contexts, generator)
-    elif change.how in ("shuffled", "longer", "shorter"):
+    elif change.how in ("shuffled", "longer", "shorter", "higher"):
         after = _changed_alone(leaves, change, generator)
     pairs = [(one, other) for one, other in zip(leaves, after, strict=True) if is_index(one)]
     if all(one is other or torch.equal(one, other) for one, other in pairs):
@@ -57,6 +59,8 @@ def _changed_alone(leaves: Sequence[Any], change: Reindex, generator: Any) -> li
         after = _longer(leaves, change.leaf, generator)
     elif change.how == "shorter" and _is_for_each_row(leaves, change.leaf):
         after[change.leaf] = _like(old, _shorter(old, change.unit))
+    elif change.how == "higher" and _is_for_each_row(leaves, change.leaf):
+        after[change.leaf] = _like(old, _higher(old, leaves))
     if new_tokens:
         # No caller has a sequence that is shorter than its new tokens, and what it gives depends on the tile.
         after[change.leaf] = _like(old, after[change.leaf].maximum(old.new_tensor(new_tokens)))
@@ -99,6 +103,24 @@ def _shorter(old: Any, unit: int) -> Any:
     if runs == len(values) > len(set(new)):
         raise ValueError("distinct indices would meet")
     return old.new_tensor(new).view(old.shape)
+
+
+def _higher(old: Any, leaves: Sequence[Any]) -> Any:
+    """A small count or index that is the same in every row, so that no shuffle changes it.
+
+    Any axis of the call may be what limits it, other than the rows and an inner axis of 1.
+    """
+    values = old.unique().tolist()
+    if len(values) != 1 or not 0 <= values[0] < SMALL:
+        return old
+    shapes = (leaf.shape for leaf in leaves if isinstance(leaf, torch.Tensor))
+    axes = (
+        size for shape in shapes for axis, size in enumerate(shape) if size != (1 if axis else old.numel())
+    )
+    room = min(MOST_HIGHER, min((size for size in axes if size >= values[0]), default=0) - 1 - values[0])
+    if room < 1:
+        return old
+    return old + 1 + torch.arange(old.numel(), device=old.device).view(old.shape) % room
 
 
 def _negative(old: Any) -> Any:
