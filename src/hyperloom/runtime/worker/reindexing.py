@@ -14,7 +14,9 @@ from hyperloom.runtime.requests import Reindex, longer_length
 from hyperloom.runtime.values import is_index
 from hyperloom.runtime.worker.indices import ResizedCall
 
-SMALL, MOST_HIGHER = 64, 7
+SMALL = 64
+"""A larger value may be a length, whose limit is no axis of the call."""
+MOST_HIGHER = 7
 
 
 @dataclass(frozen=True)
@@ -184,19 +186,19 @@ def _contexts_in(leaves: Sequence[Any], place: int) -> Contexts | None:
 def _longer_context(leaves: Sequence[Any], contexts: Contexts, generator: Any) -> list[Any]:
     """The last sequence gets more slots from all over the pool, and whatever tells its length follows."""
     slots, offsets, tables = leaves[contexts.place], contexts.offsets, _tables(leaves)
-    lengths, used, after = offsets.diff(), int(offsets[-1]), list(leaves)
+    lengths, used, after = offsets.diff().cpu(), int(offsets[-1]), list(leaves)
     longest = int(lengths.max())
     more = min(len(slots) - used, longer_length(longest))
     rows = torch.randperm(contexts.pool_rows, generator=generator)
     after[contexts.place] = _like(slots, slots)
     after[contexts.place][used : used + more] = rows[torch.arange(more) % len(rows)]
     new_tokens = [
-        each.diff() for each in tables.values() if len(each) == len(offsets) and each is not offsets
+        each.diff().cpu() for each in tables.values() if len(each) == len(offsets) and each is not offsets
     ]
     # The list may hold the cached tokens alone, or the new ones too.
     forms = [lengths, *(lengths + sign * each for each in new_tokens for sign in (1, -1))]
     for place, table in tables.items():
-        if table is offsets or any(len(table) == len(form) and (table == form).all() for form in forms):
+        if table is offsets or any(len(table) == len(form) and (table.cpu() == form).all() for form in forms):
             after[place] = _like(table, table)
             after[place][-1] += more
     if any(each.max() == longest for each in new_tokens):
