@@ -69,6 +69,11 @@ def test_the_engines_own_steady_figure_comes_from_one_start_of_each_side(project
     assert "Greedy outputs are the same for all of 32 prompts." in found.report
 
 
+def test_a_round_that_stalls_late_is_still_warm_up(project, engine):
+    found = validate(project, engine("sglang"), *FASTER, "[18.7, 9.2, 4.0, 1.3]", "[1, 1, 1, 4.5]")
+    assert "64 out: 2.000x (2.000 to 2.000)" in found.report
+
+
 def test_a_stale_compile_cache_hides_no_patch_and_keeps_none(project, engine):
     found = validate(project, engine("vllm"), *FASTER, validation_pairs=2)
     assert found.validation.gain.estimate == pytest.approx(2) and "over 2 starts of each side" in found.report

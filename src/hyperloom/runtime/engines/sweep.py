@@ -15,7 +15,7 @@ from hyperloom.runtime.probe import marks
 
 REPEATS, MOST_ROUNDS = 6, 30
 """Six is the fewest from which a median has a 95% interval."""
-STEADY = 0.02
+STEADY, STALL = 0.02, 1.25
 SHORTEST_PROMPT, FEWEST_OUTPUTS = 64, 4
 VOCABULARY = 10_000
 """As in the engines' own benchmarks."""
@@ -38,9 +38,13 @@ def batches_around(asked: Sequence[Batch]) -> list[Batch]:
 def is_steady(rounds: Sequence[Sequence[float]]) -> bool:
     """Whether the last few show no trend, in the first batch or in all together."""
     last, half = rounds[-REPEATS:], REPEATS // 2
-    return len(rounds) > REPEATS and all(
+    firsts, totals = [seconds[0] for seconds in last], [sum(seconds) for seconds in last]
+    # A scheduler may form a step in a late round for which Triton has yet to compile.
+    if len(rounds) <= REPEATS or max(firsts) > STALL * statistics.median(firsts):
+        return False
+    return all(
         abs(statistics.median(times[:half]) / statistics.median(times[half:]) - 1) <= STEADY
-        for times in ([seconds[0] for seconds in last], [sum(seconds) for seconds in last])
+        for times in (firsts, totals)
     )
 
 
