@@ -1,0 +1,3 @@
+"""SGLang imports these for its notebooks."""
+
+HTML = display = None

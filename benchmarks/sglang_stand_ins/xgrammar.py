@@ -1,0 +1,3 @@
+"""SGLang names this type in its API, and uses it only for structured output."""
+
+StructuralTag = dict
