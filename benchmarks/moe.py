@@ -8,6 +8,7 @@ python benchmarks/moe.py compare DIR
 import argparse
 import itertools
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -104,8 +105,7 @@ def compile_one(config):
     return config, time.monotonic() - start
 
 
-def compare(shape, batches, folder, seconds):
-    [file] = (folder / "tables/vllm").glob("*.json")
+def compare(shape, batches, file, seconds):
     table = {int(count): config for count, config in json.loads(file.read_text()).items()}
     whole = [dict(zip(SPACE, values, strict=True)) for values in itertools.product(*SPACE.values())]
     space = list(filter(fits, whole))
@@ -143,12 +143,15 @@ def main():
     parser.add_argument("folder", type=Path, nargs="?", help="from `hyperloom export`")
     parser.add_argument("--shape", type=int, nargs=4, default=OLMOE, help="experts, top k, hidden, width")
     parser.add_argument("--batches", type=int, nargs="+")
-    parser.add_argument("--seconds", type=float, default=240, help="for compiling the search's configs")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="stop compiling the configs then")
     options = parser.parse_args()
     if options.command == "workload":
         workload(options.shape, options.batches or BATCHES)
-    else:
-        compare(options.shape, options.batches or (16, 256, 4096), options.folder, options.seconds)
+        return
+    tables = list(options.folder.glob("tables/vllm/*.json")) if options.folder else []
+    if len(tables) != 1:
+        parser.error("compare needs an exported folder with one table for vLLM")
+    compare(options.shape, options.batches or (16, 256, 4096), tables[0], options.seconds)
 
 
 if __name__ == "__main__":
