@@ -58,7 +58,9 @@ def form_of(recorded, launcher):
 def is_checked(recorded, launcher, **changes):
     form, case = form_of(recorded, launcher)
     variant = recorded.tuned_on(case, form, **changes)
-    return recorded.judge(case.launch.kernel.function).confirm(variant).checked
+    verdict = recorded.judge(case.launch.kernel.function).confirm(variant)
+    print(verdict.detail)  # The judge draws its values, so a failure may not come again.
+    return verdict.checked
 
 
 def tiles(recorded, launcher):
