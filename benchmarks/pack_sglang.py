@@ -45,6 +45,7 @@ ENGINE=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$ENGINE/site ENGINE_MODEL=$ENGINE/model
 export SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK=1 SGLANG_ENABLE_JIT_DEEPGEMM=0 HF_HUB_OFFLINE=1 DO_NOT_TRACK=1
 export SGLANG_IS_FLASHINFER_AVAILABLE=0 SGLANG_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo NCCL_SOCKET_IFNAME=lo
+export SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE=memory://
 export ENGINE_FLAGS="--attention-backend triton --moe-runner-backend triton --sampling-backend pytorch \\
 --grammar-backend none --context-length 8192 --max-total-tokens 262144 --cuda-graph-max-bs-decode 32 \\
 --mem-fraction-static 0.6 --nccl-port 29500"
@@ -59,19 +60,9 @@ def main():
     if options.folder.exists():
         sys.exit(f"{options.folder} exists already")
     site, model = options.folder / "site", options.folder / "model"
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "-q",
-        "--no-deps",
-        "--no-compile",
-        "--only-binary=:all:",
-    ]
-    if subprocess.call(
-        [*install, "--python-version", options.python_version, "--target", site, *PACKAGES.split()]
-    ):
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile", "--target", site]
+    wheels = ["--only-binary=:all:", "--python-version", options.python_version, *PACKAGES.split()]
+    if subprocess.call([*install, *wheels]):
         sys.exit("pip could not fetch the engine")
     shutil.copytree(Path(__file__).with_name("sglang_stand_ins"), site, dirs_exist_ok=True)
     model.mkdir()

@@ -13,8 +13,6 @@ FOLDER = CHECKOUT / "benchmarks/sglang_stand_ins"
 @pytest.fixture
 def operators(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
-    # The stand-ins replace it, and this puts it back afterwards.
-    monkeypatch.setattr(torch.distributed, "init_process_group", torch.distributed.init_process_group)
     torch.manual_seed(0)
     built, jit = (runpy.run_path(str(FOLDER / file)) for file in ("sgl_kernel/__init__.py", "tvm_ffi/cpp.py"))
     return SimpleNamespace(**built | jit)

@@ -1,8 +1,6 @@
-"""SGLang's compiled operators in plain torch, as far as a bf16 Qwen3-MoE needs them.
+"""SGLang's compiled operators in plain torch, as far as a bf16 Qwen3-MoE needs them."""
 
-None waits for the GPU, so a graph can capture them.
-"""
-
+import one_rank  # noqa: F401
 import torch
 from absent import stand_in
 from torch.nn.functional import rms_norm
@@ -43,15 +41,5 @@ def moe_sum_reduce(products, out, scale):
 
 
 def weak_ref_tensor(tensor):
-    memory = tensor.untyped_storage()
-    alias = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), tensor.device, memory.nbytes())
-    return tensor.new_empty(0).set_(alias, tensor.storage_offset(), tensor.shape, tensor.stride())
-
-
-def _meet_in_memory(*args, join=torch.distributed.init_process_group, **options):
-    """The TCP store would listen on every interface."""
-    assert options["world_size"] == 1, "the stand-ins serve one rank"
-    return join(*args, **options | {"init_method": None, "store": torch.distributed.HashStore()})
-
-
-torch.distributed.init_process_group = _meet_in_memory
+    """A strong one only keeps graphs from sharing their memory, of which 4 layers need little."""
+    return tensor.detach()
