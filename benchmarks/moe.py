@@ -2,7 +2,7 @@
 
 hyperloom run --backend tune --budget 200 --validate 0 -- python benchmarks/moe.py workload
 hyperloom export RUN DIR
-python benchmarks/moe.py compare DIR
+python benchmarks/moe.py compare DIR/tables/vllm/*.json
 """
 
 import argparse
@@ -33,7 +33,7 @@ OLMOE = (64, 8, 2048, 1024)
 """vLLM 0.20 ships no table for this shape."""
 SHARED_MEMORY, MOST_SUMS_PER_THREAD = 227 << 10, 256
 FLUSHED_BYTES = 256 << 20
-FINALISTS = 10
+FINALISTS, ROUNDS = 10, 9
 
 
 class Layer:
@@ -105,8 +105,12 @@ def compile_one(config):
     return config, time.monotonic() - start
 
 
-def compare(shape, batches, file, seconds):
-    table = {int(count): config for count, config in json.loads(file.read_text()).items()}
+def row_for(tokens, table):
+    return table[min(table, key=lambda count: abs(int(count) - tokens))]
+
+
+def compare(shape, batches, files, seconds):
+    tables = [json.loads(file.read_text()) for file in files]
     whole = [dict(zip(SPACE, values, strict=True)) for values in itertools.product(*SPACE.values())]
     space = list(filter(fits, whole))
     random.Random(0).shuffle(space)
@@ -119,16 +123,17 @@ def compare(shape, batches, file, seconds):
                 break
     usable, compiling_s = [config for config, _ in tried if config], sum(each for _, each in tried)
     layer, flushed = Layer(*shape), torch.empty(FLUSHED_BYTES, dtype=torch.uint8, device="cuda")
-    print(f"{torch.cuda.get_device_name()}, {file.name}")
-    print("| Tokens | Default | Table | Best of the search | Its config |\n|---|---|---|---|---|")
+    columns = ["Tokens", "Default", *map(str, files), "Best of the search", "Its config"]
+    print(f"{torch.cuda.get_device_name()}\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     timing_s = 0.0
     for tokens in batches:
         call, start = layer.call(tokens), time.monotonic()
         ranked = sorted(usable, key=lambda config, call=call: time_us(call, config, flushed, 3))
         timing_s += time.monotonic() - start
         best = min(ranked[:FINALISTS], key=lambda config, call=call: time_us(call, config, flushed, 30))
-        sides = None, table[min(table, key=lambda count, tokens=tokens: abs(count - tokens))], best
-        times = " | ".join(f"{time_us(call, config, flushed, 100):.1f} us" for config in sides)
+        sides = None, *(row_for(tokens, table) for table in tables), best
+        rounds = [[time_us(call, config, flushed, 30) for config in sides] for _ in range(ROUNDS)]
+        times = " | ".join(f"{statistics.median(side):.1f} us" for side in zip(*rounds, strict=True))
         print(f"| {tokens} | {times} | {', '.join(map(str, best.values()))} |", flush=True)
     whole_s = (compiling_s + timing_s * len(BATCHES) / len(batches)) * len(space) / len(tried)
     print(
@@ -140,7 +145,7 @@ def compare(shape, batches, file, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("command", choices=["workload", "compare"])
-    parser.add_argument("folder", type=Path, nargs="?", help="from `hyperloom export`")
+    parser.add_argument("tables", type=Path, nargs="*", metavar="TABLE", help="the JSON files to compare")
     parser.add_argument("--shape", type=int, nargs=4, default=OLMOE, help="experts, top k, hidden, width")
     parser.add_argument("--batches", type=int, nargs="+")
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop compiling the configs then")
@@ -148,10 +153,9 @@ def main():
     if options.command == "workload":
         workload(options.shape, options.batches or BATCHES)
         return
-    tables = list(options.folder.glob("tables/vllm/*.json")) if options.folder else []
-    if len(tables) != 1:
-        parser.error("compare needs an exported folder with one table for vLLM")
-    compare(options.shape, options.batches or (16, 256, 4096), tables[0], options.seconds)
+    if not options.tables:
+        parser.error("compare needs a table")
+    compare(options.shape, options.batches or (16, 256, 4096), options.tables, options.seconds)
 
 
 if __name__ == "__main__":

@@ -70,6 +70,26 @@ def prefix_call(*lengths, cached=0):
 
 
 @triton.jit
+def fresh_kernel(x_ptr, offsets_ptr, prefixes_ptr, out_ptr, BLOCK: tl.constexpr, HAS_PREFIX: tl.constexpr):
+    sequence = tl.program_id(0)
+    start, end = tl.load(offsets_ptr + sequence), tl.load(offsets_ptr + sequence + 1)
+    cached = tl.load(prefixes_ptr + sequence + 1) if HAS_PREFIX else 0
+    for first in range(start, end, BLOCK):
+        at = first + tl.arange(0, BLOCK)
+        tl.store(out_ptr + at, tl.load(x_ptr + at, at < end) + cached + sequence, at < end)
+
+
+def fresh(x, offsets, prefixes):
+    out = torch.empty_like(x)
+    fresh_kernel[(len(offsets) - 1,)](x, offsets, prefixes, out, BLOCK=16, HAS_PREFIX=False)
+    return out
+
+
+def fresh_call(*lengths):
+    return *single_call(*lengths), offsets_of([0] * len(lengths))
+
+
+@triton.jit
 def total_kernel(
     x_ptr, pool_ptr, offsets_ptr, totals_ptr, prefixes_ptr, slots_ptr, out_ptr, BLOCK: tl.constexpr
 ):

@@ -16,7 +16,7 @@ PROGRAM = """
     bucket(torch.randn(100), torch.tensor([3])), bucket(torch.randn(40), torch.tensor([3, 1, 2, 2, 1, 7]))
     gather(torch.randn(50), torch.randint(50, (70,))), lora(*lora_call(8))
     told(*prefix_call(20, 20)), state(*state_call(5, 6, 7, 8, 9, 10)), capped(*capped_call(*[12] * 6))
-    paged(*paged_call(20, 31)), pooled(*pooled_call())
+    paged(*paged_call(20, 31)), pooled(*pooled_call()), fresh(*fresh_call(9, 20, 11))
     chosen(torch.randn(50), torch.randint(50, (3, 8))), attend(*attend_call(1e-4))
 """
 LAUNCHERS = [
@@ -35,6 +35,7 @@ LAUNCHERS = [
     "pooled",
     "chosen",
     "attend",
+    "fresh",
 ]
 BESIDE_THE_ORIGINAL = """
     import os, types
@@ -191,3 +192,10 @@ def test_a_count_that_was_one_for_every_row_is_tried_higher(project):
         assert with_width("((WIDTH + count - 1) // count)").checked
         verdict = with_width("tl.where(count > 1, WIDTH // count, tl.cdiv(WIDTH, count))")
         assert verdict.decision == "wrong" and "higher indices" in verdict.detail
+
+
+def test_a_second_table_of_offsets_grows_with_the_first_although_it_seems_unneeded(recorded):
+    """On a GPU, a read past its end goes unseen on its own, and crashes in an engine's buffer."""
+    [domain] = with_tiles_of_32(recorded, "fresh", "BLOCK").domain
+    offsets, prefixes = (domain.arguments[name].shape[0] for name in ("offsets", "prefixes"))
+    assert offsets.variables and prefixes == offsets

@@ -161,8 +161,10 @@ class Resizer:
             return None
         ties, value, surveyed = probed
         if value > size:
-            ties = self._needed(ties, value)
-            surveyed = self.accepted(self._trial_of(ties, value)) or surveyed
+            fewer = self._needed(ties, value)
+            # On a GPU, a read past a tensor's end may do harm only in the buffer that it was cut from.
+            if in_place := self.accepted(self._trial_of(fewer, value)):
+                ties, surveyed = fewer, in_place
         # A table that is rebuilt with the tokens may happen to keep its length, but not when padded most.
         padded = dataclasses.replace(self._trial_of(ties, value), spread="most")
         for seen in filter(None, [surveyed, self.accepted(padded) if self.has_indices else None]):
@@ -199,7 +201,7 @@ class Resizer:
         is_told = not self._is_as_recorded(self.accepted(self._trial_of(ties, value)))
         while before != ties:
             before = ties
-            others = [slot for slot in ties if slot != own and not self._is_no_chance(slot, ties[slot])]
+            others = [slot for slot in ties if slot != own and not self._is_no_chance(slot, ties[slot], own)]
             groups = [[slot for slot in others if self.sizes[slot] == self.sizes[one]] for one in others]
             # The heads or a width, say, where there are as many of them as tokens.
             groups += [[slot for slot in others if slot[1] not in (own[1], *axes)] for axes in ((None,), ())]
@@ -211,14 +213,21 @@ class Resizer:
                     ties = fewer
         return ties
 
-    def _is_no_chance(self, slot: Slot, tie: Size) -> bool:
+    def _is_no_chance(self, slot: Slot, tie: Size, own: Slot) -> bool:
         """The original may take a call without these ties, but its callers make none.
 
         A decode has offsets for each token, and a tensor that is broadcast over the rows has as many.
+        The sequences' tables grow together, even one that holds only zeros, as new prompts' prefixes do.
         """
         strides = self.leaves[slot[0]].strides
+        is_beside = (
+            slot[1] == 0
+            and all(map(self._is_for_each_sequence, (own, slot)))
+            and all(other.get(slot) == other.get(own) for other in (self.sizes, *self._others))
+        )
         return bool(
-            (tie.offset and slot[0] in self._sequence_tables)
+            is_beside
+            or (tie.offset and slot[0] in self._sequence_tables)
             or (slot[1] == 0 and strides and not strides[0].factor)
         )
 

@@ -237,3 +237,25 @@ def test_a_move_that_once_lost_comes_again_before_the_hints_that_change_nothing(
 
     _, tried = run(knobs, (16, 16, *[0] * 6), speedup, width=9, seed=seed)
     assert (1, 256) in [(each["a"], each["b"]) for each in tried[:70]]
+
+
+def test_a_tiling_that_is_just_behind_gets_its_own_stages():
+    knobs = [
+        *(Knob(name, POWERS[4:], is_tile=True, load=1) for name in "mnk"),
+        Knob("group", (1, 4, 16, 32, 64), is_tile=True),
+        WARPS,
+        Knob("stages", (1, 2, 3, 4, 5, 6), load=1),
+    ]
+    shipped, wider = (128, 128, 64, 1, 8, 3), (128, 256, 64, 8)
+
+    def speedup(m, n, k, group, warps, stages):
+        if (m, n, k, warps) == wider:
+            return {3: 0.97, 4: 1.05}.get(stages, 0.7) - group / 1e4
+        rough = random.Random(f"{m} {n} {k} {warps} {stages}").uniform(0.5, 0.95)
+        return (1 if (m, n, k, 1, warps, stages) == shipped else rough) - group / 1e4
+
+    def misses(refits):
+        found = (run(knobs, shipped, speedup, 14, seed=seed, refits=refits)[0] for seed in range(8))
+        return sum(speedup(**best) < 1.04 for best in found)
+
+    assert misses(0) > 0 and misses(4) == 0

@@ -34,6 +34,8 @@ MOST_GROUPS = 12
 LEAST_SHARE = 0.01
 CASES_PER_GROUP = 2
 FINALISTS = 3
+REFITS = 4
+"""For a table, which has no rewrites to start again from."""
 ALIKE = 0.95
 """Two timings of one config agree this well."""
 
@@ -243,7 +245,10 @@ class Tuner:
         except InputError as error:
             recalled, self._database_error = Recalled(), error
         starts = starts_from(recalled, group.knobs, group.shipped)
-        search = Search(group.shipped, group.knobs, group.copy_share, starts.borrowed, starts.searches)
+        refits = REFITS if isinstance(self._form, InTable) else 0
+        search = Search(
+            group.shipped, group.knobs, group.copy_share, starts.borrowed, starts.searches, refits
+        )
         # Even with no budget left, so that a hurried run does not lose what a long one found.
         again = self._examine(group, [starts.remembered]) if starts.remembered else []
         if starts.remembered:

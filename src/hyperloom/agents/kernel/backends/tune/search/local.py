@@ -64,8 +64,13 @@ class Search:
         copy_share: float = 0,
         starts: Sequence[Config] = (),
         seed: int = 0,
+        refits: int = 0,
     ) -> None:
-        """`copy_share` is how much of the shipped time a plain copy would take. `starts` go first."""
+        """`copy_share` is how much of the shipped time a plain copy would take. `starts` go first.
+
+        Before it ends far from the roofline, the `refits` best tilings get their own warps and stages.
+        """
+        self._refits = refits
         self.shipped, self.knobs, self._copy_share, self._starts = shipped, knobs, copy_share, starts
         self._scores: dict[Config, float | None] = {shipped: 1.0}
         self._asked, self._too_heavy = {shipped}, list[Config]()
@@ -146,6 +151,7 @@ class Search:
             yield from neighbours(self.shipped, self.knobs)
             if not FAR_FROM_COPY <= of_copy <= NEAR_COPY[1]:
                 yield from self._restarts()
+                yield from self._refitted()
         elif NEAR_COPY[0] <= of_copy <= NEAR_COPY[1]:
             yield from nearest
             for parent in self._ranked()[:PARENTS]:
@@ -169,6 +175,17 @@ class Search:
                 for config in (*balanced(best, self.knobs, 2), *neighbours(best, self.knobs)):
                     if {at for at, _, _ in steps_between(best, config)} <= reshaping:
                         yield config
+
+    def _refitted(self) -> Iterator[Config]:
+        """A tiling that is just behind with the leader's stages may be ahead with one more."""
+        tiles = [at for at, knob in enumerate(self.knobs) if knob.is_tile and knob.load]
+        best = dict[Config, Config]()
+        for config in self._ranked():
+            best.setdefault(tuple(config[at] for at in tiles), config)
+        for config in itertools.islice(best.values(), self._refits):
+            for move in moves(config, self.knobs):
+                if move[0] not in tiles:
+                    yield moved(config, move, self.knobs)
 
     def _restarts(self) -> Iterator[Config]:
         if self.centre not in self._regions:
