@@ -147,3 +147,11 @@ def test_resubmitting_a_no_op_200_times_rarely_buys_a_keep():
 
     assert sum(buys_a_keep(lambda number: floor_for(number, 0.02)) for _ in range(1000)) < 10
     assert sum(buys_a_keep(lambda number: 0.02) for _ in range(100)) > 10
+
+
+def test_a_gain_that_other_calls_outweigh_is_named_but_not_kept():
+    random.seed(0)
+    rare = evidence(1.07).model_copy(update={"shapes": "bfloat16[8192x2048]"})
+    verdict = decide([rare, evidence(calls=9)], 0.02)
+    assert verdict.decision == "within_noise" and verdict.detail.endswith("x as fast: bfloat16[8192x2048].")
+    assert "best case" not in decide([evidence(1.01), evidence(calls=9)], 0.02).detail

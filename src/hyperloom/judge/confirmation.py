@@ -85,6 +85,7 @@ class Confirmer:
             "domain": variant.guard.domains if variant.guard else (),
             "bitwise": bitwise,
             "remarks": tuple(remarks),
+            "warnings": (*sorted(self._tools.prover.examiner.waived), *verdict.warnings),
             "unrun": None if unrun is None else tuple(unrun),
         }
         return verdict.model_copy(update=found)
@@ -103,7 +104,7 @@ class Confirmer:
             for base, measured in zip(cases, timed, strict=True)
         ]
         save("samples.json", self._tools.timer.samples(evidence))
-        warnings = sorted(examiner.waived)
+        warnings = []
         if (stalled := max(each.stalled for each in timed)) > STALLED:
             warnings.append(
                 f"Something else was using the GPU: it took {stalled:.0%} of the time during a measurement."

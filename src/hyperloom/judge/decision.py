@@ -53,6 +53,8 @@ def decide(evidence: Sequence[Evidence], floor: float) -> Verdict:
             )
             return Verdict(decision="inconclusive", detail=detail, checked=True)
     decision, detail = _loss(evidence, cases, overall, floor) or _gain(overall, noise, floor)
+    if decision == "within_noise":
+        detail += _best_case(cases, floor)
     return Verdict(decision=decision, detail=detail, speedup=overall, noise=noise, checked=True, cases=cases)
 
 
@@ -84,6 +86,17 @@ def _loss(
                 f"against the original's {each.original_host_us:.0f} us."
             )
     return None
+
+
+def _best_case(cases: Sequence[CaseResult], floor: float) -> str:
+    gains = [
+        (case.speedup.estimate, case.shapes)
+        for case in cases
+        if case.speedup and case.speedup.low > 1 + floor
+    ]
+    if not gains:
+        return ""
+    return " That is over all calls. Its best case is {:.3f}x as fast: {}.".format(*max(gains))
 
 
 def _burdens_the_host(case: Evidence) -> bool:

@@ -117,6 +117,10 @@ class Examiner:
         key = case.name, trial
         if key not in self._surveys:
             if may_give_up and self._crashes[case.name] >= MOST_CRASHES:
+                self.waived.add(
+                    f"The original crashed at {MOST_CRASHES} other sizes of {shapes_of(case)}, "
+                    "so the patch may serve fewer sizes than it could."
+                )
                 return None
             with self.workers.runner() as worker:
                 if key not in self._surveys:

@@ -95,7 +95,8 @@ def test_a_width_that_equals_the_token_count_does_not_follow_it(recorded, sized)
 
 def test_an_original_that_keeps_crashing_at_other_sizes_is_pinned(recorded, monkeypatch):
     monkeypatch.setattr("hyperloom.judge.examiner.MOST_CRASHES", 2)
-    assert confirmed(recorded, "fragile", BLOCK=32)[1] == {}
+    verdict, sizes, _ = confirmed(recorded, "fragile", BLOCK=32)
+    assert sizes == {} and "crashed at 2 other sizes" in verdict.warnings[0]
     assert (recorded.project.root / "crashes").read_text() == "xx"
 
 
