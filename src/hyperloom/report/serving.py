@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
-from hyperloom.judge.domains.description import as_written
+from hyperloom.judge.domains.description import as_written, joined
 from hyperloom.judge.domains.patterns import leaves
 from hyperloom.records.domain import Domain, Size, SizeRange
 from hyperloom.records.judging import BatchResult, GreedyOutputs, PatchedLaunches, Validation
@@ -69,10 +69,10 @@ def served_lines(kernels: Sequence[Dispatched], launches: Sequence[PatchedLaunch
 
 
 def _served(kernel: Dispatched) -> str:
-    sizes = [f"{axis} {_joined(spans)}" for axis, spans in _axes(kernel.domain).items()]
+    sizes = [f"{axis} {joined(spans)}" for axis, spans in _axes(kernel.domain).items()]
     where = f", at {'; '.join(sizes)}" if sizes else ""
     if limits := [size.within for domain in kernel.domain for size in domain.products if size.within]:
-        where += f", with a product {_joined(limits)}"
+        where += f", with a product {joined(limits)}"
     return f"The patch for {kernel.name} serves about {kernel.served:.0%} of its calls{where}."
 
 
@@ -117,14 +117,3 @@ def _sizes(domain: Domain) -> Iterator[tuple[str, Size]]:
         for number, leaf in enumerate(each for each in leaves(argument) if each.shape):
             tensor = as_written(name) + (f"[{number}]" if argument.items else "")
             yield from ((f"{tensor}.shape[{axis}]", size) for axis, size in enumerate(leaf.shape))
-
-
-def _joined(spans: Sequence[SizeRange]) -> str:
-    merged: list[SizeRange] = []
-    for span in sorted(spans, key=lambda span: (span.step, span.low)):
-        last = merged[-1] if merged else None
-        if last and last.step == span.step and span.low <= last.high + last.step:
-            merged[-1] = SizeRange(low=last.low, high=max(last.high, span.high), step=span.step)
-        else:
-            merged.append(span)
-    return " and ".join(f"of {span.low}" if span.low == span.high else f"from {span}" for span in merged)

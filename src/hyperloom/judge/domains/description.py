@@ -1,9 +1,11 @@
 """A domain in words."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from hyperloom.judge.domains.patterns import leaves
-from hyperloom.records.domain import Domain, Guard, Pattern
+from hyperloom.records.domain import Domain, Guard, Pattern, SizeRange
 
 MOST_ROWS, MOST_TENSORS = 12, 3
 UNGUARDED = (
@@ -19,7 +21,7 @@ STEPS_ASIDE = (
 
 
 def describe_guard(guard: Guard) -> list[str]:
-    rows = list(dict.fromkeys(map(_row, guard.domains)))
+    rows = list(_rows(guard.domains))
     listed = "; ".join(rows[:MOST_ROWS]) + (f"; and {len(rows) - MOST_ROWS} more" if rows[MOST_ROWS:] else "")
     pinned = sorted({name for row in guard.rows for name in row.pins} | set(guard.settings))
     also = f" {', '.join(f'`{name}`' for name in pinned)} must be as recorded too." if pinned else ""
@@ -41,22 +43,53 @@ def as_written(argument: str) -> str:
     return re.sub(r', "(\w+)", None\)', r".\1", argument).replace("getattr(", "")
 
 
-def _row(domain: Domain) -> str:
+def joined(spans: Iterable[SizeRange]) -> str:
+    """Ranges that meet are given as one."""
+    merged: list[SizeRange] = []
+    for span in sorted(spans, key=lambda span: (span.step, span.low % span.step, span.low)):
+        last = merged[-1] if merged else None
+        if (
+            last
+            and last.step == span.step
+            and span.low in range(last.low, last.high + 2 * last.step, last.step)
+        ):
+            merged[-1] = SizeRange(low=last.low, high=max(last.high, span.high), step=span.step)
+        else:
+            merged.append(span)
+    return " and ".join(f"of {span.low}" if span.low == span.high else f"from {span}" for span in merged)
+
+
+def _rows(domains: Iterable[Domain]) -> Iterator[str]:
+    """Those that read alike but for their first variable's range share a clause."""
+    alike: dict[tuple[str, ...], list[SizeRange]] = defaultdict(list)
+    for domain in domains:
+        first, others = list(domain.sizes)[:1], list(domain.sizes)[1:]
+        limits = [f"{name} from {domain.sizes[name]}" for name in others]
+        limits += [f"{name} = {' + '.join(map(str, terms))}" for name, terms in domain.sums.items()]
+        limits += [f"{' * '.join(each.variables)} from {each.within}" for each in domain.products]
+        alike[(_tensors(domain), *first, *limits)] += [domain.sizes[name] for name in first]
+    for (tensors, *ranges), spans in alike.items():
+        if spans:
+            ranges[0] += f" {joined(spans)}"
+            yield f"{tensors or 'the recorded arguments'} with {' and '.join(ranges)}"
+        else:
+            yield f"just {tensors or 'the recorded call'}"
+
+
+def _tensors(domain: Domain) -> str:
+    """The first few, and the first that has each variable."""
     tensors = [
-        f"{as_written(name)} {_tensor(leaf)}"
-        for name, each in domain.arguments.items()
-        for leaf in leaves(each)
+        (f"{as_written(name)} {_tensor(leaf)}", {each for size in leaf.shape for each in size.variables})
+        for name, argument in domain.arguments.items()
+        for leaf in leaves(argument)
         if leaf.shape and (not domain.products or any(size.variables for size in leaf.shape))
     ]
-    ranges = [f"{name} from {span}" for name, span in domain.sizes.items()]
-    ranges += [f"{name} = {' + '.join(map(str, terms))}" for name, terms in domain.sums.items()]
-    ranges += [f"{' * '.join(each.variables)} from {each.within}" for each in domain.products]
-    shown = ", ".join([*tensors[:MOST_TENSORS], *(["..."] if tensors[MOST_TENSORS:] else [])])
-    return (
-        f"{shown or 'the recorded arguments'} with {' and '.join(ranges)}"
-        if ranges
-        else f"just {shown or 'the recorded call'}"
-    )
+    shown, seen = list[str](), set[str]()
+    for text, variables in tensors:
+        if len(shown) < MOST_TENSORS or variables - seen:
+            shown.append(text)
+            seen |= variables
+    return ", ".join([*shown, "..."] if len(shown) < len(tensors) else shown)
 
 
 def _tensor(pattern: Pattern) -> str:
