@@ -96,6 +96,13 @@ def confirm(recorded, kernel, *replacements, file="kernels.py"):
 def test_a_correct_variant_is_checked_and_has_no_speedup(recorded):
     verdict = confirm(recorded, "scale_kernel", "BLOCK = 64", "BLOCK = 128")
     assert (verdict.decision, verdict.checked, verdict.speedup) == ("unmeasured", True, None)
+    assert not any("MB more" in each for each in verdict.remarks)
+
+
+def test_the_memory_that_a_variant_adds_is_named(recorded):
+    scratch = "BLOCK = 128\n    torch.empty(750_000, dtype=torch.float32)"
+    verdict = confirm(recorded, "scale_kernel", "BLOCK = 64", scratch)
+    assert verdict.decision == "unmeasured" and "create up to 3 MB more" in "".join(verdict.remarks)
 
 
 @pytest.mark.parametrize(

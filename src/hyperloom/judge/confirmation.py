@@ -75,6 +75,7 @@ class Confirmer:
             remarks += limits.narrower_offsets(
                 self._baseline.cases[0].wide_products, compiled[0].wide_products
             )
+        remarks += limits.more_memory(proof.answers)
         bitwise = all(each.checked.is_exact for each in proof.answers) if verdict.checked else None
         if verdict.checked:
             remarks.append(

@@ -1,4 +1,4 @@
-"""The limits on size that a patch lowers. No call that the judge can afford comes near them."""
+"""What a patch costs beyond the judge's calls: the limits on size that it lowers, and the memory it adds."""
 
 import itertools
 import math
@@ -8,6 +8,7 @@ from hyperloom.judge.examiner import Answer, Examiner
 from hyperloom.runtime.wire import LONGEST_GRID_AXIS, Launch
 
 AXES = {1: "second", 2: "third"}
+MB = 10**6
 
 
 def narrower_offsets(shipped: Mapping[str, bool], patched: Mapping[str, bool]) -> Iterator[str]:
@@ -20,6 +21,12 @@ def narrower_offsets(shipped: Mapping[str, bool], patched: Mapping[str, bool]) -
             f"It lowers a limit: offsets into `{'`, `'.join(lost)}` are 32-bit where the shipped code's are "
             "64-bit, so they overflow in a tensor of more than 2^31 elements."
         )
+
+
+def more_memory(answers: Sequence[Answer]) -> Iterator[str]:
+    """A server gives all that is free to its cache, so scratch tensors can be what makes it run out."""
+    if (added := max((each.checked.added_bytes for each in answers), default=0)) >= MB:
+        yield f"Its calls create up to {added / MB:,.0f} MB more of tensors than the original's."
 
 
 def shorter_grids(answers: Sequence[Answer], examiner: Examiner) -> Iterator[str]:

@@ -280,6 +280,8 @@ class Checked:
     """The most that any autotuner has which the patch changes."""
     picked: tuple[int, ...] = ()
     """The token counts for which a chooser read its table."""
+    added_bytes: int = 0
+    """Of the tensors that the call creates, beyond the original's."""
 
 
 @dataclass(frozen=True)

@@ -357,3 +357,11 @@ def test_a_backward_and_its_copy_unpack_the_saved_tensors_once(tree):
 def test_an_edit_that_a_methods_copy_would_lose_is_refused(tree, name, edit, cause):
     with pytest.raises(PatchError, match=cause):
         guarded_method(tree, name, *edit)
+
+
+def test_what_follows_a_new_return_is_not_copied(tree):
+    early = "    CALLS[x] = True\n    return (\n        x + 7\n    )\n    # The old way.\n"
+    texts = tree.guard(tree.edit("ops.py", "    CALLS[x] = True\n", early, "BLOCK = 4", "BLOCK = 8"))
+    text = texts[tree.root / "ops.py"]
+    assert text.count("return [between") == 1 and "old way" not in text and "BLOCK = 8" not in text
+    assert tree.run(texts, "from ops import *\nresult = launch(1), launch(2)[0], other(1)") == [8, 106, 105]

@@ -1,6 +1,7 @@
 """Turns a free edit of Python into renamed copies beside the shipped definitions, and one dispatch."""
 
 import ast
+import dataclasses
 import hashlib
 import itertools
 import re
@@ -33,6 +34,7 @@ def guarded_copy(
     path = path.resolve()
     if owner:
         edits, function, method = _with_method_lifted(edits, path, owner, function)
+    edits = [_without_dead_end(each, function) if each.path == path else each for each in edits]
     modules, callee = Modules(edits, path), (path, function)
     for edit in edits:
         refuse_effects(edit.path, modules[edit.path])
@@ -87,6 +89,17 @@ def _with_method_lifted(
     home = Patched(path, lifted(shipped, edited, owner, name, function), frozenset())
     others = [each for each in edits if each.path != path]
     return [home, *others], function, as_called(method_of(shipped, owner, name)[1])
+
+
+def _without_dead_end(edit: Patched, name: str) -> Patched:
+    """A whole rewrite returns above the old launch. Neither that nor what only it uses needs a copy."""
+    function = _definition(Modules([edit], edit.path)[edit.path].edited, name)
+    lines = lines_of(edit.text)
+    for node, after in itertools.pairwise(function.body):
+        if isinstance(node, ast.Return) and after.lineno != node.end_lineno:
+            del lines[node.end_lineno : function.end_lineno]
+            break
+    return dataclasses.replace(edit, text="".join(lines))
 
 
 def _definition(version: Version, name: str) -> ast.FunctionDef:

@@ -67,6 +67,7 @@ class Arena(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._fence_value, self._most_fenced = fence_value, most_fenced
         self._fences: list[tuple[Any, Any]] = []
         self.operations: list[str] = []
+        self.created_bytes = 0
 
     def allocate(self, size: int, device: Any, fence: int, value: int | None = None) -> Any:
         value = self._fence_value if value is None else value
@@ -101,6 +102,7 @@ class Arena(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.operations.append(name)
         if not _is_new(result, name, (args, kwargs)):
             return result
+        self.created_bytes += result.untyped_storage().nbytes()
         if name not in UNINITIALISED and len(self._fences) > 2 * self._most_fenced:
             return result
         fence, storage = fence_for(result), result.untyped_storage()

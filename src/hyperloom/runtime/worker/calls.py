@@ -157,6 +157,7 @@ class CaseRunner:
             tuple(launch for _, launch in actual.work.launches),
             autotuners.most_configs,
             pickers.counts_asked(self.case.site.pick),
+            actual.created_bytes - reference.first.created_bytes,
         )
 
     def run(
@@ -205,7 +206,9 @@ class CaseRunner:
         if longest > LONGEST_GRID_AXIS and self._setup.target.backend == "cuda":
             watch.found.add(f"an axis of its grid is longer than {LONGEST_GRID_AXIS}")
         work = Work(self._log.launches, arena.operations, frozenset(watch.found), autotuners)
-        return Outcome(results[-1], after, work, arena.overrun(), bool(reused))
+        return Outcome(
+            results[-1], after, work, arena.overrun(), bool(reused), arena.created_bytes // len(results)
+        )
 
 
 def _addresses(value: Any) -> set[int]:

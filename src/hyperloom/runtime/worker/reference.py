@@ -25,7 +25,8 @@ class Outcome:
     """After the call. One that did not change is the input itself."""
     work: Work
     overrun: int
-    reuses_result: bool = False
+    reuses_result: bool
+    created_bytes: int
 
 
 @dataclass(frozen=True)
