@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hyperloom.judge.domains.description import describe_guard, joined
 from hyperloom.records.domain import Domain, Guard, GuardRow, Pattern, Size, SizeRange
-from hyperloom.runtime.wire import Target
+from hyperloom.targets import target_named
 
 
 def tensor(*shape):
@@ -20,9 +20,7 @@ def attention(low, high, sequences=8):
 
 def served(*domains):
     rows = tuple(GuardRow(domain=each, cases=()) for each in domains)
-    guard = Guard(
-        name="k", path=Path("k.py"), target=Target("H100", "cuda", "sm_90", 132, 1, 1, 32), rows=rows
-    )
+    guard = Guard(name="k", path=Path("k.py"), target=target_named("H100"), rows=rows)
     return describe_guard(guard)[0].removeprefix("It serves ").partition(". Strides")[0].split("; ")
 
 

@@ -1,7 +1,6 @@
 """Turns a free edit of Python into renamed copies beside the shipped definitions, and one dispatch."""
 
 import ast
-import dataclasses
 import hashlib
 import itertools
 import re
@@ -34,7 +33,6 @@ def guarded_copy(
     path = path.resolve()
     if owner:
         edits, function, method = _with_method_lifted(edits, path, owner, function)
-    edits = [_without_dead_end(each, function) if each.path == path else each for each in edits]
     modules, callee = Modules(edits, path), (path, function)
     for edit in edits:
         refuse_effects(edit.path, modules[edit.path])
@@ -89,17 +87,6 @@ def _with_method_lifted(
     home = Patched(path, lifted(shipped, edited, owner, name, function), frozenset())
     others = [each for each in edits if each.path != path]
     return [home, *others], function, as_called(method_of(shipped, owner, name)[1])
-
-
-def _without_dead_end(edit: Patched, name: str) -> Patched:
-    """A whole rewrite returns above the old launch. Neither that nor what only it uses needs a copy."""
-    function = _definition(Modules([edit], edit.path)[edit.path].edited, name)
-    lines = lines_of(edit.text)
-    for node, after in itertools.pairwise(function.body):
-        if isinstance(node, ast.Return) and after.lineno != node.end_lineno:
-            del lines[node.end_lineno : function.end_lineno]
-            break
-    return dataclasses.replace(edit, text="".join(lines))
 
 
 def _definition(version: Version, name: str) -> ast.FunctionDef:
@@ -213,6 +200,11 @@ def _bare(function: ast.FunctionDef, is_kernel: bool) -> ast.FunctionDef:
     """The arguments have been through the decorators. A kernel's copy still has to be compiled."""
     bare = ast.FunctionDef(**vars(function))
     bare.decorator_list = function.decorator_list[-1:] if is_kernel else []
+    # An edit may return above the old launch. Neither that nor what only it uses needs a copy.
+    for count, (node, after) in enumerate(itertools.pairwise(function.body), 1):
+        if isinstance(node, ast.Return) and after.lineno != node.end_lineno:
+            bare.body, bare.end_lineno = function.body[:count], node.end_lineno
+            break
     return bare
 
 
@@ -256,7 +248,7 @@ def _add_copies(
 
 
 def _lines_of(copy: ast.stmt, node: ast.stmt, version: Version, lines: Sequence[str]) -> list[str]:
-    """With the comments above it, and without the decorators that `copy` has lost."""
+    """With the comments above it, and without the decorators and the end that `copy` has lost."""
     others = [each.node for each in version.outline.statements if each.node is not node]
     if node.col_offset or any(each.lineno == node.end_lineno for each in others):
         raise PatchError(f"line {node.lineno} of the edit holds two top-level statements")
@@ -264,7 +256,7 @@ def _lines_of(copy: ast.stmt, node: ast.stmt, version: Version, lines: Sequence[
     start = top = first_line_of(node) - 1
     while top > previous and lines[top - 1].startswith("#"):
         top -= 1
-    return [*lines[top:start], *lines[first_line_of(copy) - 1 : node.end_lineno]]
+    return [*lines[top:start], *lines[first_line_of(copy) - 1 : copy.end_lineno]]
 
 
 def _places(module: Module) -> Iterator[tuple[Statement, int]]:
