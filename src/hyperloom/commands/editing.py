@@ -132,6 +132,7 @@ class OpenRun:
             "outside.md",
             brief=brief(bundle, sources.start),
             root=sources.root,
+            texts=sources.start,
             excerpts=sources.excerpts(sources.start),
             is_chain=bool(bundle.start),
             best=best and best[1],

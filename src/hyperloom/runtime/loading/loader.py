@@ -47,7 +47,8 @@ def import_root(path: Path) -> Path:
 
 
 def shadow_of(path: Path, text: str, scratch: Path) -> Path:
-    return scratch / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}-{path.name}"
+    """Under the file's own name, which profiles and errors show."""
+    return scratch / hashlib.sha256(text.encode()).hexdigest()[:16] / path.name
 
 
 @functools.cache
@@ -132,6 +133,7 @@ class Loader:
             text = self.overlay[path]
             shadow = shadow_of(path, text, self.scratch)
             if not shadow.exists():
+                shadow.parent.mkdir(exist_ok=True)
                 write_whole(shadow, text.encode())
             return text, shadow
         if not path.is_file() and path.name == "__init__.py":

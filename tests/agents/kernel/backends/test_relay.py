@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -117,6 +118,20 @@ def test_the_first_run_asks_about_the_tuned_code_and_keeps_that(relayed):
     assert all(part in question for part in ('"BLOCK": 128', "x=(torch.float32, 400)", "`1-edit2.json`"))
 
 
+def test_each_excerpt_is_headed_by_its_first_line_which_profiles_count_from(project, tmp_path):
+    lines = SQUARE.replace("def square(", "def unused():\n    pass\n\n\ndef square(").splitlines()
+    project.write("square.py", "\n".join(lines))
+    program = "from square import *\nsquare(torch.randn(128, 128).half())"
+    run_in(project, program, ScriptedGpu(lambda launch: 50), backends=("agent",), agent_replies=tmp_path)
+    question = (tmp_path / "square-square" / "1-question.md").read_text()
+    heads = re.findall(r"square.py, from line (\d+):\n\n```\n(.*)", question)
+    assert [(lines[int(number) - 1], text) for number, text in heads] == [
+        ("import torch",) * 2,
+        ("def square(x):",) * 2,
+    ]
+    assert "The shipped code's products would take" in question
+
+
 def test_each_correct_edit_is_tuned_before_it_is_ranked(relayed):
     whole, reordered, wrong = json.loads((relayed.folder / "1-round.json").read_text())["tried"]
     assert whole["untuned"] < reordered["untuned"] < whole["attempt"]["speedup"]
@@ -207,7 +222,7 @@ def test_a_fused_kernel_takes_the_agents_edit_and_then_a_submitted_one(project, 
     gpu.install(monkeypatch)
     with opened(run, Settings(cache_dir=None, patience_s=120), Silent()) as judge:
         task = judge.task(kernel.name)
-        text = task.partition(f"### {file}\n\n```\n")[2].partition("```")[0]
+        text = task.partition(f"{file}, from line ")[2].split("```\n")[1]
         diff = make_diff(project.root, project.root / file, text, renamed(text, "quicker"))
         judged = judge.judge(kernel.name, judge.check(kernel.name, diff, "quicker"), submits=True)
         assert "def quicker(" in judge.task(kernel.name)

@@ -137,6 +137,7 @@ class Agent:
             "code.md",
             brief=brief(self._bundle, start, [each.attempt for each, _ in earlier]),
             round=current,
+            texts=start,
             last=self._last,
             earlier=earlier,
             is_edited=start != sources.start,

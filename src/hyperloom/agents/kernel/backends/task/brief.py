@@ -58,6 +58,7 @@ def brief(bundle: Bundle, texts: Texts, told: Sequence[Attempt] = ()) -> str:
         speedup=own or bundle.start_speedup,
         cases=[(each, each.weight / total) for each in task.baseline.cases[:LISTED_CASES]],
         unlisted=len(task.baseline.cases[LISTED_CASES:]),
+        roofline=bundle.original and bundle.original.roofline,
         diagnoses=bundle.diagnosis(texts),
         tried=_telling([*bundle.earlier, *untold]),
     )
@@ -99,6 +100,11 @@ def _sizes(case: Case) -> str:
     return ", ".join(f"{name}={value}" for name, value in case.site.integers.items())
 
 
+def _line_in(excerpt: str, text: str) -> int:
+    """Profiles and errors name lines by their numbers."""
+    return f"\n{text}".partition(f"\n{excerpt}")[0].count("\n") + 1
+
+
 def _fenced(text: str) -> str:
     fence = fence_for(text)
     return f"{fence}\n{text.rstrip()}\n{fence}".replace("\r\n", "\n")
@@ -117,6 +123,7 @@ def _environment() -> jinja2.Environment:
         "arguments": _arguments,
         "sizes": _sizes,
         "fenced": _fenced,
+        "line_in": _line_in,
         "outcome": outcome,
         "shorten": shorten,
         "percent": "{:.1%}".format,
