@@ -143,6 +143,11 @@ def confirm(recorded):
         ("total", (ATOMIC, "tl.store(out_ptr, tl.load(out_ptr) + "), "its programs race"),
         (
             "total",
+            (ATOMIC, f"while tl.atomic_add(out_ptr, 0.0) > 1e30:\n        at += 0\n    {ATOMIC}"),
+            "wait for",
+        ),
+        (
+            "total",
             (ATOMIC, f"if tl.program_id(0) == 0:\n        tl.store(out_ptr, 0.0)\n    {ATOMIC}"),
             "reversed",
         ),
@@ -254,6 +259,21 @@ def test_a_function_that_is_no_longer_called_may_have_no_line_that_never_ran(pro
             in verdict("signed(doubled(step), x.dtype)", "doubled(step)", *reordered).detail
         )
         assert "skips `x = x * x`" in verdict("def doubled", PLAIN, "shift_kernel[", "plain[").detail
+
+
+def test_an_arm_that_no_call_takes_may_move_or_go_only_behind_a_guard(project):
+    launch = "shift_kernel[(len(x),)](x, signed(doubled(step), x.dtype), form)"
+    chosen = "shift_kernel[(len(x),)](x, step if bias is None else bias.item(), form)"
+    plain = "shift_kernel[(len(x),)](x, step, form)"
+    project.write("helped.py", HELPED.replace(launch, chosen).replace('"plain"', '"plain", bias=None'))
+    project.write("signs.py", SIGNS)
+    with project.record("from helped import shift\nshift(torch.randn(8), 1.5)", "shift_kernel") as recorded:
+        session = recorded.judge("shift_kernel")
+        moved = f"if x.data_ptr() % 16 == 0:\n        {plain}\n    else:\n        {chosen}"
+        for new, reason in [(moved, "changes `bias.item()`"), (plain, "drops `bias.item()`")]:
+            variant = project.variant(chosen, new, "x + step", "step + x", file="helped.py")
+            assert session.check(variant, None).outcome == "checked"
+            assert reason in session.confirm(variant.model_copy(update={"backend": "given"})).unrun[0]
 
 
 @pytest.mark.parametrize("helper", ["signed", "checked"])

@@ -34,32 +34,42 @@ def unrun(
     target: Target,
     ask: Callable[[Cover], Covered],
     forced: Callable[[Sequence[Patched]], Iterable[Overlay]],
+    is_guarded: bool,
 ) -> list[str]:
-    """An added or changed line must run in the variant, and a removed or skipped one in the code before."""
+    """An added or changed line must run in the variant, and a removed or skipped one in the code before.
+
+    A guard keeps other flags away, so behind one a statement may move or go with an arm that no call takes.
+    """
     added: dict[str, list[Line]] = {}
     removed: dict[str, list[Line]] = {}
     skipped: dict[str, list[Line]] = {}
     arms: dict[int, str] = {}
-    marked = []
+    lost_arms: dict[int, str] = {}
+    earlier = {str(path): text for path, text in before.items()}
+    marked, marked_earlier = [], dict(earlier)
     for file in files:
         if file.path.suffix == ".py":
             path = str(file.path)
             added[path], removed[path], skipped[path] = changed_lines(
                 before.get(file.path, ""), file.text, target
             )
-            marked.append(Patched(file.path, _with_marks(file, added[path], arms), file.added_lines))
+            moved = {line.code[-1] for line in removed[path] if is_guarded}
+            written = [line for line in added[path] if line.code[-1] not in moved]
+            marked.append(Patched(file.path, _with_marks(path, file.text, written, arms), file.added_lines))
+            if not is_guarded and (lost := removed[path] + skipped[path]):
+                marked_earlier[path] = _with_marks(path, earlier[path], lost, lost_arms)
         else:
             marked.append(file)
-    earlier = {str(path): text for path, text in before.items()}
     for overlay in (overlay_of(marked), *forced(marked)):
         _cross_off(added, arms, {**earlier, **overlay}, answers, ask)  # With the rest of its base.
-    for lost in (removed, skipped):
-        _cross_off(lost, {}, earlier, answers, ask)
+    for wanted in (removed, skipped):
+        _cross_off(wanted, lost_arms, marked_earlier, answers, ask)
     return [
         *(f"changes {_place(path, lines[0].node)}" for path, lines in _runs(added)),
         *(f"changes {place}" for place in arms.values()),
         *(f"removes {_place(path, lines[0].node)}" for path, lines in _runs(removed)),
         *(f"skips {_place(path, lines[0].node)}" for path, lines in _runs(skipped)),
+        *(f"drops {place}" for place in lost_arms.values()),
         *unread(files, answers),
     ]
 
@@ -168,17 +178,17 @@ def _cross_off(
                 arms.pop(mark, None)
 
 
-def _with_marks(file: Patched, lines: Sequence[Line], arms: dict[int, str]) -> str:
+def _with_marks(path: str, text: str, lines: Sequence[Line], arms: dict[int, str]) -> str:
     """What shares a line with its condition says when it runs: an expression's arm, or a short branch."""
-    editor = Editor(file.text)
+    editor = Editor(text)
     for line in (each for each in lines if not each.is_device_code):
         parts = [child for child in ast.iter_child_nodes(line.node) if isinstance(child, ast.expr)]
         for node in (node for part in parts for node in ast.walk(part) if isinstance(node, ast.IfExp)):
             for arm in (node.body, node.orelse):
-                arms[len(arms)] = _place(str(file.path), arm)
+                arms[len(arms)] = _place(path, arm)
                 editor.wrap(arm, f"({MARK}({len(arms) - 1}) or (", "))")
         if not editor.starts_its_line(line.node) and not isinstance(line.node, ast.If):
-            arms[len(arms)] = _place(str(file.path), line.node)
+            arms[len(arms)] = _place(path, line.node)
             editor.prefix(line.node, f"{MARK}({len(arms) - 1}); ")
     return editor.result()
 

@@ -164,6 +164,7 @@ class Prover:
                 self._workers.target,
                 lambda request: worker.ask(request, Covered, self._limit_s()),
                 lambda marked: () if is_copy else self._forced(variant, marked),
+                is_guarded=bool(variant.guard) or not variant.is_supplied,
             )
 
     def dropped(self, proof: Proof) -> list[str]:

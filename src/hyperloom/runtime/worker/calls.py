@@ -24,6 +24,7 @@ from hyperloom.runtime.worker.callees import import_classes, load_callee
 from hyperloom.runtime.worker.launch_log import Handling, LaunchLog, Work
 from hyperloom.runtime.worker.reference import Outcome, Reference
 from hyperloom.runtime.worker.trials import Inputs, derive
+from hyperloom.runtime.worker.waiting import WAITS
 
 CHEAP_CASE_BYTES = 16 << 20
 KEPT_REFERENCES = 64
@@ -205,6 +206,8 @@ class CaseRunner:
         longest = max((axis for _, launch in self._log.launches for axis in launch.grid[1:]), default=0)
         if longest > LONGEST_GRID_AXIS and self._setup.target.backend == "cuda":
             watch.found.add(f"an axis of its grid is longer than {LONGEST_GRID_AXIS}")
+        if self._log.has_waiting:
+            watch.found.add(WAITS)
         work = Work(self._log.launches, arena.operations, frozenset(watch.found), autotuners)
         return Outcome(
             results[-1], after, work, arena.overrun(), bool(reused), arena.created_bytes // len(results)

@@ -13,6 +13,7 @@ from hyperloom.runtime.requests import Change, Resources
 from hyperloom.runtime.wire import Launch, Scalar
 from hyperloom.runtime.worker.autotuners import Autotuners
 from hyperloom.runtime.worker.resources import resources_of
+from hyperloom.runtime.worker.waiting import waits
 
 Handling = Literal["note", "unwatched", "skip", "sketch"]
 """`sketch` notes a launch, and neither compiles nor runs it."""
@@ -56,12 +57,13 @@ class LaunchLog(Watcher):
         self.compiled: list[Any] = []
         self.functions: list[list[Any]] = []
         """Of each launch, with its device functions."""
+        self.has_waiting = False
         self.detours: dict[int, Callable[[Callable[..., Any]], Any]] = {}
         """What to do in place of running a launch, by its position in the call."""
 
     def follow(self, autotuners: Autotuners, handling: Handling) -> None:
         self.autotuners, self._handling, self.launches, self.resources = autotuners, handling, [], []
-        self.compiled, self.functions = [], []
+        self.compiled, self.functions, self.has_waiting = [], [], False
 
     def launch(self, call: Call, run: Callable[..., Any]) -> Any:
         if self._handling == "sketch":
@@ -76,6 +78,7 @@ class LaunchLog(Watcher):
         is_aside = self._mode == "gpu" and torch.cuda.current_stream() != torch.cuda.default_stream()
         self.launches.append((_source(call) + ("# On a stream of its own." if is_aside else ""), launch))
         self.functions.append(call.reach[0])
+        self.has_waiting |= waits(self.launches[-1][0], call.reach[0])
         self.compiled.append(compiled)
         if self._mode == "compile":
             self.resources.append(resources_of(compiled, math.prod(launch.grid)))
