@@ -203,6 +203,18 @@ def test_two_patches_that_copy_one_helper_and_add_one_name_compose(tree):
     assert tree.run({each.path: each.text for each in compose(diffs)}, program) == [1105, 2105, 106, 106]
 
 
+def test_two_patches_that_import_gluon_keep_its_name_and_compose(tree):
+    path, diffs = tree.root / "ops.py", []
+    imports = "from triton.experimental import gluon\nfrom math import floor\nCALLS = {}"
+    for function in ("launch", "other"):
+        edit = tree.edit("ops.py", "x + BLOCK", "x + floor(len(gluon.__name__))", "CALLS = {}", imports)
+        text = tree.guard(edit, function=function)[path]
+        assert f"floor_for_{function}(len(gluon.__name__))" in text
+        diffs.append((copy_diff(tree.root, path, OPS, text), tree.root))
+    program = "from ops import *\nresult = launch(1)[0], other(1), other(2)"
+    assert tree.run({each.path: each.text for each in compose(diffs)}, program) == [126, 126, 106]
+
+
 def test_line_endings_a_byte_order_mark_and_tabs_are_kept(tree):
     (tree.root / "ops.py").write_bytes(("\ufeff" + OPS.replace("    ", "\t").replace("\n", "\r\n")).encode())
     texts = tree.guard(tree.edit("ops.py", "x + BLOCK", "len('é') + x - BLOCK"))

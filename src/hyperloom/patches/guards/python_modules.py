@@ -14,6 +14,8 @@ from hyperloom.runtime.loading.syntax import Import, bound_by
 
 Name = tuple[Path, str]
 """A top-level name of a file."""
+CUSTOMARY_IMPORTS = frozenset({"tl", "gluon", "gl"})
+"""Triton's. They stand on most lines of a kernel, which a second name would make hard to read."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Module:
         """`import torch` binds the same thing whoever writes it, so it needs no second name."""
         nodes = [each.node for each in (*self.shipped.of(name), *self.edited.of(name))]
         is_plain = all(isinstance(node, ast.Import) and not node.names[0].asname for node in nodes)
+        if name in CUSTOMARY_IMPORTS and not self.shipped.of(name):
+            is_plain = all(isinstance(node, Import) for node in nodes)
         is_taken = not self.shipped.of(name) and any(
             name in each.reads for each in self.shipped.outline.statements
         )
