@@ -124,17 +124,14 @@ class Contests:
     def _challenge(self, contest: Contest, finalist: Variant, notes: list[str]) -> list[Branch]:
         context, members, proposal = self.context, contest.members, contest.proposal
         assert proposal
-        found = confirmed(
-            context, members, finalist, proposal.is_draft or self.backends[contest.turn].writes_code
-        )
+        is_draft = proposal.is_draft or self.backends[contest.turn].writes_code
+        found = confirmed(context, members, finalist, is_draft)
         notes += self._remember(contest, found[0].verdict)
         # Never after a verdict on speed: a second draw would raise the rate of false keeps.
         if decisive(found).decision in REFUSED and proposal.fallback:
-            notes.append(
-                f"Its first finalist was refused, so a plainer one was judged. {decisive(found).detail}"
-            )
+            notes.append(f"Its first finalist was refused, so another was judged. {decisive(found).detail}")
             context.save(members[0], "attempts/refused.patch", finalist.diff)
-            found = confirmed(context, members, proposal.fallback, is_draft=False)
+            found = confirmed(context, members, proposal.fallback, is_draft)
         if incumbent := incumbent_of(members):
             try:
                 found = ahead_of(context, members, found, incumbent[0])

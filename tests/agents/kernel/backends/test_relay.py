@@ -231,6 +231,18 @@ def test_a_fused_kernel_takes_the_agents_edit_and_then_a_submitted_one(project, 
     assert json.loads(done.stdout)["decision"] == "unmeasured", done.stdout
 
 
+def test_another_edit_is_judged_if_the_best_fails_as_a_guarded_copy(project, tmp_path):
+    (folder := tmp_path / "kernels-scale").mkdir()
+    named = "    assert fresh_kernel.__name__ == 'fresh_kernel'\n" + LAUNCH.replace("32", "64")
+    edits = [{"old": "", "new": KERNEL}, {"old": "    BLOCK = 64\n", "new": named + "    BLOCK = 64\n"}]
+    wider = {"old": "x.numel()\n    BLOCK = 64", "new": "x.numel()\n    BLOCK = 128"}
+    reply(folder, 1, {**WHOLE, "edits": edits}, {"summary": "wider", "edits": [wider]})
+    settings = {"backends": ("agent",), "agent_replies": tmp_path, "agent_rounds": 1}
+    kernel, _ = run_in(project, PROGRAM, ScriptedGpu(time_us), **settings)
+    assert (kernel.decision, kernel.speedup) == ("keep", pytest.approx(45 / 30, rel=0.02)), kernel.detail
+    assert "Its first finalist was refused" in "".join(kernel.remarks)
+
+
 def test_an_edit_that_is_too_large_for_the_gpu_gets_fewer_stages(project, tmp_path):
     project.write("square.py", SQUARE)
     (folder := tmp_path / "square-square").mkdir()

@@ -27,9 +27,9 @@ class Task:
 class Proposal(Record):
     finalist: Variant | None
     fallback: Variant | None = None
-    """A plainer variant, to be judged if the finalist proves wrong."""
+    """Another variant, to be judged if the finalist proves wrong."""
     is_draft: bool = False
-    """Whether the finalist is a free edit, of which a guarded copy is to be made."""
+    """Whether those are free edits, of which a guarded copy is to be made."""
     notes: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     """For the tuning database, once the judge has decided on the finalist."""

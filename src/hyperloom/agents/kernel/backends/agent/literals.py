@@ -6,8 +6,7 @@ import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hyperloom.agents.kernel.backends.task.brief import TUNED_IN, own_words
-from hyperloom.agents.kernel.backends.task.bundle import Bundle, Draft
+from hyperloom.agents.kernel.backends.task.bundle import TUNED_IN, Bundle, Draft, own_words
 from hyperloom.agents.kernel.backends.task.sources import Sources, Texts
 from hyperloom.agents.kernel.backends.tune.search.generations import explore
 from hyperloom.agents.kernel.backends.tune.search.local import Search

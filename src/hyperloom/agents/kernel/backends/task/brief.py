@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from hyperloom.agents.kernel.backends.task.bundle import Bundle
+from hyperloom.agents.kernel.backends.task.bundle import Bundle, own_words
 from hyperloom.agents.kernel.backends.task.chain_sources import ChainSources
 from hyperloom.agents.kernel.backends.task.sources import Texts
 from hyperloom.judge.domains.description import describe_guard
@@ -22,7 +22,6 @@ from hyperloom.text import fence_for, shorten
 PROMPTS = Path(__file__).parents[1] / "prompts"
 NOTES_BY_ARCH = {"gfx942": "cdna3.md", "gfx950": "cdna4.md", "sm_90": "hopper.md"}
 LISTED_CASES, LISTED_ATTEMPTS = 8, 10
-TUNED_IN = ", tuned in: "
 
 
 def render(template: str, **values: Any) -> str:
@@ -62,11 +61,6 @@ def brief(bundle: Bundle, texts: Texts, told: Sequence[Attempt] = ()) -> str:
         diagnoses=bundle.diagnosis(texts),
         tried=_telling([*bundle.earlier, *untold]),
     )
-
-
-def own_words(summary: str) -> str:
-    """Without the values that tuning has put before them."""
-    return summary.rpartition(TUNED_IN)[2]
 
 
 def outcome(attempt: Attempt) -> str:

@@ -23,6 +23,12 @@ from hyperloom.store.run_folder import RunFolder
 from hyperloom.text import shorten
 
 DIAGNOSED_CASES = 2
+TUNED_IN = ", tuned in: "
+
+
+def own_words(summary: str) -> str:
+    """Without the values that tuning has put before them."""
+    return summary.rpartition(TUNED_IN)[2]
 
 
 @dataclass(frozen=True)
@@ -68,10 +74,13 @@ class Bundle:
 
     @property
     def best(self) -> Draft | None:
-        """Without a GPU, the compiler's figures order them."""
+        return next(iter(self._ranked()), None)
+
+    def _ranked(self) -> list[Draft]:
+        """Those that passed. Without a GPU, the compiler's figures order them."""
         with self._lock:
             passed = [each for each in self.drafts if each.has_passed and each.texts != self.sources.start]
-        return max(passed, key=lambda each: each.attempt.rank or 0, default=None)
+        return sorted(passed, key=lambda each: -(each.attempt.rank or 0))
 
     def restore(self) -> None:
         """Takes up the drafts from before an interruption."""
@@ -134,13 +143,18 @@ class Bundle:
         return {each.case.name: describe(diagnosed(number, each)) for number, each in enumerate(cases)}
 
     def proposal(self, *notes: str, tokens: int = 0, fault: str | None = None) -> Proposal:
-        """The best draft, unless it is plainly behind the patch to beat."""
-        best = self.best
-        if best and self.start and (best.attempt.speedup or self.start_speedup) < self.start_speedup:
-            behind = f"reached {best.attempt.speedup:.3f}x, and the patch to beat {self.start_speedup:.3f}x"
-            best, notes = None, (*notes, f"Its best attempt {behind}.")
-        finalist = self.variant(best.texts, best.attempt.summary) if best else None
-        return Proposal(finalist=finalist, is_draft=True, notes=notes, tokens=tokens, fault=fault)
+        """The best forms of the two best edits, unless they are plainly behind the patch to beat."""
+        ranked, least = self._ranked(), self.start_speedup if self.start else 0
+        edits: dict[str, Variant] = {}
+        for each in (each for each in ranked if (each.attempt.speedup or least) >= least):
+            edits.setdefault(own_words(each.attempt.summary), self.variant(each.texts, each.attempt.summary))
+        if ranked and not edits:
+            behind = f"reached {ranked[0].attempt.speedup:.3f}x, and the patch to beat {least:.3f}x"
+            notes = (*notes, f"Its best attempt {behind}.")
+        finalist, fallback, *_ = (*edits.values(), None, None)
+        return Proposal(
+            finalist=finalist, fallback=fallback, is_draft=True, notes=notes, tokens=tokens, fault=fault
+        )
 
     def _as_shipped(self) -> Attempt:
         times = tuple(each.time_us for each in self.task.baseline.cases if each.time_us)
