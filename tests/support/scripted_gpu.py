@@ -35,7 +35,6 @@ class ScriptedGpu:
     noise: Callable[[Launch], float] = lambda launch: 0.005
     """The standard deviation of a sample's logarithm."""
     host_us: Callable[[Launch], float] = lambda launch: HOST_US
-    """Of a chain."""
     seed: int = 0
     timed: list[tuple[Measure, list[Launch]]] = field(default_factory=list)
     """Each request, with what its last arm launched."""
@@ -108,13 +107,9 @@ class ScriptedWorker(LocalWorker):
                 for each, overlay in zip(launched, request.arms, strict=True)
             ]
         samples = tuple(self._script.samples(request, arm, each) for arm, each in enumerate(launched))
-        if request.case.callee.chain:
-            return Measured(
-                samples, arms[-1].mismatch, tuple(self._script.host_us(each[0]) for each in launched)
-            )
-        if request.audit:
-            return Measured(samples, arms[-1].mismatch, tuple(HOST_US for _ in arms))
-        return Measured(samples)
+        is_chain = request.case.callee.chain
+        host_us = tuple(self._script.host_us(each[0]) for each in launched if is_chain or request.with_host)
+        return Measured(samples, arms[-1].mismatch if is_chain or request.audit else None, host_us)
 
 
 @functools.cache

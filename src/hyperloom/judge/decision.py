@@ -72,6 +72,14 @@ def losing(case: CaseResult, floor: float) -> bool:
     return bool(case.speedup and case.speedup.high < 1 / (1 + floor) and lost_us > RESOLUTION_US)
 
 
+def burden_on_the_host(original_us: float, variant_us: float, saved_us: float) -> str | None:
+    """Of the times on the host. None if the call gains even where the host and the device take turns."""
+    if variant_us > HOST_FACTOR * original_us + HOST_ALLOWANCE_US and variant_us - original_us > saved_us:
+        original = f"the original's {original_us:.0f} us"
+        return f"takes {variant_us:.0f} us on the host for each call, against {original}"
+    return None
+
+
 def _loss(
     evidence: Sequence[Evidence], cases: Sequence[CaseResult], overall: Interval, floor: float
 ) -> tuple[Decision, str] | None:
@@ -80,11 +88,9 @@ def _loss(
     for each, case in zip(evidence, cases, strict=True):
         if case.speedup and each.is_served and losing(case, floor):
             return "slower", f"The variant takes {1 / case.speedup.estimate - 1:.1%} longer on {case.shapes}."
-        if _burdens_the_host(each):
-            return "slower", (
-                f"The variant takes {each.variant_host_us:.0f} us on the host for each call, "
-                f"against the original's {each.original_host_us:.0f} us."
-            )
+        saved_us = typical(each.original) - typical(each.variant)
+        if burden := burden_on_the_host(each.original_host_us, each.variant_host_us, saved_us):
+            return "slower", f"The variant {burden}."
     return None
 
 
@@ -97,13 +103,6 @@ def _best_case(cases: Sequence[CaseResult], floor: float) -> str:
     if not gains:
         return ""
     return " That is over all calls. Its best case is {:.3f}x as fast: {}.".format(*max(gains))
-
-
-def _burdens_the_host(case: Evidence) -> bool:
-    """Not if the call gains even where the host and the device take turns."""
-    saved_us = typical(case.original) - typical(case.variant)
-    is_far_slower = case.variant_host_us > HOST_FACTOR * case.original_host_us + HOST_ALLOWANCE_US
-    return is_far_slower and case.variant_host_us - case.original_host_us > saved_us
 
 
 def _gain(overall: Interval, noise: float, floor: float) -> tuple[Decision, str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from hyperloom.judge import scope
 from hyperloom.judge.baseline import usable_baseline
 from hyperloom.judge.confirmation import Confirmer, Save
+from hyperloom.judge.decision import burden_on_the_host
 from hyperloom.judge.domains.patterns import exact_domain
 from hyperloom.judge.fit import needs, promise
 from hyperloom.judge.instruments import Instruments
@@ -251,10 +252,14 @@ class Session:
         if not self._workers.measured:
             return self._untimed(compiled, proof)
         with self._workers.runner() as worker:
-            timed = [
-                self.tools.timer.time(worker, each, ({}, proof.overlay), THOROUGH).samples_us
-                for each in cases
-            ]
+            arms: tuple[Overlay, ...] = ({}, proof.overlay)
+            measured = [self.tools.timer.time(worker, each, arms, THOROUGH, with_host=True) for each in cases]
+        timed = [each.samples_us for each in measured]
+        for each, (original, edited) in zip(measured, timed, strict=True):
+            if burden := burden_on_the_host(
+                each.host_us[0], each.host_us[1], typical(original) - typical(edited)
+            ):
+                raise UnprovedError(f"it {burden}")
         ratio = speedup([each.case.calls for each in cases], *zip(*timed, strict=True)).estimate
         times = tuple(typical(samples) for _, samples in timed)
         return Screening(outcome="timed", speedup=ratio, rank=ratio, times_us=times)

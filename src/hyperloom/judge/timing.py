@@ -32,13 +32,16 @@ class Timer:
         arms: tuple[Overlay, ...],
         effort: tuple[int, int],
         refills: bool = False,
+        with_host: bool = False,
     ) -> Measured:
         """With `refills`, each round has other values."""
         blocks, repeats = effort
         is_final, seed = effort == CONFIRMING, secrets.randbits(30) if refills else None
         graphs = SHORT_CALL_GRAPHS if is_final and (base.time_us or 0) < SHORT_CALL_US else 1
         order = shuffled_blocks(len(arms), blocks)
-        request = Measure(base.case, arms, order, repeats, self._method, is_final, seed, graphs)
+        request = Measure(
+            base.case, arms, order, repeats, self._method, is_final, seed, graphs, with_host or is_final
+        )
         expected_s = len(arms) * blocks * repeats * (base.time_us or 0) / 1e6
         try:
             measured = worker.ask(request, Measured, self._limit_s(expected_s))

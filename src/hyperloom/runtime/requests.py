@@ -315,11 +315,13 @@ class Measure:
     repeats: int
     method: Method
     audit: bool = False
-    """Compares the outputs of the timed calls, and times the host. The arms are original, again, variant."""
+    """Compares the outputs of the timed calls. The arms are original, again, variant."""
     seed: int | None = None
     """Gives each round other values."""
     graphs: int = 1
     """How many graphs of each arm take turns."""
+    with_host: bool = False
+    """Also times the host."""
 
     @property
     def rounds(self) -> list[tuple[int, tuple[int, ...]]]:

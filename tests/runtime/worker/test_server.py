@@ -13,6 +13,11 @@ from hyperloom.runtime.worker import server
 from hyperloom.targets import target_named
 
 
+def test_an_assemblers_error_is_told_by_its_cause():
+    said = "Internal error\n`ptxas` stderr:\nptxas a.ptx, line 9; error   : Unknown symbol 'x'"
+    assert server._one_line(RuntimeError(said)) == "RuntimeError: Unknown symbol 'x'"
+
+
 def test_a_request_that_fails_has_released_its_memory_when_the_answer_comes(monkeypatch):
     """The answer frees the GPU's lock, and torch can give back only what no traceback holds."""
     held, released = weakref.WeakSet(), []

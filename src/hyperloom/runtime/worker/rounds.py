@@ -68,7 +68,7 @@ class Rounds:
                         self._reference.leeway,
                     )
             times = timer.times_us()
-            host_us = self._host_times(arms) if request.audit else ()
+            host_us = self._host_times(arms) if request.with_host else ()
             if runner.case.callee.chain:
                 times, host_us = self._as_eager_code(arms, times)
         samples: list[list[list[float]]] = [[[] for _ in request.blocks] for _ in arms]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import statistics
 import sys
 import traceback
@@ -199,8 +200,9 @@ class Server:
         return sum(runner.case.size for runner in self._runners.values())
 
     def _copy(self, size: int) -> float:
-        source, copy = torch.randint(255, (2, size // 32, 16), dtype=torch.uint8, device="cuda")
-        timer = GraphTimer([lambda: copy.copy_(source)], lambda: None, self._flusher)
+        """By a kernel. In a graph, a large `copy_` stays far below the speed of the memory."""
+        source, copy = torch.randint(1 << 30, (2, size // 32, 4), dtype=torch.int32, device="cuda")
+        timer = GraphTimer([lambda: torch.neg(source, out=copy)], lambda: None, self._flusher)
         for _ in range(15):
             timer.call(0)
         return statistics.median(timer.times_us())
@@ -234,7 +236,9 @@ def _one_line(error: BaseException) -> str:
         if not error.__cause__:
             break
         error = error.__cause__
-    text = next(iter((getattr(error, "error_message", None) or str(error)).strip().splitlines()), "")
+    message = (getattr(error, "error_message", None) or str(error)).strip()
+    assembler = re.search(r"^ptxas.*?(?:error|fatal) +: (.+)", message, re.MULTILINE)
+    text = assembler[1] if assembler else next(iter(message.splitlines()), "")
     is_ours = type(error).__module__.startswith("hyperloom")
     return text if is_ours else f"{type(error).__name__}: {text}"[:400].removesuffix(": ") + place
 

@@ -158,6 +158,14 @@ def test_the_files_name_no_path_of_a_machine(relayed):
     assert not any(str(root) in text for root in relayed.roots for text in texts)
 
 
+def test_rounds_from_another_gpu_are_not_ranked_with_this_ones(relayed, project, tmp_path):
+    (folder := tmp_path / "kernels-scale").mkdir()
+    first = json.loads((relayed.folder / "1-round.json").read_text())
+    (folder / "1-round.json").write_text(json.dumps({**first, "gpu": "H200", "tried": None}))
+    kernel, _ = run_in(project, PROGRAM, ScriptedGpu(time_us), backends=("agent",), agent_replies=tmp_path)
+    assert kernel.decision == "failed" and "are from H200, and this GPU is MI355X" in kernel.detail
+
+
 def test_a_kernel_at_its_floor_costs_no_question(project, tmp_path):
     gpu = ScriptedGpu(lambda launch: 1.02 * (1 + 2 * 1600 / BYTES_PER_US))
     kernel, _ = run_in(project, PROGRAM, gpu, backends=("agent",), agent_replies=tmp_path)
@@ -241,6 +249,14 @@ def test_another_edit_is_judged_if_the_best_fails_as_a_guarded_copy(project, tmp
     kernel, _ = run_in(project, PROGRAM, ScriptedGpu(time_us), **settings)
     assert (kernel.decision, kernel.speedup) == ("keep", pytest.approx(45 / 30, rel=0.02)), kernel.detail
     assert "Its first finalist was refused" in "".join(kernel.remarks)
+
+
+def test_an_edit_that_burdens_the_host_is_refused_in_its_own_round(project, tmp_path):
+    (folder := tmp_path / "kernels-scale").mkdir()
+    reply(folder, 1, WHOLE)
+    gpu = ScriptedGpu(time_us, host_us=lambda launch: 500 if "fresh" in launch.kernel.function else 20)
+    run_in(project, PROGRAM, gpu, backends=("agent",), agent_replies=tmp_path)
+    assert "dropped: it takes 500 us on the host" in (folder / "2-question.md").read_text()
 
 
 def test_an_edit_that_is_too_large_for_the_gpu_gets_fewer_stages(project, tmp_path):

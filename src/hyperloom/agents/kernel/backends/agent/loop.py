@@ -107,8 +107,9 @@ class Agent:
             self._notes.append(reason)
             return None
         try:
+            diff, gpu = sources.diff(start), bundle.task.target.name
             current = self._transcript.begin(
-                Round(number=number, start=sources.diff(start), speedup=speedup, shown=shown)
+                Round(number=number, start=diff, speedup=speedup, gpu=gpu, shown=shown)
             )
             planned = Planned(current, self._task(current) if is_asked else "")
         except SpentError:

@@ -58,6 +58,8 @@ class Relay(Transcript):
         return rounds
 
     def begin(self, best: Round) -> Round:
+        if (first := self._round(1)) and first.gpu not in ("", best.gpu):
+            raise LlmError(f"the times in {self.folder} are from {first.gpu}, and this GPU is {best.gpu}")
         if asked := self._round(best.number):
             return asked
         self.end(best)

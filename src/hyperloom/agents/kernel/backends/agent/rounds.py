@@ -24,6 +24,8 @@ class Round(Record):
     """The diff that the code shown had against the shipped code."""
     speedup: float
     """Of that code."""
+    gpu: str = ""
+    """That timed it."""
     shown: dict[str, list[str]]
     tried: tuple[Tried, ...] | None = None
     """None until its replies are judged."""
