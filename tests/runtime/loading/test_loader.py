@@ -68,3 +68,11 @@ def test_a_script_inside_a_package_finds_a_patchs_new_file_beside_it(package, pr
     monkeypatch.syspath_prepend(script.parent)
     loader = Loader({str(script.with_name("_new.py")): "VALUE = 7"}, project.root)
     assert loader.module(script).VALUE == 7
+
+
+def test_an_import_inside_a_launcher_is_searched_for_only_once(package, monkeypatch):
+    """The search would be timed as the launcher's own work on the host."""
+    launcher = load(package, "launcher")
+    launcher(1)
+    monkeypatch.delattr(Loader, "file_of")
+    assert launcher(1) == 94

@@ -159,6 +159,8 @@ class Slice:
             __builtins__={**vars(builtins), "__import__": self.imported},
         )
         self._done: set[Statement] = set()
+        # A launcher may import on each call, and a search each time would count as its time on the host.
+        self._import_once = functools.cache(self._import)
 
     def require(self, name: str) -> Any:
         namespace = vars(self.module)
@@ -171,7 +173,7 @@ class Slice:
                 value.fail()
             return value
         if self.path.name == "__init__.py" and (file := self.loader.file_of(self.path.parent / name)):
-            return self.loader.module(file)
+            return namespace.setdefault(name, self.loader.module(file))
         if self.outline.binds("__getattr__"):
             return self._own_getattr(name)
         raise AttributeError(f"{self.path} does not define `{name}`")
@@ -242,6 +244,9 @@ class Slice:
     def imported(
         self, name: str, scope: Any = None, _: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
     ) -> ModuleType:
+        return self._import_once(name, tuple(fromlist or ()), level)
+
+    def _import(self, name: str, fromlist: tuple[str, ...], level: int) -> ModuleType:
         if level:
             base = self.path.parents[level - 1]
             name = ".".join([*base.relative_to(self.root).parts, *filter(None, name.split("."))])
@@ -253,7 +258,7 @@ class Slice:
             file and (file.is_file() or file in self.loader.overlay)
         ) or top == self.package.partition(".")[0]
         if not file or not is_neighbour:
-            return builtins.__import__(name, {}, {}, fromlist or ())
+            return builtins.__import__(name, {}, {}, fromlist)
         is_real = not self.loader.overlays_imports and not (file in self.loader.overlay and not file.exists())
         if (
             is_real
@@ -262,7 +267,7 @@ class Slice:
             and self._is_installed(top)
         ):
             try:
-                return builtins.__import__(name, {}, {}, fromlist or ())
+                return builtins.__import__(name, {}, {}, fromlist)
             except Exception:
                 _unimportable.add(top)
         return self.loader.module(file if fromlist else self.loader.file_of(self.root / top) or file)
