@@ -137,7 +137,7 @@ def test_a_run_in_which_every_attempt_errors_fails(project):
             tl.store(x_ptr + tl.arange(0, BLOCK), 1.0)
 
         def rigid(x):
-            assert __file__.endswith("main.py") and not rigid.__code__.co_filename.endswith("-main.py")
+            assert rigid.__code__.co_filename == __file__  # A variant runs from a copy.
             rigid_kernel[(1,)](x, BLOCK=64)
 
         rigid(torch.zeros(64))

@@ -203,6 +203,13 @@ def test_a_change_that_no_call_runs_is_not_passed(confirm, edits, reason):
     assert verdict.decision == "inconclusive" and reason in verdict.detail, verdict.detail
 
 
+def test_a_statement_that_moves_under_a_new_condition_must_run(confirm):
+    shipped = "x = (rate * x).contiguous()"
+    moved = f"x = rate * x\n    if len(x) > 1 << 40: {shipped}"
+    verdict = confirm("add", (shipped, moved, "BLOCK=16)", "BLOCK=32)"))
+    assert verdict.decision == "inconclusive" and f"changes `{shipped}`" in verdict.detail, verdict.detail
+
+
 @pytest.mark.parametrize("added", [f"{LAUNCH}\n    return", f"if len(x) > 30:\n        return {LAUNCH}"])
 def test_an_early_return_may_not_skip_a_line_that_no_call_runs(confirm, added):
     verdict = confirm("add", ("if mode ==", f"{added}\n    if mode =="))

@@ -3,7 +3,7 @@
 import ast
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hyperloom.judge.changed_lines import (
@@ -54,8 +54,8 @@ def unrun(
                 before.get(file.path, ""), file.text, target
             )
             moved = {line.code[-1] for line in removed[path] if is_guarded}
-            written = [line for line in added[path] if line.code[-1] not in moved]
-            marked.append(Patched(file.path, _with_marks(path, file.text, written, arms), file.added_lines))
+            text = _with_marks(path, file.text, added[path], arms, moved)
+            marked.append(Patched(file.path, text, file.added_lines))
             if not is_guarded and (lost := removed[path] + skipped[path]):
                 marked_earlier[path] = _with_marks(path, earlier[path], lost, lost_arms)
         else:
@@ -178,12 +178,15 @@ def _cross_off(
                 arms.pop(mark, None)
 
 
-def _with_marks(path: str, text: str, lines: Sequence[Line], arms: dict[int, str]) -> str:
+def _with_marks(
+    path: str, text: str, lines: Sequence[Line], arms: dict[int, str], moved: Container[str] = ()
+) -> str:
     """What shares a line with its condition says when it runs: an expression's arm, or a short branch."""
     editor = Editor(text)
     for line in (each for each in lines if not each.is_device_code):
         parts = [child for child in ast.iter_child_nodes(line.node) if isinstance(child, ast.expr)]
-        for node in (node for part in parts for node in ast.walk(part) if isinstance(node, ast.IfExp)):
+        choices = [node for part in parts for node in ast.walk(part) if isinstance(node, ast.IfExp)]
+        for node in () if line.code[-1] in moved else choices:
             for arm in (node.body, node.orelse):
                 arms[len(arms)] = _place(path, arm)
                 editor.wrap(arm, f"({MARK}({len(arms) - 1}) or (", "))")

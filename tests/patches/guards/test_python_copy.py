@@ -216,8 +216,13 @@ def test_two_patches_that_import_gluon_keep_its_name_and_compose(tree):
 
 
 def test_a_parameter_that_assembly_names_after_its_kernel_follows_the_copy(tree):
-    edit = tree.edit("ops.py", "x + BLOCK", "x + len(f'mov.b64 a, helper_param_{x}; helper other_param_1')")
-    assert "'mov.b64 a, helper_for_launch_param_{x}; helper other_param_1'" in tree.guard(edit)[edit.path]
+    edit = tree.edit(
+        "ops.py", "x + BLOCK", "x + len(f'mov.b64 a, helper_param_{x}; helper_param_count other_param_1')"
+    )
+    assert (
+        "'mov.b64 a, helper_for_launch_param_{x}; helper_param_count other_param_1'"
+        in tree.guard(edit)[edit.path]
+    )
 
 
 def test_line_endings_a_byte_order_mark_and_tabs_are_kept(tree):

@@ -32,7 +32,8 @@ def renamed(
     for node, name in definitions.items():
         _rename(editor, lines, node, {getattr(node, "name", ""): name})
     # Inline PTX can name a kernel's parameters, which the compiler calls after the kernel.
-    return re.sub(r"\b\w+(?=_param_)", lambda old: names.get((path, old[0]), old[0]), editor.result())
+    parameter = r"\b\w+(?=_param_(\d+\b|\{))"
+    return re.sub(parameter, lambda old: names.get((path, old[0]), old[0]), editor.result())
 
 
 def renamed_import(modules: Modules, path: Path, node: Import, names: Mapping[Name, str]) -> str:

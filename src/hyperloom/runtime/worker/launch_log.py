@@ -22,7 +22,7 @@ Handling = Literal["note", "unwatched", "skip", "sketch"]
 @dataclass(frozen=True)
 class Work:
     launches: list[tuple[str, Launch]]
-    """Each with its kernel's text."""
+    """Each with the text of its kernel and device functions, and the constants that they read."""
     operations: list[str]
     hazards: frozenset[str]
     autotuners: Autotuners
@@ -76,9 +76,12 @@ class LaunchLog(Watcher):
             compiled = detour(run) if detour else run(warmup=self._mode == "compile")
             launch = call.describe()
         is_aside = self._mode == "gpu" and torch.cuda.current_stream() != torch.cuda.default_stream()
-        self.launches.append((_source(call) + ("# On a stream of its own." if is_aside else ""), launch))
-        self.functions.append(call.reach[0])
-        self.has_waiting |= waits(self.launches[-1][0], call.reach[0])
+        functions, constants = call.reach
+        texts, aside = tuple(map(text_of, functions)), "# On a stream of its own." if is_aside else ""
+        self.launches.append(("".join([*texts, *map(repr, constants), aside]), launch))
+        self.functions.append(functions)
+        values = (getattr(each, "value", each) for each in (*constants, *launch.constexprs.values()))
+        self.has_waiting |= waits(texts, tuple(each for each in values if isinstance(each, str)))
         self.compiled.append(compiled)
         if self._mode == "compile":
             self.resources.append(resources_of(compiled, math.prod(launch.grid)))
@@ -98,9 +101,3 @@ class LaunchLog(Watcher):
 
     def autotuned_choice(self, tuner: Any, call: Call) -> dict[str, Scalar] | None:
         return self.autotuners.choice(tuner, call) if self.autotuners else None
-
-
-def _source(call: Call) -> str:
-    """A kernel's text without its decorators, with the device functions and constants that it reads."""
-    functions, constants = call.reach
-    return "".join([*map(text_of, functions), *map(repr, constants)])

@@ -42,6 +42,11 @@ class Draft:
     def has_passed(self) -> bool:
         return self.attempt.outcome in ("timed", "checked")
 
+    @property
+    def title(self) -> str:
+        """Which its tuned forms share, though their summaries may be cut shorter."""
+        return own_words(self.attempt.summary)[:100]
+
 
 @dataclass
 class Bundle:
@@ -143,15 +148,16 @@ class Bundle:
         return {each.case.name: describe(diagnosed(number, each)) for number, each in enumerate(cases)}
 
     def proposal(self, *notes: str, tokens: int = 0, fault: str | None = None) -> Proposal:
-        """The best forms of the two best edits, unless they are plainly behind the patch to beat."""
+        """The best draft and the next, unless they are plainly behind the patch to beat."""
         ranked, least = self._ranked(), self.start_speedup if self.start else 0
-        edits: dict[str, Variant] = {}
-        for each in (each for each in ranked if (each.attempt.speedup or least) >= least):
-            edits.setdefault(own_words(each.attempt.summary), self.variant(each.texts, each.attempt.summary))
-        if ranked and not edits:
+        ahead = [each for each in ranked if (each.attempt.speedup or least) >= least]
+        if ranked and not ahead:
             behind = f"reached {ranked[0].attempt.speedup:.3f}x, and the patch to beat {least:.3f}x"
             notes = (*notes, f"Its best attempt {behind}.")
-        finalist, fallback, *_ = (*edits.values(), None, None)
+        # The best one's own untuned form would mostly fail as it does.
+        others = sorted(ahead[1:], key=lambda each: each.title == ahead[0].title)
+        chosen = [self.variant(each.texts, each.attempt.summary) for each in ahead[:1] + others[:1]]
+        finalist, fallback, *_ = (*chosen, None, None)
         return Proposal(
             finalist=finalist, fallback=fallback, is_draft=True, notes=notes, tokens=tokens, fault=fault
         )
