@@ -21,7 +21,7 @@ FATES = ("faster", "slower", "wrong", "failed")
 LEGEND = (
     "gain: the judge's, of the model's kept patch over the tuner's, side by side; 1.00x where none is kept.\n"
     "slower: correct, and once tuned not 2% ahead of the code that it started from.\n"
-    "failed: it did not apply, compile, fit or run, or it had a line that no call runs."
+    "failed: it did not apply, compile, fit or run, had a line that no call runs, or burdened the host."
 )
 
 
