@@ -27,7 +27,13 @@ EXIT = KERNEL.replace("    if HAS", "    if FAST:\n        return copy(x, HAS_BI
 def test_a_kernels_branch_is_not_skipped_if_its_copy_has_it(edited, is_skipped):
     path = Path("kernels.py")
     found = unrun(
-        [Patched(path, edited, frozenset())], {path: KERNEL}, [], target_named("H100"), None, lambda _: ()
+        [Patched(path, edited, frozenset())],
+        {path: KERNEL},
+        [],
+        target_named("H100"),
+        None,
+        lambda _: (),
+        True,
     )
     assert any(each.startswith("skips `add(x)`") for each in found) == is_skipped
 
