@@ -6,12 +6,12 @@ import difflib
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hyperloom.parsing.python import Function, blocks_of, is_device_code, names_in, parse
 from hyperloom.patches.guards.python_table import look_up
-from hyperloom.runtime.loading.syntax import bound_by
+from hyperloom.runtime.loading.syntax import bound_by, mentions_in
 from hyperloom.runtime.wire import Target
 
 Jump = ast.Return | ast.Break | ast.Continue
@@ -66,13 +66,6 @@ def changed_lines(before: str, after: str, target: Target) -> tuple[list[Line], 
 def mentions(text: str) -> Counter[str]:
     """Inside functions, where the calls are."""
     return mentions_in(node for _, node in _outside_functions(text) if isinstance(node, Function))
-
-
-def mentions_in(statements: Iterable[ast.stmt]) -> Counter[str]:
-    nodes = (each for statement in statements for each in ast.walk(statement))
-    return Counter(
-        name for each in nodes if (name := getattr(each, "id", None) or getattr(each, "attr", None))
-    )
 
 
 def lines_of_new_functions(before: str, after: str) -> list[Line]:

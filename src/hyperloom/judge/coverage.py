@@ -12,7 +12,6 @@ from hyperloom.judge.changed_lines import (
     lines_by_function,
     lines_of_new_functions,
     mentions,
-    mentions_in,
 )
 from hyperloom.judge.domains.patterns import call_of, sizes_of
 from hyperloom.judge.examiner import Answer
@@ -20,6 +19,7 @@ from hyperloom.judge.json_changes import ChangedEntry, changed_entries, numbers_
 from hyperloom.patches.diff import Patched, overlay_of, read_text
 from hyperloom.patches.editor import Editor
 from hyperloom.runtime.loading.loader import import_root
+from hyperloom.runtime.loading.syntax import mentions_in
 from hyperloom.runtime.requests import MARK, Cover, Covered, Overlay
 from hyperloom.runtime.walks import reached_from
 from hyperloom.runtime.wire import Target

@@ -4,6 +4,8 @@ import ast
 import os
 import threading
 import warnings
+from collections import Counter
+from collections.abc import Iterable
 
 from hyperloom.runtime.loading.garbage import uncollected
 
@@ -35,6 +37,14 @@ def first_line_of(statement: ast.stmt) -> int:
 
 def bound_by(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
+
+
+def mentions_in(nodes: Iterable[ast.AST]) -> Counter[str]:
+    """Of names and attributes."""
+    inner = (each for node in nodes for each in ast.walk(node))
+    return Counter(
+        name for each in inner if (name := getattr(each, "id", None) or getattr(each, "attr", None))
+    )
 
 
 def line_range(node: ast.stmt | ast.expr) -> range:

@@ -68,9 +68,10 @@ class Rounds:
                         self._reference.leeway,
                     )
             times = timer.times_us()
-            host_us = self._host_times(arms) if request.with_host else ()
             if runner.case.callee.chain:
                 times, host_us = self._as_eager_code(arms, times)
+            else:
+                host_us = self._host_times(arms) if request.with_host else ()
         samples: list[list[list[float]]] = [[[] for _ in request.blocks] for _ in arms]
         turns = [(number, arm) for number, block in request.rounds for arm in block]
         for (number, arm), time_us in zip(turns, times, strict=True):

@@ -9,7 +9,7 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 
-from hyperloom.runtime.loading.syntax import parse_text
+from hyperloom.runtime.loading.syntax import mentions_in, parse_text
 from hyperloom.runtime.walks import reached_from
 
 WAITS = "its programs wait for one another in a loop, which hangs where the GPU does not run them all at once"
@@ -39,7 +39,7 @@ def _while_loops(functions: Sequence[ast.stmt]) -> list[str]:
     """Each with the functions that it calls."""
 
     def called(node: ast.AST) -> list[ast.AST]:
-        names = {getattr(each, "id", None) or getattr(each, "attr", None) for each in ast.walk(node)}
+        names = mentions_in([node])
         return [each for each in functions if isinstance(each, ast.FunctionDef) and each.name in names]
 
     nodes = (node for each in functions for node in ast.walk(each))
